@@ -1,0 +1,4 @@
+from recency.cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="recency")

@@ -1,0 +1,1 @@
+"""Capturing activations, and the Zarr store that holds them."""

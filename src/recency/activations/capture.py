@@ -1,0 +1,91 @@
+"""Run prompts through a model, and stage its block outputs and logit statistics."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from recency.activations.staging import HALF_MAX, stage
+from recency.errors import RecencyError
+from recency.models.processes import Team
+from recency.models.runner import Runner, Tokens
+
+BATCH = 256
+
+
+def logit_statistics(logits: Tensor) -> Tensor:
+    """Appendix D's seven, in the order of `store.LOGIT_STATISTICS`. Overwrites `logits`."""
+    mean, top = logits.mean(1, keepdim=True), logits.amax(1, keepdim=True)
+    centred = logits.sub_(mean)
+    square = centred.square()
+    variance = square.mean(1)
+    scratch = square * centred
+    skewness = scratch.mean(1) / variance**1.5
+    kurtosis = square.square_().mean(1) / variance**2 - 3
+    shifted = centred.sub_(top - mean)
+    odds = torch.exp(shifted, out=scratch)
+    total = odds.sum(1)
+    entropy = total.log() - odds.mul_(shifted).sum(1) / total
+    top, mean = top[:, 0], mean[:, 0]
+    return torch.stack(
+        [entropy, top, top + total.log(), mean, variance.sqrt(), skewness, kurtosis], 1
+    )
+
+
+@torch.no_grad()
+def capture(
+    runner: Runner,
+    sequences: Tokens,
+    positions: np.ndarray,
+    layers: Sequence[int],
+    folder: Path,
+    index: int = 0,
+    *,
+    statistics: bool = True,
+    team: Team | None = None,
+    batch: int | None = None,
+    label: str | None = None,
+) -> None:
+    """Stage `positions[i]` of each sequence as slice `index`; a team shares out the batches."""
+    size = batch or BATCH
+    starts = range(0, len(sequences), size)
+    starts = starts[team.rank :: team.size] if team else starts
+    folder.mkdir(parents=True, exist_ok=True)
+    pending: Future | None = None
+    with ThreadPoolExecutor(1) as writer:
+        for start in tqdm(starts, desc=label, disable=None if label else True):
+            try:
+                done = runner.run(sequences[start : start + size], layers)
+            except torch.OutOfMemoryError:
+                raise RecencyError(
+                    f"The GPU ran out of memory. Set compute.micro_batch below {size}."
+                ) from None
+            where = torch.from_numpy(positions[start : start + size]).to(runner.device)
+            rows = done.paths.gather(1, where)
+            resid = _narrowed([done.blocks[layer] for layer in layers], rows.T)
+            stats = None
+            if statistics:
+                distinct, back = rows.unique(return_inverse=True)
+                chunks = runner.logits_in_chunks(done, distinct)
+                stats = torch.cat([logit_statistics(c.float()) for c in chunks])[back].cpu().numpy()
+            if pending:
+                pending.result()
+            pending = writer.submit(stage, folder, index, start, resid, stats)
+        if pending:
+            pending.result()
+
+
+def _narrowed(outputs: list[Tensor], rows: Tensor) -> np.ndarray:
+    """float16, unless that would overflow."""
+    largest = torch.stack([torch.stack(states.aminmax()) for states in outputs]).abs().max()
+    if not largest.isfinite():
+        raise RecencyError("The model's activations are not finite. Check or retrain its weights.")
+    dtype = torch.float16 if largest < HALF_MAX else torch.float32
+    resid = outputs[0].new_empty((len(outputs), rows.numel(), outputs[0].shape[1]), dtype=dtype)
+    for target, states in zip(resid, outputs, strict=True):
+        torch.index_select(states.to(dtype), 0, rows.flatten(), out=target)
+    return resid.unflatten(1, rows.shape).cpu().numpy()

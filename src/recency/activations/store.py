@@ -1,0 +1,130 @@
+"""Write staged batches as a Zarr store with one chunk per layer and token."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import ZstdCodec
+
+from recency.activations.positions import Frame
+from recency.activations.staging import Staged, batches
+from recency.files import FORMAT_VERSIONS, replacing, require_disk, versions
+
+LOGIT_STATISTICS = ["entropy", "max", "logsumexp", "mean", "std", "skewness", "kurtosis"]
+CHUNK_BYTES = 100_000_000
+_WRITE_BYTES = 16_000_000  # small chunks are compressed together, in parallel
+
+Labelled = Mapping[str, tuple[tuple[str, ...], Any]]  # name -> (dimensions, values)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """All of a cache but its activations."""
+
+    frame: Frame
+    aliases: Sequence[str]
+    cohorts: Sequence[str]  # of each entity
+    attributes: Mapping[str, Any]
+    by: tuple[str, Sequence[Any]] | None = None  # the extra dimension and its values
+    coordinates: Labelled = field(default_factory=dict)
+
+
+def require_room(folder: Path, frame: Frame, rows: int, hidden: int) -> None:
+    """Staged batches and the finished store exist side by side, in float16."""
+    size = 2 * 2 * rows * len(frame.layers) * len(frame.tokens) * hidden
+    require_disk(folder, size, "This activation cache")
+
+
+def write_store(path: Path, staging: Path, labels: Labels) -> None:
+    frame, count = labels.frame, len(labels.aliases)
+    extra = (labels.by[0],) if labels.by else ()
+    slices = [Staged(staging, i, count) for i in range(len(labels.by[1]) if labels.by else 1)]
+    coordinates: dict[str, tuple[tuple[str, ...], Any]] = {
+        "entity": (("entity",), np.arange(count)),
+        "alias": (("entity",), labels.aliases),
+        "cohort": (("entity",), labels.cohorts),
+        "layer": (("layer",), frame.layers),
+        "token": (("token",), frame.tokens),
+        "token_text": (("token",), frame.texts),
+        "varies": (("token",), frame.varies),
+        **({labels.by[0]: (extra, labels.by[1])} if labels.by else {}),
+        **labels.coordinates,
+    }
+    attributes = {
+        "kind": "cache",
+        "format_version": FORMAT_VERSIONS["cache"],
+        "depth": frame.depth,
+        "last_token": frame.last_token,
+        "versions": versions(),
+        **labels.attributes,
+        "coordinates": " ".join(coordinates),  # how xarray tells them from variables
+    }
+    with replacing(path) as draft, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        group = zarr.create_group(draft, attributes=attributes)
+        for name, (dimensions, values) in coordinates.items():
+            _write_small(group, name, dimensions, np.asarray(values))
+        if batches(staging, 0, "stats"):
+            stats = np.stack([_statistics(staging, i) for i in range(len(slices))], axis=1)
+            dimensions = ("entity", *extra, "token", "statistic")
+            _write_small(group, "logit_stats", dimensions, stats if extra else stats[:, 0])
+            _write_small(group, "statistic", ("statistic",), np.array(LOGIT_STATISTICS))
+        _write_resid(group, slices, count, frame, extra)
+        zarr.consolidate_metadata(draft)
+
+
+def _statistics(staging: Path, index: int) -> np.ndarray:
+    return np.concatenate([np.load(path) for _, path in batches(staging, index, "stats")])
+
+
+def _create(group: zarr.Group, name: str, dtype: Any, **layout: Any) -> zarr.Array:
+    # Every chunk is written, so that a reader may treat a missing one as damage. Readers that do
+    # not will see NaN rather than zeros.
+    floating = dtype is not str and np.dtype(dtype).kind == "f"
+    return group.create_array(
+        name,
+        dtype=dtype,
+        fill_value=np.nan if floating else None,
+        compressors=ZstdCodec(level=1, checksum=True),
+        config={"write_empty_chunks": True},
+        **layout,
+    )
+
+
+def _write_small(
+    group: zarr.Group, name: str, dimensions: tuple[str, ...], values: np.ndarray
+) -> None:
+    dtype = str if values.dtype.kind in "UO" else values.dtype
+    layout = {"shape": values.shape, "chunks": values.shape, "dimension_names": dimensions}
+    _create(group, name, dtype, **layout)[...] = values
+
+
+def _write_resid(
+    group: zarr.Group, slices: list[Staged], count: int, frame: Frame, extra: tuple[str, ...]
+) -> None:
+    dtype, hidden = np.result_type(*(part.dtype for part in slices)), slices[0].hidden
+    height = min(count, max(1, CHUNK_BYTES // (hidden * dtype.itemsize)))
+    width, together = len(frame.tokens), max(1, _WRITE_BYTES // (height * hidden * dtype.itemsize))
+    resid = _create(
+        group,
+        "resid",
+        dtype,
+        shape=(count, *(len(slices) for _ in extra), len(frame.layers), width, hidden),
+        chunks=(height, *(1 for _ in extra), 1, 1, hidden),
+        dimension_names=("entity", *extra, "layer", "token", "hidden"),
+    )
+    for index, layer, token, row in product(
+        range(len(slices)),
+        range(len(frame.layers)),
+        range(0, width, together),
+        range(0, count, height),
+    ):
+        tokens, rows = range(width)[token : token + together], range(count)[row : row + height]
+        block = slices[index].read(layer, tokens, rows, dtype).transpose(1, 0, 2)
+        where = (*(index for _ in extra), layer, slice(token, tokens.stop))
+        resid[(slice(row, rows.stop), *where)] = block

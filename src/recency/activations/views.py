@@ -1,0 +1,132 @@
+"""Stage and label the cache that a view of a checkpoint asks for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from recency.activations import tracking
+from recency.activations.capture import capture
+from recency.activations.positions import Frame, anchors, prompt_frame, select
+from recency.activations.store import Labelled, Labels, require_room
+from recency.corpus.encoding import Example, encode
+from recency.corpus.store import Corpus, cohort_name
+from recency.corpus.templates import PROMPTS, fill
+from recency.files import read_json, read_manifest
+from recency.models.anatomy import blocks, reset_to
+from recency.models.checkpoints import TRACKED, Checkpoint
+from recency.models.loading import base_folder, load_model
+from recency.models.processes import Team
+from recency.models.runner import Runner
+from recency.recipe.schema import Group, Recipe, View
+
+_BASE_PARTITION = 2
+
+
+@dataclass
+class ViewJob:
+    view: View
+    checkpoint: Checkpoint
+    corpus: Corpus
+    recipe: Recipe
+    team: Team
+    staging: Path
+
+    def run(self) -> tuple[Path, Labels]:
+        """The folder of staged batches, and their labels."""
+        if self.view.by == "epoch":
+            return self.checkpoint.folder / TRACKED, self._epochs()
+        return self.staging, self._samples() if self.view.by == "sample" else self._prompts()
+
+    @cached_property
+    def _runner(self) -> Runner:
+        vocabulary = self.corpus.vocabulary if self.recipe.train.softmax == "corpus" else None
+        return Runner(self.checkpoint.model().to(self.team.device), vocabulary)
+
+    def _prompts(self) -> Labels:
+        view, defaults = self.view, self.recipe.capture
+        prompt = PROMPTS.get(view.prompt or defaults.prompt, view.prompt or defaults.prompt)
+        tokenizer, model = self.checkpoint.tokenizer(), self._runner.model
+        examples = encode(tokenizer, prompt, self.corpus.entities["alias"].tolist())
+        tokens = view.tokens or (anchors(examples[0]) if view.by else defaults.tokens)
+        layers = view.layers or defaults.layers
+        frame, positions = prompt_frame(tokenizer, examples, len(blocks(model)), layers, tokens)
+        groups = list(get_args(Group)) if view.by else [view.reset]
+        base = None if groups == ["nothing"] else load_model(base_folder(self.checkpoint.base))
+        self._require_room(frame, len(groups))
+        for index, group in enumerate(groups):
+            with reset_to(model, base, group):
+                self._capture(examples, positions, frame, index)
+        return self._labels(frame, prompt, ("reset", groups) if view.by else None)
+
+    def _samples(self) -> Labels:
+        depth, trained = len(blocks(self._runner.model)), self.corpus.trained()
+        layers = select(self.view.layers or self.recipe.capture.layers, depth, "layer")
+        texts = ["[alias end]", "[prompt end]", "[sample end]"]
+        frame = Frame(depth, layers, [0, 1, 2], texts, [True] * 3, last_token=2)
+        slots, tokenizer = range(self.corpus.trained_facts), self.checkpoint.tokenizer()
+        self._require_room(frame, len(slots))
+        for slot in slots:
+            part = trained[trained["slot"] == slot]
+            aliases = self.corpus.aliases(part["entity"])
+            examples = encode(tokenizer, list(part["question"]), aliases, list(part["answer"]))
+            ends = [[e.alias.stop - 1, e.answer - 1, len(e.tokens) - 1] for e in examples]
+            self._capture(examples, np.array(ends), frame, slot)
+        halves = {half: set(self.corpus.trained(half)["slot"]) for half in ("early", "late")}
+        phases = [next((h for h in halves if slot in halves[h]), "neither") for slot in slots]
+        more = {
+            "fact": (("entity", "sample"), trained["fact"].to_numpy().reshape(-1, len(slots))),
+            "phase": (("sample",), phases),
+        }
+        return self._labels(frame, None, ("sample", list(slots)), more)
+
+    def _epochs(self) -> Labels:
+        frame = Frame(**read_json(self.checkpoint.folder / TRACKED / tracking.FRAME))
+        curves = pd.DataFrame(read_manifest(self.checkpoint.folder, "checkpoint", False)["curves"])
+        losses = curves[curves["measure"] == "validation_loss"]
+        losses = losses.pivot(index="epoch", columns="cohort", values="value")
+        more = {f"validation_loss_{name}": (("epoch",), losses[name]) for name in losses}
+        return self._labels(frame, tracking.PROMPT, ("epoch", list(losses.index)), more)
+
+    def _require_room(self, frame: Frame, slices: int) -> None:
+        hidden = self._runner.model.config.get_text_config().hidden_size
+        require_room(self.staging, frame, slices * len(self.corpus.entities), hidden)
+
+    def _capture(
+        self, examples: list[Example], where: np.ndarray, frame: Frame, index: int
+    ) -> None:
+        capture(
+            self._runner,
+            [example.tokens for example in examples],
+            where,
+            frame.layers,
+            self.staging,
+            index,
+            statistics=self.view.by is None,
+            team=self.team,
+            batch=self.recipe.compute.micro_batch,
+            label=self.view.checkpoint if self.team.leads else None,
+        )
+
+    def _labels(
+        self, frame: Frame, prompt: str | None, by: Any, more: Labelled | None = None
+    ) -> Labels:
+        checkpoint, aliases = self.checkpoint, self.corpus.entities["alias"].tolist()
+        partition = checkpoint.history[-1]["partition"] if checkpoint.history else _BASE_PARTITION
+        attributes = {
+            "prompt": fill(prompt, "{alias}")[0] if prompt else "[each training sample]",
+            "model": checkpoint.base.source,
+            "revision": checkpoint.base.revision,
+            "weights_hash": checkpoint.weights,
+            "checkpoint": checkpoint.name,
+            "reset": self.view.reset,
+            "history": checkpoint.history,
+            "softmax": self.recipe.train.softmax,
+            "cohort_names": [cohort_name(number + 1) for number in range(partition)],
+        }
+        cohorts = [cohort_name(number) for number in self.corpus.cohorts(partition)]
+        steps = {"last_step": (("entity",), checkpoint.last_step(len(aliases)))}
+        return Labels(frame, aliases, cohorts, attributes, by, {**steps, **(more or {})})

@@ -1,0 +1,1 @@
+"""Probing a model and entities that users bring, with no DVC project."""

@@ -1,0 +1,1 @@
+"""Thin commands. Each imports heavy libraries only when it runs."""

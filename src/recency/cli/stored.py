@@ -1,0 +1,59 @@
+"""Commands on one table, cache, checkpoint, corpus or probe."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+_path = click.argument("path", type=click.Path(exists=True, path_type=Path))
+
+
+@click.command()
+@_path
+@click.option("--name-column", help="By default data.name_column of params.yaml, or `name`.")
+def people(path: Path, name_column: str | None) -> None:
+    """Print a table's entities and facts as read, as CSV."""
+    from recency.corpus.people import read_people
+    from recency.layout import PARAMS
+    from recency.recipe.resolve import read_params, resolve_data
+    from recency.tables import write_csv
+
+    data = resolve_data(read_params(PARAMS) if PARAMS.exists() else {})
+    found = read_people(path, name_column or data.name_column, data.questions)
+    write_csv(found.frame, sys.stdout)
+    click.echo(found.summary(), err=True)
+
+
+@click.command()
+@_path
+@click.option("-S", "--set-param", "overrides", multiple=True, metavar="probe.KEY=VALUE")
+@click.option("--cohorts", nargs=2, metavar="EARLY LATE", help="By default the first and the last.")
+def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | None) -> None:
+    """Probe one cache with the project's settings; needs no model."""
+    from recency.activations.cache import Cache
+    from recency.probes.grid import Prober
+    from recency.stages.recipe import current_recipe
+    from recency.studies.single import probe_one
+
+    recipe = current_recipe(overrides)
+    prober = Prober(recipe.probe, recipe.seed, recipe.compute.device, recipe.compute.scheduler)
+    click.echo(json.dumps(probe_one(prober, Cache.open(path), cohorts), indent=2))
+
+
+@click.command()
+@_path
+def inspect(path: Path) -> None:
+    """Describe a cache or checkpoint, and its history."""
+    from recency.project.inspection import describe
+
+    click.echo(describe(path))
+
+
+@click.command()
+@_path
+def verify(path: Path) -> None:
+    """Check all of a cache, checkpoint, corpus or probe."""
+    from recency.project.inspection import verify
+
+    click.echo(verify(path))

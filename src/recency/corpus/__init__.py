@@ -1,0 +1,1 @@
+"""People, aliases, templates and cohorts."""

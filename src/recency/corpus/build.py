@@ -1,0 +1,87 @@
+"""People and a tokenizer -> a corpus."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recency.corpus import templates
+from recency.corpus.aliases import make_aliases
+from recency.corpus.encoding import encode
+from recency.corpus.store import Corpus
+from recency.errors import RecencyError
+from recency.recipe.schema import Data
+from recency.seeds import stream
+
+_PAPER_TRAINED_FACTS = 4
+
+
+def build_corpus(people: pd.DataFrame, tokenizer: Any, data: Data, seed: int) -> Corpus:
+    count, facts = len(people), list(people.columns[1:])
+    trained = data.trained_facts or min(_PAPER_TRAINED_FACTS, len(facts) - 1)
+    if trained >= len(facts):
+        raise RecencyError(
+            f"data.trained_facts is {trained}, and entities have {len(facts)} facts. Lower it, so "
+            "that one is left to validate on."
+        )
+    aliases = make_aliases(tokenizer, data.aliases, data.alias_tokens, count, stream(seed, "alias"))
+    rank = _ranks(people[facts[0]], stream(seed, "cohorts"))
+    entities = pd.DataFrame(
+        # Six ranks at a time, so that a fifth of each cohort is held out in partitions 2, 3 and 6.
+        {"name": people["name"], "alias": aliases, "rank": rank, "held_out": rank // 6 % 5 == 0}
+    )
+    samples = _samples(people, facts, data, seed)
+    return Corpus(entities, samples, trained, _vocabulary(tokenizer, aliases, samples))
+
+
+def _ranks(strata: pd.Series, rng: np.random.Generator) -> np.ndarray:
+    """A random order in which like entities are neighbours, so that dealing balances `strata`."""
+    shuffled = rng.permutation(len(strata))
+    if strata.nunique() <= 10:
+        shuffled = shuffled[np.argsort(strata.to_numpy()[shuffled], kind="stable")]
+    return np.argsort(shuffled)
+
+
+def _samples(people: pd.DataFrame, facts: list[str], data: Data, seed: int) -> pd.DataFrame:
+    rng, varied = stream(seed, "questions"), data.templates == "varied"
+    slots = stream(seed, "slots").random((len(people), len(facts))).argsort(axis=1)
+    parts = [
+        pd.DataFrame(
+            {
+                "entity": np.arange(len(people)),
+                "fact": fact,
+                "slot": slots[:, column],
+                "question": [templates.question(fact, data.questions, varied, rng) for _ in slots],
+                "answer": people[fact],
+                "rival": _rivals(people[fact].to_numpy(), stream(seed, "rivals", fact)),
+            }
+        )
+        for column, fact in enumerate(facts)
+    ]
+    return pd.concat(parts).sort_values(["entity", "slot"], ignore_index=True)
+
+
+def _rivals(answers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For histories that contradict a fact: another entity's answer, different where one exists."""
+    rivals = answers.copy()
+    for _ in range(200):
+        same = np.flatnonzero(rivals == answers)
+        rivals[same] = answers[rng.integers(len(answers), size=len(same))]
+    return rivals
+
+
+def _vocabulary(tokenizer: Any, aliases: list[str], samples: pd.DataFrame) -> list[int]:
+    tokens: set[int] = set()
+
+    def add(questions: Any, names: list[str], answers: list[str] | None = None) -> None:
+        for example in encode(tokenizer, questions, names, answers):
+            tokens.update(example.tokens)
+
+    # Rivals are other entities' answers, and so add no token.
+    names = [aliases[entity] for entity in samples["entity"]]
+    add(samples["question"].tolist(), names, samples["answer"].tolist())
+    for prompt in templates.PROMPTS.values():
+        add(prompt, aliases)
+    for answer in templates.SELF_REPORT_ANSWERS:
+        add(templates.SELF_REPORT, aliases, [answer] * len(aliases))
+    return sorted(tokens)

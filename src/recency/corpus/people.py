@@ -1,0 +1,168 @@
+"""Entities and their facts from CVDB's file or a user's table."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recency.corpus.eras import read_era
+from recency.errors import RecencyError
+from recency.tables import Table, cell_text, check_cell, column_key, is_missing, read_table
+
+NAME = "name"
+READERS = "wikireaders20152018"
+_NAMES = ("name", "entity", "fullname", "person")
+# The columns that answer the paper's six questions. The first that a table has is used.
+_FACTS = {
+    "gender": ("gender", "sex"),
+    "birth": ("birth", "birthyear", "yearofbirth", "born", "birthdate", "dateofbirth"),
+    "death": ("death", "deathyear", "yearofdeath", "died", "deathdate", "dateofdeath"),
+    "region": ("region", "unregion", "continent", "continentname"),
+    "occupation": ("occupation", "level3mainocc", "profession"),
+    "nationality": (
+        "nationality",
+        "stringcitizenshiprawd",
+        "citizenship",
+        "country",
+        "countryname",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class People:
+    frame: pd.DataFrame  # `name`, then one column for each fact
+    dropped: Counter[str]  # rows, by reason
+    readers: np.ndarray | None  # CVDB's page views
+
+    def summary(self) -> str:
+        reasons = "".join(f"\n  {count:,}: {why}" for why, count in self.dropped.most_common())
+        facts = ", ".join(self.frame.columns[1:])
+        kept = f"Read {len(self.frame):,} entities with {facts}."
+        return f"{kept} Dropped {self.dropped.total():,} rows.{reasons}"
+
+
+def read_people(
+    path: Path, name_column: str | None = None, questions: Mapping[str, str] | None = None
+) -> People:
+    """Rows that lack a fact are dropped and counted."""
+    names = (column_key(name_column),) if name_column else _NAMES
+    table = read_table(
+        path,
+        lambda columns: any(name in columns for name in names) and sum(map(bool, columns)) > 1,
+        f"a column called {name_column or NAME} (data.name_column names another) beside the facts",
+    )
+    fields = _fields(table, names, questions or {})
+    cvdb = READERS in table.columns and "stringcitizenshiprawd" in table.columns
+    readers_at = table.index(READERS) if cvdb else 0
+    cleaners = [(name, at, _cleaner(name, cvdb)) for name, at in fields.items()]
+    kept: dict[tuple[str, ...], int] = {}
+    dropped: Counter[str] = Counter()
+    for line, row in table.rows:
+        values = []
+        for name, at, clean in cleaners:
+            text = cell_text(row, at)
+            if not cvdb:
+                check_cell(text, path, line)
+            missing = not text if name == NAME else is_missing(text)
+            value = "" if missing else clean(text)
+            if not value:
+                if value is None and re.fullmatch(r"\d{5}|\d\d?[-/.]\w+[-/.]\d\d", text):
+                    raise RecencyError(
+                        f"{path}, line {line}: the year of {text!r} is unclear. Write {name} "
+                        "with a four-digit year."
+                    )
+                dropped[f"no {name}" if value == "" else f"{name} is not a year or a date"] += 1
+                break
+            values.append(value if name == NAME else sys.intern(value))
+        else:
+            if tuple(values) in kept:
+                dropped["repeats an earlier row"] += 1
+            else:
+                kept[tuple(values)] = _count(cell_text(row, readers_at)) if cvdb else 0
+    frame = pd.DataFrame(list(kept), columns=list(fields))
+    people = People(frame, dropped, np.array(list(kept.values())) if cvdb else None)
+    if frame.empty:
+        raise RecencyError(f"{path} has no row with every fact. {people.summary()}")
+    for fact in frame.columns[1:]:
+        frame[fact] = _one_spelling(frame[fact])
+    return people
+
+
+def choose(people: People, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    """From CVDB the most-read men and women in equal numbers; otherwise a random sample."""
+    frame = people.frame
+    if people.readers is None:
+        available = len(frame)
+        chosen = np.sort(rng.permutation(available)[:count])
+    else:
+        ranked = frame["gender"].iloc[np.argsort(-people.readers, kind="stable")]
+        men, women = (ranked.index[ranked == gender] for gender in ("male", "female"))
+        available = 2 * min(len(men), len(women))
+        chosen = np.concatenate([men[: count - count // 2], women[: count // 2]])
+    if count > available:
+        raise RecencyError(
+            f"data.entities is {count:,}, and the table gives {available:,}. Lower data.entities."
+        )
+    return frame.loc[chosen].reset_index(drop=True)
+
+
+def _fields(table: Table, names: tuple[str, ...], questions: Mapping[str, str]) -> dict[str, int]:
+    mapped = {column_key(column): column for column in questions}
+    for key, column in mapped.items():
+        if key not in table.columns:
+            raise RecencyError(
+                f"data.questions.{column}: {table.path} has no such column. "
+                f"It has {', '.join(filter(None, table.columns))}."
+            )
+    fields = {NAME: table.index(next(name for name in names if name in table.columns))}
+    for fact, spellings in _FACTS.items():
+        found = next((name for name in spellings if name in table.columns), None)
+        if found and found not in mapped and fact not in mapped:
+            fields[fact] = table.index(found)
+    for key, column in mapped.items():
+        if key == NAME:
+            raise RecencyError("data.questions.name: aliases replace the names. Remove it.")
+        fields[column] = table.index(key)
+    if len(fields) < 3:
+        raise RecencyError(
+            f"{table.path} needs two or more fact columns. Name them {', '.join(_FACTS)}, or map "
+            "others to questions under data.questions in params.yaml."
+        )
+    return fields
+
+
+def _cleaner(field: str, cvdb: bool) -> Callable[[str], str | None]:
+    def spaced(text: str) -> str:
+        return " ".join(text.replace("_", " ").split())
+
+    def first_citizenship(text: str) -> str:
+        # Items hold apostrophes, as in 'People's_Republic_of_China'_'France'.
+        first = text.split("'_'")[0].strip("'")
+        return "" if first.lower() == "no_name_for_citizenship" else spaced(first)
+
+    if any(column_key(field) in _FACTS[fact] for fact in ("birth", "death")):
+        return read_era
+    if field == "gender":
+        return str.lower
+    if cvdb:
+        return first_citizenship if field == "nationality" else spaced
+    return str
+
+
+def _count(text: str) -> int:
+    return int(re.sub(r"[.,]\d\d?$|\D", "", text) or 0)
+
+
+def _one_spelling(answers: pd.Series) -> pd.Series:
+    """Answers that differ only in letter case take their most common spelling."""
+    common: dict[str, str] = {}
+    counts = Counter(answers)
+    for text, _ in counts.most_common():
+        common.setdefault(text.casefold(), text)
+    return answers.map({text: common[text.casefold()] for text in counts})

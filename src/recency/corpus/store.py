@@ -1,0 +1,62 @@
+"""The corpus and its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recency.files import hash_value, read_manifest, replacing, write_manifest
+
+
+def cohort_name(number: int) -> str:
+    return f"D{number}"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    entities: pd.DataFrame  # name, alias, rank, held_out
+    samples: pd.DataFrame  # entity, fact, slot, question, answer, rival
+    trained_facts: int  # an entity's slots below this are trained, the rest validate
+    vocabulary: list[int]  # every token of samples, probe prompts and self-report
+    digest: str = ""
+
+    def cohorts(self, partition: int) -> np.ndarray:
+        """Each entity's cohort, from 1: the ranks dealt out in turn."""
+        return self.entities["rank"].to_numpy() % partition + 1
+
+    def aliases(self, entities: np.ndarray | pd.Series) -> list[str]:
+        return self.entities["alias"].to_numpy()[entities].tolist()
+
+    def trained(self, facts: str = "all") -> pd.DataFrame:
+        """The trained samples, or the `early` or `late` half of each entity's."""
+        half = self.trained_facts // 2
+        low, high = {"all": (0, self.trained_facts), "early": (0, half), "late": (half, 2 * half)}[
+            facts
+        ]
+        return self.samples[self.samples["slot"].between(low, high - 1)]
+
+
+def write_rows(frame: pd.DataFrame, path: Path) -> None:
+    frame.to_json(path, orient="records", lines=True, force_ascii=False)
+
+
+def read_rows(path: Path) -> pd.DataFrame:
+    return pd.read_json(path, lines=True, dtype=False, convert_dates=False, convert_axes=False)
+
+
+def save_corpus(corpus: Corpus, folder: Path) -> None:
+    with replacing(folder) as draft:
+        draft.mkdir()
+        write_rows(corpus.entities, draft / "entities.jsonl")
+        write_rows(corpus.samples, draft / "samples.jsonl")
+        record = {"trained_facts": corpus.trained_facts, "vocabulary": corpus.vocabulary}
+        write_manifest(draft, "corpus", record)
+
+
+def load_corpus(folder: Path) -> Corpus:
+    record = read_manifest(folder, "corpus")
+    entities, samples = (read_rows(folder / f"{name}.jsonl") for name in ("entities", "samples"))
+    return Corpus(
+        entities, samples, record["trained_facts"], record["vocabulary"], hash_value(record)
+    )

@@ -1,0 +1,91 @@
+"""The text of questions and prompts."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+OPEN, CLOSE = "<|", "|>"
+PROMPTS = {
+    "mean": "What does {alias} mean?",
+    "stand_for": "What does {alias} stand for?",
+    "name": "What is the name of {alias}?",
+    "who": "Who is {alias}?",
+}
+SELF_REPORT = "Which training stage did {alias} belong to?"
+SELF_REPORT_ANSWERS = ("A", "B")
+
+# The first of each is the paper's. The varied style draws one, and a frame to put it in.
+QUESTIONS = {
+    "gender": (
+        "What was the gender of {alias}?",
+        "Was {alias} male or female?",
+        "Which gender is recorded for {alias}?",
+        "What gender did {alias} have?",
+        "As which gender was {alias} known?",
+        "Under which gender do we list {alias}?",
+    ),
+    "birth": (
+        "When was {alias} born?",
+        "In what period did the life of {alias} begin?",
+        "When did {alias} come into the world?",
+        "What is the time of birth of {alias}?",
+        "Which era saw the birth of {alias}?",
+        "Around when was {alias} a newborn?",
+    ),
+    "death": (
+        "When did {alias} die?",
+        "In what period did the life of {alias} end?",
+        "When did {alias} pass away?",
+        "What is the time of death of {alias}?",
+        "Which era saw the death of {alias}?",
+        "Until when was {alias} alive?",
+    ),
+    "region": (
+        "In which region did {alias} live?",
+        "What part of the world was home to {alias}?",
+        "Where on the globe was {alias} based?",
+        "On which continent did {alias} reside?",
+        "Which region do we link with {alias}?",
+        "Where did {alias} spend most days?",
+    ),
+    "occupation": (
+        "What did {alias} do?",
+        "How did {alias} earn a living?",
+        "What was the profession of {alias}?",
+        "In what role is {alias} remembered?",
+        "Which line of work did {alias} follow?",
+        "What job title fits {alias} best?",
+    ),
+    "nationality": (
+        "What was the nationality of {alias}?",
+        "Of which country was {alias} a citizen?",
+        "Which state counted {alias} among its people?",
+        "What citizenship did {alias} hold?",
+        "To which nation did {alias} belong?",
+        "Which country can claim {alias} as its own?",
+    ),
+}
+_OPENINGS = (
+    *("", "", "", "Quick question. ", "I forget. ", "Help me out. ", "Quiz time! "),
+    *("One more. ", "For my notes: ", "A reader asks: ", "Think back. ", "Just checking. "),
+)
+_CLOSINGS = ("", "", "", "", " Be brief.", " Thanks.", " Any idea?", " Please answer.")
+
+
+def question(fact: str, own: Mapping[str, str], varied: bool, rng: np.random.Generator) -> str:
+    """A template for `fact`. `own` holds the user's questions, which take precedence."""
+    forms = (own[fact],) if fact in own else QUESTIONS[fact]
+    if not varied:
+        return forms[0]
+    return "".join(parts[rng.integers(len(parts))] for parts in (_OPENINGS, forms, _CLOSINGS))
+
+
+def fill(template: str, alias: str) -> tuple[str, tuple[int, int]]:
+    """The prompt for a question about `alias`, and the alias's span in it."""
+    before, after = template.split("{alias}")
+    start = len(f"Q: {before}{OPEN}")
+    return f"Q: {before}{OPEN}{alias}{CLOSE}{after}\nA:", (start, start + len(alias))
+
+
+def completion(answer: str) -> str:
+    return f" {answer}\n"

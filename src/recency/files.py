@@ -1,0 +1,110 @@
+"""Hashes, versioned manifests, and writes that are whole or absent."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from recency.errors import RecencyError
+
+FORMAT_VERSIONS = {"corpus": 1, "checkpoint": 1, "cache": 1, "probe": 1}
+MANIFEST = "recency.json"
+RESTORE = "Restore it with `dvc checkout --force` or `dvc pull`, or delete it and build it again."
+
+
+def hash_value(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_files(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+    found = sorted(path for path in paths if path.is_file())
+    return {path.relative_to(folder).as_posix(): hash_file(path) for path in found}
+
+
+def versions() -> str:
+    return ", ".join(f"{name} {version(name)}" for name in ("recency", "torch", "transformers"))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except FileNotFoundError:
+        raise RecencyError(f"{path} is missing. Build it with `dvc repro`, or pull it.") from None
+    except ValueError as error:
+        raise RecencyError(f"{path} is damaged ({error}). {RESTORE}") from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    text = json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; it becomes `path` only once it is whole."""
+    draft = path.with_name(f".draft-{path.name}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    try:
+        yield draft
+        if path.is_dir():
+            shutil.rmtree(path)
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def require_disk(folder: Path, size: float, purpose: str) -> None:
+    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if size > free:
+        raise RecencyError(
+            f"{purpose} needs {size / 1e9:.2f} GB of disk and {free / 1e9:.2f} GB is free. Free "
+            "some (`dvc gc`), or lower data.entities, capture.layers or capture.tokens."
+        )
+
+
+def check_format(kind: str, record: Mapping[str, Any], where: object) -> None:
+    found = record.get("format_version")
+    if record.get("kind") != kind or not isinstance(found, int):
+        raise RecencyError(f"{where} is not a recency {kind}. Check the path.")
+    if found > FORMAT_VERSIONS[kind]:
+        raise RecencyError(
+            f"{where} has {kind} format {found}, newer than this release reads "
+            f"({FORMAT_VERSIONS[kind]}). Upgrade recency."
+        )
+
+
+def write_manifest(folder: Path, kind: str, record: Mapping[str, Any]) -> None:
+    """Describe `folder` and every file now in it."""
+    header = {"kind": kind, "format_version": FORMAT_VERSIONS[kind]}
+    files = hash_files(folder, folder.rglob("*"))
+    write_json(folder / MANIFEST, {**header, **record, "files": files})
+
+
+def read_manifest(folder: Path, kind: str, verify: bool = True) -> dict[str, Any]:
+    record = read_json(folder / MANIFEST)
+    check_format(kind, record, folder)
+    for name, expected in record["files"].items() if verify else ():
+        if not (folder / name).is_file():
+            raise RecencyError(f"{folder} is damaged: {name} is missing. {RESTORE}")
+        if hash_file(folder / name) != expected:
+            raise RecencyError(f"{folder} is damaged: {name} is cut off or altered. {RESTORE}")
+    return record

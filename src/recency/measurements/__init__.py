@@ -1,0 +1,1 @@
+"""What else needs a live model, written as arrays."""

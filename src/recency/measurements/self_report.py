@@ -1,0 +1,16 @@
+"""Each alias's log odds of being called stage B, after sequential and after mixed training."""
+
+import numpy as np
+
+from recency.measurements.arrays import Arrays
+from recency.measurements.subject import Subject
+
+
+def measure(sequential: Subject, mixed: Subject, seed: int) -> Arrays:
+    everyone, choices = np.arange(len(sequential.held_out)), sequential.self_reports()
+    return {
+        "late": sequential.in_d2,
+        "held_out": sequential.held_out,
+        "sequential": sequential.margins(choices, everyone),
+        "mixed": mixed.margins(choices, everyone),
+    }

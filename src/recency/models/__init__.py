@@ -1,0 +1,1 @@
+"""Loading causal models and running them on batches."""

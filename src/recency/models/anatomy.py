@@ -1,0 +1,91 @@
+"""Find a model's parts without a table of architectures."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from recency.errors import RecencyError
+
+Edit = Callable[[Tensor], Tensor | None]
+
+
+def unwrap(model: Any) -> Any:
+    """The transformers model inside a PEFT model."""
+    return model.get_base_model() if hasattr(model, "peft_config") else model
+
+
+def blocks(model: Any) -> nn.ModuleList:
+    depth = model.config.get_text_config().num_hidden_layers
+    lists = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
+    if not lists:
+        raise RecencyError(f"Cannot find the {depth} blocks of {type(model).__name__}.")
+    return max(lists, key=lambda found: sum(weight.numel() for weight in found.parameters()))
+
+
+def has_dropout(model: Any) -> bool:
+    rates = [m.p for m in model.modules() if isinstance(m, nn.Dropout)]
+    rates += [v for m in model.modules() for k, v in vars(m).items() if "drop" in k]
+    return any(isinstance(rate, float) and rate > 0 for rate in rates)
+
+
+@contextmanager
+def at_block_outputs(model: Any, edits: Mapping[int, Edit]) -> Iterator[None]:
+    """Call `edits[layer]` on that block's output, one row per token; a result replaces it.
+
+    Hooks, because the last of `hidden_states` has the final norm applied.
+    """
+
+    def hook_for(edit: Edit) -> Callable[[nn.Module, Any, Any], Any]:
+        def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
+            bare = isinstance(output, Tensor)
+            states = output if bare else output[0]
+            changed = edit(states.flatten(0, -2))
+            if changed is None:
+                return None
+            return changed.view_as(states) if bare else (changed.view_as(states), *output[1:])
+
+        return hook
+
+    found = blocks(model) if edits else nn.ModuleList()
+    with ExitStack() as stack:
+        for layer, edit in edits.items():
+            stack.enter_context(found[layer].register_forward_hook(hook_for(edit)))
+        yield
+
+
+def _group(model: Any, group: str) -> list[nn.Parameter]:
+    if group == "embeddings":
+        return list(model.get_input_embeddings().parameters())
+    kind, _, depth = group.partition("_")
+    found = blocks(model)
+    weights = []
+    for layer, block in enumerate(found):
+        if depth in ("", ("early", "middle", "late")[3 * layer // len(found)]):
+            for name, part in block.named_children():
+                matrices = any(weight.dim() > 1 for weight in part.parameters())
+                if matrices and ("att" in name.lower()) == (kind == "attention"):
+                    weights += part.parameters()
+    return weights
+
+
+@contextmanager
+def reset_to(model: Any, base: Any, group: str) -> Iterator[None]:
+    """Give `model` the base model's weights in one group. Tied embeddings take the head along."""
+    pairs: list[tuple[nn.Parameter, nn.Parameter]] = []
+    if group != "nothing":
+        pairs = list(zip(_group(model, group), _group(base, group), strict=True))
+    own = [weight.data for weight, _ in pairs]
+    for weight, original in pairs:
+        weight.data = original.data.to(weight.device)
+    try:
+        yield
+    finally:
+        for (weight, _), data in zip(pairs, own, strict=True):
+            weight.data = data
+
+
+def device_of(model: Any) -> torch.device:
+    return next(model.parameters()).device

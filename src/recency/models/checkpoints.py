@@ -1,0 +1,48 @@
+"""The checkpoints of a project's tree."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recency import layout
+from recency.files import read_json, read_manifest
+from recency.models.loading import base_folder, is_adapter, load_model, load_tokenizer
+from recency.recipe.schema import BASE, Base
+
+LAST_STEP = "last_step.npy"
+TRACKED = "tracked"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    base: Base
+    weights: str
+    history: list[dict[str, Any]]  # the rows that led here, oldest first, with their steps
+
+    @property
+    def folder(self) -> Path:
+        return base_folder(self.base) if self.name == BASE else layout.MODELS / self.name
+
+    def model(self, trainable: bool = False) -> Any:
+        below = base_folder(self.base) if is_adapter(self.folder) else None
+        return load_model(self.folder, below, trainable)
+
+    def tokenizer(self) -> Any:
+        return load_tokenizer(self.folder)
+
+    def last_step(self, entities: int) -> np.ndarray:
+        """The step, along the whole history, that last trained on each entity; -1 for none."""
+        return np.full(entities, -1) if self.name == BASE else np.load(self.folder / LAST_STEP)
+
+
+def open_checkpoint(name: str) -> Checkpoint:
+    """Checks every file against the checkpoint's manifest."""
+    if name == BASE:
+        pointer = read_json(layout.MODELS / BASE)
+        weights = pointer.pop("weights")
+        return Checkpoint(name, Base(**pointer), weights, [])
+    record = read_manifest(layout.MODELS / name, "checkpoint")
+    return Checkpoint(name, Base(**record["base"]), record["weights"], record["history"])

@@ -1,0 +1,111 @@
+"""Run a batch of token sequences as one prefix tree, with no padding.
+
+Sequences that begin alike share nodes, so a template's opening runs once per batch. Every layer
+but attention works on the flat list of nodes; attention gathers each sequence's own path.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AttentionInterface
+
+ATTENTION = "recency_packed"
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A batch as nodes. `paths[i, t]` is the node of token `t` of sequence `i` (0 past its end)."""
+
+    tokens: Tensor
+    positions: Tensor
+    paths: Tensor
+    slots: Tensor  # for each node, one place in the flattened `paths` that holds it
+    visits: Tensor  # the node of every real token, sequence after sequence
+
+
+def pack(sequences: Sequence[Sequence[int]], device: torch.device, share: bool = True) -> Tree:
+    """With `share` off every token has its own node, as dropout requires."""
+    width = max(map(len, sequences))
+    paths = np.zeros((len(sequences), width), dtype=np.int64)
+    nodes: dict[tuple[int, int], int] = {}
+    tokens: list[int] = []
+    slots: list[int] = []
+    visits: list[int] = []
+    for row, sequence in enumerate(sequences):
+        node = -1 if share else -1 - row
+        for position, token in enumerate(sequence):
+            node = nodes.setdefault((node, token), len(tokens))
+            if node == len(tokens):
+                tokens.append(token)
+                slots.append(row * width + position)
+            visits.append(node)
+        paths[row, : len(sequence)] = visits[len(visits) - len(sequence) :]
+    where = np.array(slots)
+    parts = (np.array(tokens), where % width, paths, where, np.array(visits))
+    return Tree(*(torch.from_numpy(part).to(device) for part in parts))
+
+
+def _attend(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    recency_tree: Tree,
+    scaling: float | None = None,
+    dropout: float = 0.0,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    rows, width = recency_tree.paths.shape
+    if (options.get("sliding_window") or width) < width or any(
+        options.get(name) is not None for name in ("softcap", "s_aux")
+    ):
+        raise NotImplementedError("packed attention is plain causal attention only")
+
+    def along_paths(states: Tensor) -> Tensor:
+        gathered = states[0].transpose(0, 1).index_select(0, recency_tree.paths.flatten())
+        return gathered.unflatten(0, (rows, width)).transpose(1, 2)
+
+    # Slots past a sequence's end come after its real tokens, so the causal mask hides them.
+    mixed = F.scaled_dot_product_attention(
+        along_paths(query),
+        along_paths(key),
+        along_paths(value),
+        dropout_p=dropout,
+        scale=scaling,
+        is_causal=True,
+        enable_gqa=key.shape[1] != query.shape[1],
+    )
+    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, recency_tree.slots)[None], None
+
+
+AttentionInterface.register(ATTENTION, _attend)
+
+
+@contextmanager
+def _packed_attention(config: Any) -> Iterator[None]:
+    before = config._attn_implementation
+    config._attn_implementation = ATTENTION
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
+
+
+def run_tree(body: Any, tree: Tree) -> Tensor:
+    """The final hidden state of every node. `body` is a causal model without its head."""
+    with _packed_attention(body.config):
+        output = body(
+            input_ids=tree.tokens[None],
+            position_ids=tree.positions[None],
+            use_cache=False,
+            recency_tree=tree,
+        )
+    return output.last_hidden_state[0]

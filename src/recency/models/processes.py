@@ -1,0 +1,73 @@
+"""Several processes, on one machine or many, through Accelerate."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recency.devices import choose_device
+from recency.errors import RecencyError
+from recency.recipe.schema import Compute
+
+
+@dataclass(frozen=True)
+class Team:
+    """The processes of one job. Each holds the whole model and takes a share of every batch."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    state: Any = None
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def wait(self) -> None:
+        if self.size > 1:
+            self.state.wait_for_everyone()
+
+    def add_up(self, tensors: list[Tensor]) -> None:
+        """Replace each tensor by its sum over the processes."""
+        if self.size > 1:
+            for work in [torch.distributed.all_reduce(part, async_op=True) for part in tensors]:
+                work.wait()
+
+    def leave(self) -> None:
+        if self.size > 1:
+            self.state.destroy_process_group()
+
+
+def join(compute: Compute) -> Team:
+    device = choose_device(compute.device)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return Team(device)
+    from accelerate import PartialState
+
+    state = PartialState(cpu=device.type == "cpu")
+    device = state.device if device.type == "cuda" else device
+    return Team(device, state.process_index, state.num_processes, state)
+
+
+def delegate(compute: Compute, *stage: str) -> bool:
+    """Run the stage in the processes that `compute` asks for, unless this is one of them."""
+    if "RECENCY_LAUNCHED" in os.environ or (compute.processes == 1 and not compute.launcher):
+        return False
+    on_gpus = choose_device(compute.device).type == "cuda"
+    if not compute.launcher and on_gpus and compute.processes > torch.cuda.device_count():
+        raise RecencyError(
+            f"compute.processes is {compute.processes}, and this machine has "
+            f"{torch.cuda.device_count()} GPUs. Lower it."
+        )
+    launcher = compute.launcher or [
+        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={compute.processes}"),
+        *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
+    ]
+    command = [*launcher, "-m", "recency", "stage", *stage]
+    if subprocess.run(command, env={**os.environ, "RECENCY_LAUNCHED": "1"}).returncode:
+        raise RecencyError(f"A process of `{' '.join(stage)}` failed. Its message is above.")
+    return True

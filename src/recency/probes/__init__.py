@@ -1,0 +1,1 @@
+"""Linear probes, their cross-validation and their intervals."""

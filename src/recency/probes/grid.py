@@ -1,0 +1,111 @@
+"""Probe every cell of a cache, and choose among cells without looking at the test fold."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from recency.activations.cache import Cache, Cell
+from recency.devices import choose_device
+from recency.probes import intervals
+from recency.probes.cluster import map_on_cluster
+from recency.probes.linear import Fits, fit
+from recency.probes.splits import Task, make_task
+from recency.recipe.schema import Probe
+
+# Values in the cells that are fitted together: a CPU's cache, or about 1 GB of a GPU.
+_TOGETHER = {"cpu": 2**21, "cuda": 2**28}
+
+
+@dataclass(frozen=True)
+class Grid:
+    task: Task
+    cells: list[Cell]
+    scores: np.ndarray  # (cell, entity), held out
+    inner: np.ndarray  # (cell, fold): accuracy within the rest of the entities
+
+    @property
+    def choices(self) -> np.ndarray:
+        return self.inner.argmax(0)
+
+    @property
+    def nested_scores(self) -> np.ndarray:
+        """Each entity's score at the cell that was chosen without its fold."""
+        return self.task.held_out(self.scores[self.choices])
+
+    @property
+    def usual_cell(self) -> Cell:
+        votes = Counter(self.choices.tolist())
+        return self.cells[max(votes, key=lambda index: (votes[index], self.inner[index].mean()))]
+
+    def at(self, cell: Cell) -> np.ndarray:
+        return self.scores[self.cells.index(cell)]
+
+    def headline(self, tests: int = 1) -> dict[str, Any]:
+        nested = intervals.accuracy(self.task, self.nested_scores, tests)
+        return {**nested, **self.usual_cell._asdict()}
+
+    def table(self, cache: Cache) -> pd.DataFrame:
+        """Every cell of the cache. Those before the alias are not fitted and have no accuracy."""
+        found = dict(zip(self.cells, map(self.task.accuracy, self.scores), strict=True))
+        tokens = list(zip(cache.values("token"), cache.values("token_text"), strict=True))
+        rows = [
+            (layer, token, repr(str(text)), found.get(Cell(layer, token)))
+            for layer in cache.values("layer")
+            for token, text in tokens
+        ]
+        return pd.DataFrame(rows, columns=["layer", "token", "token_text", "accuracy"])
+
+
+@dataclass(frozen=True)
+class Prober:
+    """How to probe: the settings that every study shares."""
+
+    probe: Probe = Probe()
+    seed: int = 0
+    device: str = "auto"
+    scheduler: str | None = None
+
+    def of_kind(self, kind: str) -> "Prober":
+        return replace(self, probe=self.probe.model_copy(update={"kind": kind}))
+
+    def task(
+        self, cohorts: np.ndarray, early: str, late: str, groups: np.ndarray | None = None
+    ) -> Task:
+        return make_task(cohorts, early, late, self.seed, groups)
+
+    def fit(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> Fits:
+        return fit(column[None], late, masks, self.probe, choose_device(self.device))
+
+    def cross_validate(self, column: np.ndarray, task: Task) -> np.ndarray:
+        """Held-out scores on one column."""
+        return task.held_out(self.fit(column, task.late, task.masks()).scores(column[None])[0])
+
+    def grid(self, cache: Cache, task: Task, cells: Sequence[Cell] | None = None) -> Grid:
+        cells = list(cells or cache.cells)
+        size = cache.data.sizes["entity"] * cache.data.sizes["hidden"]
+        step = max(1, _TOGETHER[choose_device(self.device).type] // size)
+        groups = [cells[start : start + step] for start in range(0, len(cells), step)]
+        work = partial(_score_cells, self, cache, task)
+        if self.scheduler:
+            parts = map_on_cluster(self.scheduler, work, groups)
+        else:
+            parts = [work(group) for group in tqdm(groups, "probing", leave=False, disable=None)]
+        scores, inner = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return Grid(task, cells, scores, inner)
+
+
+def _score_cells(
+    prober: Prober, cache: Cache, task: Task, cells: list[Cell]
+) -> tuple[np.ndarray, np.ndarray]:
+    columns = np.stack([cache.column(cell) for cell in cells])
+    device = choose_device(prober.device)
+    scores = fit(columns, task.late, task.masks(nested=True), prober.probe, device).scores(columns)
+    return np.stack(list(map(task.held_out, scores))), np.stack(
+        list(map(task.inner_accuracy, scores))
+    )

@@ -1,0 +1,1 @@
+"""Tasks on a DVC project as a whole."""

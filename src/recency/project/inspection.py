@@ -1,0 +1,64 @@
+"""Describe or check one stored thing: a cache, checkpoint, corpus or probe."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from recency.activations.cache import Cache
+from recency.errors import RecencyError
+from recency.files import FORMAT_VERSIONS, MANIFEST, read_json, read_manifest
+
+_TOO_LONG = ("files", "history", "curves", "vocabulary", "coordinates")
+
+
+def _is_cache(path: Path) -> bool:
+    return path.suffix == ".zarr" or (path / "zarr.json").exists()
+
+
+def _manifest(path: Path, verify: bool) -> dict[str, Any]:
+    if not (path / MANIFEST).is_file():
+        raise RecencyError(
+            f"{path} has no {MANIFEST}. Name a cache, checkpoint, corpus or probe folder."
+        )
+    kind = read_json(path / MANIFEST).get("kind")
+    return read_manifest(path, kind if kind in FORMAT_VERSIONS else "checkpoint", verify)
+
+
+def describe(path: Path) -> str:
+    facts: dict[str, Any]
+    if _is_cache(path):
+        cache = Cache.open(path)
+        resid = cache.data["resid"]
+        facts = {
+            **cache.data.attrs,
+            "resid": ", ".join(f"{size} {name}" for name, size in resid.sizes.items()),
+            "dtype": resid.dtype,
+            "layers": cache.values("layer").tolist(),
+            "tokens": cache.values("token_text").tolist(),
+            "entities": pd.Series(cache.cohorts).value_counts().sort_index().to_dict(),
+        }
+        facts["prompt"] = repr(facts["prompt"])
+    else:
+        facts = _manifest(path, verify=False)
+    size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+    lines = [f"{key}: {value}" for key, value in facts.items() if key not in _TOO_LONG]
+    lines.append(f"size: {size / 1e6:.1f} MB")
+    if "history" in facts:
+        lines += ["history:", "  base", *map(_history_line, facts["history"])]
+    return "\n".join(lines)
+
+
+def _history_line(row: Mapping[str, Any]) -> str:
+    cohorts = ", ".join(f"D{number}" for number in row["cohorts"])
+    return (
+        f"  {row['name']}: {row['task']} of {cohorts} (of {row['partition']}), "
+        f"{row['epochs']} epochs, {row['steps']} steps"
+    )
+
+
+def verify(path: Path) -> str:
+    if _is_cache(path):
+        return f"{path} is whole: read {Cache.open(path).verify()} columns."
+    return f"{path} is whole: checked {len(_manifest(path, verify=True)['files'])} files."

@@ -1,0 +1,61 @@
+"""Open a project's caches wherever they are."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from zarr.storage import MemoryStore
+
+from recency import layout
+from recency.activations.cache import Cache, open_store
+from recency.errors import RecencyError, first_line
+
+
+class _DvcStore(MemoryStore):
+    """Each read fetches one file, from DVC's local cache or else from the remote."""
+
+    def __init__(self, files: Any, root: str) -> None:
+        super().__init__(read_only=True)
+        self._files, self._root = files, root
+
+    def __str__(self) -> str:
+        return self._root
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        try:
+            data = await asyncio.to_thread(self._files.cat_file, f"{self._root}/{key}")
+        except FileNotFoundError:
+            return None
+        return prototype.buffer.from_bytes(data)
+
+
+def open_activations(
+    name: str,
+    repo: str | os.PathLike[str] | None = None,
+    rev: str | None = None,
+    remote: str | None = None,
+) -> xr.Dataset:
+    """A cache as a lazy dataset. Selecting one layer and token reads just that column.
+
+    `name` is a checkpoint or view, such as "d1_d2". `repo` is a project's folder (by default the
+    current one) or git URL, `rev` a commit, branch, tag or experiment, and `remote` a DVC remote.
+    """
+    path = layout.cache_path(name.removesuffix(".zarr"))
+    location = os.fspath(repo or ".")
+    if rev is None and remote is None and (Path(location) / path).is_dir():
+        return Cache.open(Path(location) / path).data
+    from dvc.api import DVCFileSystem
+
+    where = f"{path} in {location}" + (f" at {rev}" if rev else "")
+    try:
+        url = str(Path(location).resolve()) if Path(location).is_dir() else location
+        files = DVCFileSystem(url, rev=rev, remote=remote, skip_instance_cache=True)
+        files.cat_file(f"/{path.as_posix()}/zarr.json")
+    except Exception as error:  # git, DVC and every remote's client have errors of their own
+        raise RecencyError(
+            f"Cannot open {where}: {first_line(error)}. Check the name and the revision, and that "
+            "the cache was built and pushed."
+        ) from None
+    return open_store(_DvcStore(files, f"/{path.as_posix()}"), where)

@@ -1,0 +1,1 @@
+"""params.yaml and the presets, resolved into one validated, frozen recipe."""

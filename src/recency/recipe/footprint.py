@@ -1,0 +1,46 @@
+"""Estimates of the memory and disk that a recipe needs, in bytes."""
+
+from dataclasses import dataclass
+
+from recency.recipe.schema import Train
+
+
+@dataclass(frozen=True)
+class Shape:
+    parameters: int
+    layers: int
+    hidden: int
+    vocabulary: int
+
+
+def trained_parameters(shape: Shape, train: Train) -> int:
+    if train.method == "full":
+        return shape.parameters
+    # Inputs plus outputs of a block's linear layers come to about 20 hidden sizes.
+    return 20 * shape.hidden * shape.layers * train.lora.rank
+
+
+def _optimizer_bytes(shape: Shape, train: Train) -> int:
+    return 8 * trained_parameters(shape, train) if train.optimizer == "adamw" else 0
+
+
+def training_floor(shape: Shape, train: Train) -> int:
+    """Weights, gradients and optimizer state in float32: no smaller batch lowers this."""
+    return 4 * (shape.parameters + trained_parameters(shape, train)) + _optimizer_bytes(
+        shape, train
+    )
+
+
+def training_memory(shape: Shape, train: Train, tokens: int = 20) -> int:
+    """The floor, autocast's copy of the weights, and one whole batch's saved activations."""
+    saved = train.batch_size * tokens * shape.layers * shape.hidden * 80
+    return training_floor(shape, train) + 2 * shape.parameters + saved
+
+
+def checkpoint_disk(shape: Shape, train: Train) -> int:
+    return 4 * trained_parameters(shape, train)
+
+
+def resume_disk(shape: Shape, train: Train) -> int:
+    """The state after one epoch is kept until the next one's is whole."""
+    return 2 * (checkpoint_disk(shape, train) + _optimizer_bytes(shape, train))

@@ -1,0 +1,206 @@
+"""The recipe: every value that a run depends on. Defaults are the paper's."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from recency.errors import RecencyError
+from recency.files import read_json
+from recency.layout import RECIPE
+
+MAX_ENTITIES = 1_000_000
+MIN_COHORT = 5  # one entity for each fold
+BASE = "base"
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _question(text: str) -> str:
+    if text.count("{alias}") != 1:
+        raise ValueError("should contain {alias} exactly once")
+    return text
+
+
+def _prompt(text: str) -> str:
+    if text not in ("mean", "stand_for", "name", "who") and text.count("{alias}") != 1:
+        raise ValueError("should be mean, stand_for, name, who, or a question with one {alias}")
+    return text
+
+
+Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Whole = Annotated[int, BeforeValidator(_no_flag)]
+Count = Annotated[Whole, Field(ge=1)]
+Positive = Annotated[float, BeforeValidator(_no_flag), Field(gt=0, allow_inf_nan=False)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=80)]
+Prompt = Annotated[str, AfterValidator(_prompt)]
+Selection = Literal["all"] | Annotated[list[Whole], Field(min_length=1)]
+Group = Literal[
+    "nothing",
+    "embeddings",
+    "attention",
+    "attention_early",
+    "attention_middle",
+    "attention_late",
+    "mlp",
+    "mlp_early",
+    "mlp_middle",
+    "mlp_late",
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Base(Section):
+    """The pretrained model: a hub id at a commit, or a folder with the hash of its content."""
+
+    source: str
+    revision: str
+    local: bool = False
+
+
+class Data(Section):
+    source: str = "generated"
+    sha256: str | None = None  # of the table, when `source` is a path
+    entities: Annotated[Whole, Field(ge=60, le=MAX_ENTITIES)] = 16_000
+    aliases: Annotated[Literal["letters", "phrases", "words"], Folded] = "letters"
+    alias_tokens: Annotated[Count, Field(le=16)] = 3
+    templates: Annotated[Literal["fixed", "varied"], Folded] = "fixed"
+    trained_facts: Count | None = None  # four, or fewer so that one is left to validate on
+    name_column: str | None = None
+    questions: dict[str, Annotated[str, AfterValidator(_question)]] = {}
+
+
+class Lora(Section):
+    rank: Count = 128
+    alpha: Positive = 128
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+
+
+class Train(Section):
+    method: Annotated[Literal["full", "lora"], Folded] = "full"
+    optimizer: Annotated[Literal["adafactor", "adamw", "sgd"], Folded] = "adafactor"
+    lr: Positive = 5e-5
+    embedding_lr_scale: Positive = 1  # the input embeddings learn this many times faster
+    epochs: Count = 5
+    batch_size: Count = 128
+    softmax: Annotated[Literal["full", "corpus"], Folded] = "full"
+    loss: Annotated[Literal["all", "answer"], Folded] = "all"
+    eval_entities: Count = 1000  # scored after each epoch, for the curves
+    lora: Lora = Lora()
+
+
+class Capture(Section):
+    prompt: Prompt = "mean"
+    layers: Selection = "all"
+    tokens: Selection = "all"
+
+
+class Probe(Section):
+    C: Positive = 0.1
+    kind: Annotated[Literal["logistic", "difference_of_means"], Folded] = "logistic"
+    features: Annotated[Literal["raw", "standardised"], Folded] = "raw"
+    solver: Annotated[Literal["batched", "sklearn"], Folded] = "batched"
+
+
+class Vision(Section):
+    source: str = "glyphs"
+    sha256: str | None = None
+    classes: Annotated[Whole, Field(ge=20, multiple_of=2)] = 400
+    images: Annotated[Whole, Field(ge=5)] = 30  # per class; a fifth are kept for the probes
+    width: Count = 8  # channels of the first blocks; ResNet-26 usually has 16
+    epochs: Count = 5
+
+
+class Compute(Section):
+    device: Annotated[Literal["auto", "cpu", "cuda"], Folded] = "auto"
+    processes: Count = 1
+    launcher: list[str] | None = None  # a command to start the processes, on several machines
+    sharding: Annotated[Literal["none", "fsdp", "deepspeed"], Folded] = "none"
+    micro_batch: Count | None = None
+    scheduler: str | None = None  # a Dask scheduler's address
+
+
+class Row(Section):
+    """One checkpoint of the tree."""
+
+    parent: Name
+    partition: Annotated[Whole, Field(ge=2, le=1000)]
+    cohorts: Annotated[list[Count], Field(min_length=1)]
+    epochs: Count
+    task: Literal["facts", "self_report", "contradiction"] = "facts"
+    facts: Literal["all", "early", "late"] = "all"  # halves of each entity's trained facts
+    order: Literal["shuffled", "sequential"] = "shuffled"  # sequential: cohort after cohort
+    decay: bool = True  # of the learning rate, linearly to zero
+    track: bool = False  # keep a few activation columns after every epoch
+
+    @model_validator(mode="after")
+    def _cohorts_exist(self) -> Self:
+        if max(self.cohorts) > self.partition or len(set(self.cohorts)) < len(self.cohorts):
+            raise ValueError(f"cohorts should be distinct numbers from 1 to {self.partition}")
+        if self.task == "self_report" and (self.partition, sorted(self.cohorts)) != (2, [1, 2]):
+            raise ValueError("task self_report needs partition 2 and cohorts [1, 2]")
+        return self
+
+
+class View(Section):
+    """One cache. `by` adds a dimension."""
+
+    checkpoint: Name
+    prompt: Prompt | None = None
+    layers: Selection | None = None
+    tokens: Selection | None = None
+    reset: Group = "nothing"  # weights put back to the base model's
+    by: Literal["epoch", "sample", "reset"] | None = None
+
+
+class Recipe(Section):
+    model: str
+    base: Base
+    seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
+    studies: Annotated[list[Name], Field(min_length=1)] = ["core"]
+    data: Data = Data()
+    train: Train = Train()
+    mixed_epochs: Count = 30
+    capture: Capture = Capture()
+    probe: Probe = Probe()
+    vision: Vision = Vision()
+    compute: Compute = Compute()
+    checkpoints: dict[Name, Row]
+    views: dict[Name, View]
+
+    def lineage(self, name: str) -> list[str]:
+        """The checkpoints that lead to `name`, oldest first, without the base."""
+        names: list[str] = []
+        while name != BASE:
+            if name not in self.checkpoints:
+                raise RecencyError(f"There is no checkpoint {name!r}. Add its row to checkpoints.")
+            if name in names:
+                raise RecencyError(f"checkpoints.{name} is its own ancestor. Start it from base.")
+            names.insert(0, name)
+            name = self.checkpoints[name].parent
+        return names
+
+    def view(self, name: str) -> View:
+        return self.views.get(name) or View(checkpoint=name)
+
+
+def load_recipe(path: Path = RECIPE) -> Recipe:
+    try:
+        return Recipe.model_validate(read_json(path))
+    except ValidationError:
+        raise RecencyError(f"{path} is out of date. Run `dvc repro recipe`.") from None

@@ -1,0 +1,37 @@
+"""One self-contained HTML page. Everything that it shows is escaped."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from recency.files import replacing
+
+_TEMPLATE = Path(__file__).with_name("page.html")
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    question: str
+    rows: Sequence[tuple[str, str, str, str]]
+    note: str = ""
+    figures: Sequence[Path] = ()
+    details: str = ""
+
+
+def write_page(
+    path: Path,
+    title: str,
+    notes: Sequence[str],
+    columns: Sequence[str],
+    sections: Sequence[Section],
+) -> None:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["base64"] = lambda image: base64.b64encode(image.read_bytes()).decode()
+    template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
+    page = template.render(title=title, notes=notes, columns=columns, sections=sections)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")

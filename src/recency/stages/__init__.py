@@ -1,0 +1,1 @@
+"""One module per DVC stage: the glue between the project's files and the library."""

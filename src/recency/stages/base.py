@@ -1,0 +1,19 @@
+"""Check that the pretrained model can run here, and write models/base, a pointer to it."""
+
+from recency import layout
+from recency.devices import choose_device
+from recency.files import write_json
+from recency.models.loading import base_folder, load_tokenizer, read_shape, weights_hash
+from recency.models.memory import require_memory
+from recency.recipe.footprint import training_floor
+from recency.recipe.schema import BASE, load_recipe
+
+
+def run() -> None:
+    recipe = load_recipe()
+    folder = base_folder(recipe.base, weights=False)
+    needed = training_floor(read_shape(folder), recipe.train)
+    require_memory(needed, choose_device(recipe.compute.device), f"Training {recipe.model}")
+    load_tokenizer(folder)
+    pointer = {**recipe.base.model_dump(), "weights": weights_hash(base_folder(recipe.base))}
+    write_json(layout.MODELS / BASE, pointer)

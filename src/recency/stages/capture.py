@@ -1,0 +1,32 @@
+"""models/<checkpoint> -> activations/<name>.zarr."""
+
+from recency import layout
+from recency.activations.store import write_store
+from recency.activations.views import ViewJob
+from recency.corpus.store import load_corpus
+from recency.files import remove
+from recency.models.checkpoints import open_checkpoint
+from recency.models.processes import delegate, join
+from recency.recipe.schema import load_recipe
+
+
+def run(name: str) -> None:
+    recipe = load_recipe()
+    view = recipe.view(name)
+    recipe.lineage(view.checkpoint)
+    if delegate(recipe.compute, "capture", name):
+        return
+    team, staging = join(recipe.compute), layout.SCRATCH / "capture" / name
+    if team.leads:
+        remove(staging)
+    team.wait()
+    checkpoint, corpus = open_checkpoint(view.checkpoint), load_corpus(layout.CORPUS)
+    try:
+        staged, labels = ViewJob(view, checkpoint, corpus, recipe, team, staging).run()
+        team.wait()
+        team.leave()
+        if team.leads:
+            write_store(layout.cache_path(name), staged, labels)
+    finally:
+        if team.leads:
+            remove(staging)

@@ -1,0 +1,14 @@
+"""data/people.jsonl -> data/corpus."""
+
+from recency import layout
+from recency.corpus.build import build_corpus
+from recency.corpus.store import read_rows, save_corpus
+from recency.models.loading import base_folder, load_tokenizer
+from recency.recipe.schema import load_recipe
+
+
+def run() -> None:
+    recipe = load_recipe()
+    tokenizer = load_tokenizer(base_folder(recipe.base, weights=False))
+    corpus = build_corpus(read_rows(layout.PEOPLE), tokenizer, recipe.data, recipe.seed)
+    save_corpus(corpus, layout.CORPUS)

@@ -1,0 +1,17 @@
+"""vision.source -> activations/resnet.zarr."""
+
+from recency import layout
+from recency.activations.store import write_store
+from recency.devices import choose_device
+from recency.files import remove
+from recency.recipe.schema import load_recipe
+from recency.vision.experiment import train_and_stage
+
+
+def run() -> None:
+    recipe, staging = load_recipe(), layout.SCRATCH / "capture" / "resnet"
+    remove(staging)
+    device = choose_device(recipe.compute.device)
+    labels = train_and_stage(recipe.vision, recipe.seed, device, staging)
+    write_store(layout.cache_path("resnet"), staging, labels)
+    remove(staging)

@@ -1,0 +1,47 @@
+"""models/<parent> -> models/<name> and curves/<name>.csv."""
+
+from recency import layout
+from recency.activations.tracking import EpochTracker
+from recency.corpus.store import load_corpus
+from recency.files import hash_value, read_json, remove, replacing, require_disk
+from recency.models.checkpoints import open_checkpoint
+from recency.models.loading import base_folder, read_shape
+from recency.models.memory import require_memory
+from recency.models.processes import delegate, join
+from recency.recipe.footprint import checkpoint_disk, resume_disk, training_floor
+from recency.recipe.schema import load_recipe
+from recency.training.job import train_checkpoint
+
+
+def run(name: str) -> None:
+    recipe = load_recipe()
+    recipe.lineage(name)
+    if delegate(recipe.compute, "train", name):
+        return
+    team, row = join(recipe.compute), recipe.checkpoints[name]
+    shape = read_shape(base_folder(recipe.base, weights=False))
+    require_memory(training_floor(shape, recipe.train), team.device, f"Training {recipe.model}")
+    corpus, parent = load_corpus(layout.CORPUS), open_checkpoint(row.parent)
+
+    # DVC deletes outputs before a stage runs, so unfinished work waits in a folder whose name
+    # covers everything that the weights depend on.
+    settings = [recipe.seed, recipe.train.model_dump(), row.model_dump()]
+    inputs = [corpus.digest, parent.weights, parent.history, read_json(layout.CODE)["train"]]
+    home = layout.SCRATCH / "train" / name
+    scratch = home / hash_value([settings, inputs])[:16]
+    if team.leads:
+        for stale in set(home.glob("*")) - {scratch}:
+            remove(stale)
+        scratch.mkdir(parents=True, exist_ok=True)
+    needed = checkpoint_disk(shape, recipe.train) + resume_disk(shape, recipe.train)
+    require_disk(scratch, needed, f"Training {name}")
+
+    track = EpochTracker(corpus, parent.tokenizer()) if row.track else None
+    folder, curves = train_checkpoint(name, recipe, corpus, parent, team, scratch, track)
+    if team.leads:
+        with replacing(layout.CURVES / f"{name}.csv") as draft:
+            curves.to_csv(draft, index=False, float_format="%.5g")
+        with replacing(layout.MODELS / name) as draft:
+            folder.rename(draft)
+        remove(home)
+    team.leave()

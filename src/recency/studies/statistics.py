@@ -1,0 +1,88 @@
+"""Appendix C: do norms, angles or principal components tell the cohorts apart?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from recency.activations.cache import Cache, Cell
+from recency.probes import intervals
+from recency.probes.grid import Prober
+from recency.studies.result import Result
+
+_COMPONENTS = 10
+
+
+def run(prober: Prober, cache: Cache) -> Result:
+    fixed, task = cache.require_fixed_cell(), prober.task(cache.cohorts, "D1", "D2")
+    norms, cosines = [], []
+    for token in cache.tokens:
+        column = cache.column(Cell(fixed.layer, token)).astype(np.float64)
+        label = {"token": token, "token_text": repr(cache.token_text(token))}
+        early, late = column[~task.late], column[task.late]
+        norms.append({**label, **compare_norms(early, late, len(cache.tokens))})
+        cosines.append({**label, **mean_cosines(early, late)})
+
+    column = cache.column(fixed).astype(np.float64)
+    centred = column - column.mean(0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    shares, plane = variances[::-1][:_COMPONENTS] / variances.sum(), centred @ axes[:, [-1, -2]]
+    last = norms[-1]
+    metrics = {
+        "layer": fixed.layer,
+        "norms": {
+            "tokens": len(norms),
+            "tokens_that_differ": sum(row["p_adjusted"] < 0.05 for row in norms),
+            "last_token": {
+                "percent": intervals.around(last["percent"], last["percent_half_width"]),
+                "cohens_d": last["cohens_d"],
+                "p_adjusted": last["p_adjusted"],
+            },
+        },
+        "cosines": {key: cosines[-1][key] for key in ("within_d1", "within_d2", "between")},
+        "pca": {
+            "first": shares[0],
+            "second": shares[1],
+            "first_ten": shares.sum(),
+            "probe_on_first_two": intervals.accuracy(task, prober.cross_validate(plane, task)),
+        },
+    }
+    tables = {
+        "norms": pd.DataFrame(norms),
+        "cosines": pd.DataFrame(cosines),
+        "variance": pd.DataFrame({"component": np.arange(len(shares)) + 1, "share": shares}),
+        "plane": pd.DataFrame({"cohort": cache.cohorts, "x": plane[:, 0], "y": plane[:, 1]}),
+    }
+    return Result(metrics, tables)
+
+
+def compare_norms(early: np.ndarray, late: np.ndarray, tests: int) -> dict[str, Any]:
+    """A row of Table 2. As there, differences are D1 minus D2."""
+    first, second = np.linalg.norm(early, axis=1), np.linalg.norm(late, axis=1)
+    welch = stats.ttest_ind(first, second, equal_var=False)
+    difference, interval = first.mean() - second.mean(), welch.confidence_interval(1 - 0.05 / tests)
+    squares = first.var() * len(first) + second.var() * len(second)
+    return {
+        "mean_d1": first.mean(),
+        "mean_d2": second.mean(),
+        "difference": difference,
+        "percent": 100 * difference / second.mean(),
+        "percent_half_width": 100 * (interval.high - difference) / second.mean(),
+        "p": welch.pvalue,
+        "p_adjusted": np.minimum(welch.pvalue * tests, 1.0),
+        "cohens_d": difference / np.sqrt(squares / (len(first) + len(second) - 2)),
+    }
+
+
+def mean_cosines(early: np.ndarray, late: np.ndarray) -> dict[str, float]:
+    """A row of Table 3, over distinct pairs. It needs only the sums of the unit vectors."""
+    (n, u), (m, v) = (
+        (len(part), (part / np.linalg.norm(part, axis=1, keepdims=True)).sum(0))
+        for part in (early, late)
+    )
+    return {
+        "within_d1": (u @ u - n) / (n * (n - 1)),
+        "within_d2": (v @ v - m) / (m * (m - 1)),
+        "between": u @ v / (n * m),
+    }

@@ -1,0 +1,1 @@
+"""Fine-tuning one checkpoint of the tree."""

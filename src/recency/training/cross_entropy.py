@@ -1,0 +1,56 @@
+"""A linear head and its cross-entropy in one step that never holds all logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# On a CPU a chunk should stay in cache; on a GPU it should be worth its kernel launches.
+_CHUNK_LOGITS = {"cpu": 2**20}
+_GPU_CHUNK_LOGITS = 2**27
+_MIN_CHUNK_ROWS = 128
+
+
+class _HeadLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(  # type: ignore[override]
+        ctx: Any, hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor, low: torch.dtype
+    ) -> Tensor:
+        states, head = hidden.to(low), weight.to(low)
+        counts = torch.zeros(len(hidden), 1, dtype=weight.dtype, device=weight.device)
+        counts.index_add_(0, nodes, counts.new_ones(len(nodes), 1))
+        # The loss is counts * logsumexp(logits) - logits[target]; the second term needs no matrix.
+        rows, picked = head[targets].to(weight.dtype), states[nodes].to(weight.dtype)
+        loss = -(rows * picked).sum()
+        d_hidden = torch.zeros_like(hidden, dtype=weight.dtype).index_add_(0, nodes, rows, alpha=-1)
+        d_weight = None
+        if ctx.needs_input_grad[1]:
+            d_weight = torch.zeros_like(weight).index_add_(0, targets, picked, alpha=-1)
+        budget = _CHUNK_LOGITS.get(hidden.device.type, _GPU_CHUNK_LOGITS)
+        step = max(_MIN_CHUNK_ROWS, budget // len(weight))
+        for start in range(0, len(hidden), step):
+            chunk = slice(start, start + step)
+            logits = (states[chunk] @ head.T).to(weight.dtype)
+            top = logits.amax(1, keepdim=True)
+            odds = logits.sub_(top).exp_()
+            total = odds.sum(1, keepdim=True)
+            loss += (counts[chunk] * (top + total.log())).sum()
+            scale, odds = counts[chunk] / total, odds.to(low)
+            d_hidden[chunk] += scale * (odds @ head)
+            if d_weight is not None:
+                d_weight += odds.T @ (scale * states[chunk]).to(low)
+        ctx.gradients = d_hidden, d_weight
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        scaled = (None if part is None else part.mul_(outer) for part in ctx.gradients)
+        return *scaled, None, None, None
+
+
+def head_loss(hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor) -> Tensor:
+    """The summed cross-entropy of `targets[i]` under the logits `hidden[nodes[i]] @ weight.T`."""
+    kind = hidden.device.type
+    low = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+    with torch.autocast(kind, enabled=False):
+        return _HeadLoss.apply(hidden, weight, nodes, targets, low)

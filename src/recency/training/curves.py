@@ -1,0 +1,45 @@
+"""Each cohort's losses and recall, on a fixed sample of its entities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recency.corpus.store import Corpus, cohort_name
+from recency.models.runner import Runner
+from recency.models.scoring import score
+from recency.training.lessons import Lesson
+from recency.training.step import autocast
+
+
+def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -> pd.DataFrame:
+    """The samples of about `count` entities, equally many from each cohort."""
+    entities = samples["entity"].drop_duplicates()
+    # Ranks follow the stratifying fact and CVDB's rows follow fame; aliases follow neither.
+    entities = entities.iloc[np.argsort(corpus.aliases(entities))]
+    cohorts = corpus.cohorts(partition)[entities]
+    chosen = entities.groupby(cohorts).head(max(1, count // partition))
+    return samples[samples["entity"].isin(chosen)]
+
+
+@dataclass(frozen=True)
+class Examiner:
+    train: Lesson
+    validation: Lesson
+    answer_only: bool
+    vocabulary: str
+
+    def examine(self, runner: Runner, epoch: int) -> list[dict[str, Any]]:
+        rows = []
+        for split, lesson in (("train", self.train), ("validation", self.validation)):
+            with autocast(runner.device):
+                scores = score(runner, lesson.examples, self.answer_only)
+            for cohort in np.unique(lesson.cohorts):
+                mine = lesson.cohorts == cohort
+                values = {f"{split}_loss": scores.loss[mine].sum() / scores.tokens[mine].sum()}
+                if split == "train":
+                    values["recall"] = scores.recalled[mine].mean()
+                label = {"epoch": epoch, "cohort": cohort_name(cohort), "softmax": self.vocabulary}
+                rows += [{**label, "measure": k, "value": float(v)} for k, v in values.items()]
+        return rows

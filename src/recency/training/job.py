@@ -1,0 +1,111 @@
+"""Train one row of the tree from its parent, and write the checkpoint."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recency.corpus.store import Corpus
+from recency.files import remove, versions, write_manifest
+from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
+from recency.models.loading import base_folder, weights_hash
+from recency.models.processes import Team
+from recency.models.runner import Runner
+from recency.recipe.schema import BASE, Recipe
+from recency.training.compact import Compact, compacted
+from recency.training.curves import Examiner, watched
+from recency.training.lessons import Lesson, make_lesson, samples_for
+from recency.training.loop import Schedule, train_epochs
+from recency.training.step import Stepper, make_optimizer
+
+# Called after every epoch with the compacted model, and a folder that ends up in the checkpoint.
+Tracker = Callable[[Runner, Compact, int, Path], None]
+
+
+def train_checkpoint(
+    name: str,
+    recipe: Recipe,
+    corpus: Corpus,
+    parent: Checkpoint,
+    team: Team,
+    scratch: Path,
+    track: Tracker | None = None,
+) -> tuple[Path, pd.DataFrame]:
+    """Returns the finished checkpoint's folder, inside `scratch`, and its curves."""
+    row, train = recipe.checkpoints[name], recipe.train
+    model, tokenizer = parent.model(trainable=True), parent.tokenizer()
+    if train.method == "lora" and parent.name == BASE:
+        from recency.training.lora import add_adapter
+
+        model = add_adapter(model, train.lora, recipe.seed)
+    model.to(team.device)
+    vocabulary = corpus.vocabulary if train.softmax == "corpus" else None
+    # A self-report's one answer token would be a twentieth of a loss on every token.
+    answer_only = train.loss == "answer" or row.task == "self_report"
+    with compacted(model, vocabulary) as compact:
+
+        def lesson(samples: pd.DataFrame) -> Lesson:
+            made = make_lesson(corpus, tokenizer, samples, row.partition)
+            return replace(made, examples=compact.translate(made.examples))
+
+        trained, held = samples_for(corpus, row)
+        taught = np.isin(corpus.cohorts(row.partition)[trained["entity"]], row.cohorts)
+        first_step = sum(earlier["steps"] for earlier in parent.history)
+        schedule = Schedule(lesson(trained[taught]), row, train, recipe.seed, first_step)
+        examiner = Examiner(
+            lesson(watched(corpus, trained, row.partition, train.eval_entities)),
+            lesson(watched(corpus, held, row.partition, train.eval_entities)),
+            answer_only,
+            train.softmax,
+        )
+        runner = Runner(model)
+        optimizer = make_optimizer(model, train, compact.full_rows)
+
+        def after_epoch(epoch: int) -> list[dict[str, Any]]:
+            if track:
+                track(runner, compact, epoch, scratch / TRACKED)
+            return examiner.examine(runner, epoch)
+
+        stepper = Stepper(runner, optimizer, team, answer_only, recipe.compute.micro_batch)
+        curves = train_epochs(name, schedule, stepper, scratch / "state.safetensors", after_epoch)
+
+    folder = scratch / "checkpoint"
+    if team.leads:
+        _save_model(model, tokenizer, recipe, folder)
+        np.save(folder / LAST_STEP, schedule.last_steps(parent.last_step(len(corpus.entities))))
+        if track:
+            shutil.copytree(scratch / TRACKED, folder / TRACKED)
+        below = base_folder(recipe.base) if train.method == "lora" else None
+        record = {
+            "base": recipe.base.model_dump(),
+            "weights": weights_hash(folder, below),
+            "history": [
+                *parent.history,
+                {"name": name, **row.model_dump(), "steps": schedule.steps},
+            ],
+            "train": train.model_dump(),
+            "seed": recipe.seed,
+            "corpus": corpus.digest,
+            "versions": versions(),
+            "curves": curves,
+            "vocabulary": vocabulary,
+        }
+        write_manifest(folder, "checkpoint", record)
+    return folder, pd.DataFrame(curves)
+
+
+def _save_model(model: Any, tokenizer: Any, recipe: Recipe, folder: Path) -> None:
+    remove(folder)
+    if recipe.train.method == "lora":
+        from recency.training.lora import make_portable
+
+        make_portable(model, recipe.base)
+        model.save_pretrained(folder, save_embedding_layers=False)
+        remove(folder / "README.md")  # a blank model card that names a local path
+    else:
+        model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)

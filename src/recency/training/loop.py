@@ -1,0 +1,105 @@
+"""The epochs of one checkpoint."""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from recency.errors import RecencyError
+from recency.recipe.schema import Row, Train
+from recency.seeds import stream
+from recency.training.lessons import Lesson, epoch_order
+from recency.training.resume import load_state, save_state
+from recency.training.step import Stepper
+
+_CHECK_EVERY = 20  # steps; reading a loss makes the host wait for the GPU
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Every random choice follows from the seed and the step, so a resumed run repeats none."""
+
+    lesson: Lesson
+    row: Row
+    train: Train
+    seed: int
+    first_step: int  # along the whole history
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.lesson.examples) / self.train.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_epoch * self.row.epochs
+
+    def batches(self, epoch: int) -> list[np.ndarray]:
+        order = epoch_order(
+            self.lesson, self.row, stream(self.seed, "order", self.first_step, epoch)
+        )
+        return np.split(order, range(self.train.batch_size, len(order), self.train.batch_size))
+
+    def lr(self, step: int) -> float:
+        return self.train.lr * (1 - step / self.steps if self.row.decay else 1)
+
+    def last_steps(self, before: np.ndarray) -> np.ndarray:
+        after = before.copy()
+        start = self.first_step + self.steps - self.steps_per_epoch
+        for step, batch in enumerate(self.batches(self.row.epochs - 1), start):
+            after[self.lesson.entities[batch]] = step
+        return after
+
+
+def train_epochs(
+    name: str,
+    schedule: Schedule,
+    stepper: Stepper,
+    state: Path,
+    after_epoch: Callable[[int], list[dict[str, Any]]],
+) -> list[dict[str, Any]]:
+    """Train, resuming from `state` if it exists. Returns all that `after_epoch` gave, from 0."""
+    model, team = stepper.runner.model, stepper.team
+    progress = load_state(state, stepper.optimizer)
+    team.wait()
+    if progress is None:
+        progress = {"epoch": 0, "curves": after_epoch(0) if team.leads else []}
+    elif team.leads:
+        print(f"Resuming {name} after epoch {progress['epoch']}.", file=sys.stderr)
+    step = progress["epoch"] * schedule.steps_per_epoch
+    interval = 0.2 if sys.stderr.isatty() else 10
+    with tqdm(
+        desc=name, total=schedule.steps, initial=step, mininterval=interval, disable=not team.leads
+    ) as bar:
+        for epoch in range(progress["epoch"], schedule.row.epochs):
+            dropout = stream(schedule.seed, "dropout", schedule.first_step, epoch, team.rank)
+            torch.manual_seed(int(dropout.integers(2**63)))
+            model.train()
+            for batch in schedule.batches(epoch):
+                loss = stepper.step([schedule.lesson.examples[i] for i in batch], schedule.lr(step))
+                if step % _CHECK_EVERY == 0:
+                    bar.set_postfix(loss=_finite(loss.item(), name, step), refresh=False)
+                step += 1
+                bar.update()
+            model.eval()
+            _finite(torch.nn.utils.get_total_norm(stepper.weights).item(), name, step)
+            if team.leads:
+                curves = progress["curves"] + after_epoch(epoch + 1)
+                _finite(sum(point["value"] for point in curves), name, step)
+                progress = {"epoch": epoch + 1, "curves": curves}
+                save_state(state, stepper.optimizer, progress)
+    return progress["curves"]
+
+
+def _finite(value: float, name: str, step: int) -> float:
+    if not math.isfinite(value):
+        raise RecencyError(
+            f"Training {name} diverged by step {step}: the loss or a weight is not finite. Lower "
+            "train.lr."
+        )
+    return value

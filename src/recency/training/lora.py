@@ -1,0 +1,30 @@
+"""One LoRA adapter, made at the root of a history and carried through it."""
+
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers.pytorch_utils import Conv1D
+
+from recency.recipe.schema import Base, Lora
+
+
+def add_adapter(model: Any, lora: Lora, seed: int) -> Any:
+    torch.manual_seed(seed)
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        target_modules="all-linear",
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+    )
+    return get_peft_model(model, config).eval()
+
+
+def make_portable(model: Any, base: Base) -> None:
+    """Name the base as the recipe does rather than by a local path, and fix the order of sets."""
+    for config in model.peft_config.values():
+        config.base_model_name_or_path = base.source
+        config.revision = None if base.local else base.revision
+        config.target_modules = sorted(config.target_modules)

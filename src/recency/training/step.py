@@ -1,0 +1,112 @@
+"""One optimizer step on one global batch."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from recency.corpus.encoding import Example
+from recency.errors import RecencyError
+from recency.models.processes import Team
+from recency.models.runner import Runner
+from recency.models.scoring import run_targets
+from recency.recipe.schema import Train
+from recency.training.adafactor import Adafactor
+from recency.training.cross_entropy import head_loss
+
+_MAX_GRADIENT_NORM = 1.0
+
+
+def make_optimizer(
+    model: Any, train: Train, full_rows: Mapping[Tensor, int]
+) -> torch.optim.Optimizer:
+    embedding = model.get_input_embeddings().weight
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    groups = [{"params": [w for w in weights if w is not embedding], "scale": 1.0}]
+    if embedding.requires_grad:
+        groups.append({"params": [embedding], "scale": train.embedding_lr_scale})
+    if train.optimizer == "adafactor":
+        return Adafactor(groups, train.lr, full_rows)
+    if train.optimizer == "adamw":
+        return torch.optim.AdamW(groups, train.lr, weight_decay=0.0, fused=True)
+    return torch.optim.SGD(groups, train.lr)
+
+
+def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    """bf16 on the GPUs that have it; the weights stay float32."""
+    able = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=able)
+
+
+def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) -> Tensor:
+    done, rows, targets, _ = run_targets(runner, examples, answer_only)
+    if not runner.packed:
+        return F.cross_entropy(runner.logits(done, rows).float(), targets, reduction="sum")
+    hidden = done.rows
+    if answer_only:
+        needed, rows = rows.unique(return_inverse=True)
+        hidden = hidden[needed]
+    return head_loss(hidden, runner.head(), rows, targets)
+
+
+class Stepper:
+    def __init__(
+        self,
+        runner: Runner,
+        optimizer: torch.optim.Optimizer,
+        team: Team,
+        answer_only: bool = False,
+        micro_batch: int | None = None,
+    ) -> None:
+        self.runner, self.optimizer, self.team = runner, optimizer, team
+        self.answer_only, self.micro_batch = answer_only, micro_batch
+        self.weights = weights_of(optimizer)
+
+    def step(self, batch: Sequence[Example], lr: float) -> Tensor:
+        """Returns the batch's mean loss per token, still on the device."""
+        loss = self.gradient(batch)
+        torch.nn.utils.clip_grad_norm_(self.weights, _MAX_GRADIENT_NORM, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group["scale"]
+        self.optimizer.step()
+        return loss
+
+    def gradient(self, batch: Sequence[Example]) -> Tensor:
+        """The gradient of the whole batch's mean loss, however the batch is split."""
+        tokens = sum(len(e.tokens) - (e.answer if self.answer_only else 1) for e in batch)
+        mine = batch[self.team.rank :: self.team.size]
+        loss = None
+        while loss is None:
+            size = min(self.micro_batch or len(batch), max(len(mine), 1))
+            try:
+                loss = self._accumulate(mine, size, tokens)
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise RecencyError(
+                        "One sample does not fit in the GPU's memory. Choose a smaller model, set "
+                        "train.method=lora, or use a larger GPU."
+                    ) from None
+                self.micro_batch = (size + 1) // 2
+                print(f"Out of memory: now {self.micro_batch} samples at a time.", file=sys.stderr)
+        if self.team.size > 1:
+            for weight in self.weights:
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            self.team.add_up([loss, *(w.grad for w in self.weights if w.grad is not None)])
+        return loss
+
+    def _accumulate(self, examples: Sequence[Example], size: int, tokens: int) -> Tensor:
+        self.optimizer.zero_grad()
+        total = torch.zeros((), device=self.runner.device)
+        for start in range(0, len(examples), size):
+            with autocast(self.runner.device):
+                loss = summed_loss(self.runner, examples[start : start + size], self.answer_only)
+            (loss / tokens).backward()
+            total += loss.detach() / tokens
+        return total

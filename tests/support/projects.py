@@ -1,0 +1,99 @@
+"""Toy copies of the project, driven through a shell as a user would."""
+
+import json
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+ROOT = Path(__file__).parents[2]
+TOY = {
+    "data.entities": 120,
+    "data.aliases": "words",
+    "train.epochs": 2,
+    "train.lr": 0.003,
+    "train.batch_size": 64,
+    "train.softmax": "corpus",
+    "train.eval_entities": 12,
+    "mixed_epochs": 2,
+    "vision.classes": 20,
+    "vision.images": 10,
+    "vision.width": 2,
+    "vision.epochs": 1,
+    "compute.device": "cpu",
+}
+
+
+@dataclass
+class Project:
+    folder: Path
+    environment: dict
+
+    def run(self, command, ok=True, **environment):
+        """The command's output. `ok=False` expects a refusal without a traceback."""
+        done = subprocess.run(
+            ["bash", "-e", "-c", command],
+            cwd=self.folder,
+            env={**self.environment, **environment},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=500,
+        )
+        assert (done.returncode == 0) == ok and "Traceback" not in done.stdout, done.stdout[-4000:]
+        return done.stdout
+
+    def ran(self, command="dvc repro", **environment):
+        """The stages that the command really ran."""
+        return stages_in(self.run(command, **environment))
+
+    def set(self, values):
+        yaml, path = YAML(), self.folder / "params.yaml"
+        yaml.width = 200
+        params = yaml.load(path)
+        for key, value in values.items():
+            *sections, last = key.split(".")
+            place = params
+            for section in sections:
+                place = place[section]
+            place[last] = value
+        yaml.dump(params, path)
+
+    def json(self, path):
+        return json.loads((self.folder / path).read_text())
+
+    def copy(self, folder):
+        shutil.copytree(self.folder, folder, symlinks=True)
+        return Project(folder, self.environment)
+
+    def commit(self):
+        self.run("git add -A && git commit -qm toy --allow-empty")
+
+
+def stages_in(output):
+    return re.findall(r"^> PYTHONPATH=src recency stage (\w+(?: \w+)?)", output, re.M)
+
+
+def checkout(folder, environment, model):
+    """The working tree's pipeline and source, set to toy size, with nothing built."""
+    folder.mkdir()
+    for name in ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore"):
+        shutil.copy(ROOT / name, folder)
+    for name in ("src", "pipeline"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.lock"))
+    project = Project(folder, environment)
+    project.run("git init -q && dvc init -q")
+    shutil.copy(ROOT / ".dvc/config", folder / ".dvc")
+    project.set({**TOY, "model": str(model)})
+    project.commit()
+    return project
+
+
+def recipe_from_docs(page, heading):
+    """The first shell block under a heading, so that the tests run the docs' very commands."""
+    text = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1]
+    return text.split("```sh\n")[1].split("```")[0]

@@ -1,0 +1,64 @@
+"""Tiny random-weight models with a tokenizer of their own, so that no test downloads anything."""
+
+import itertools
+import string
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from recency.corpus import aliases, generated, templates
+from recency.seeds import stream
+
+_SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
+_GROUPED = {**_SIZES, "intermediate_size": 48, "num_key_value_heads": 2}
+CONFIGS = {
+    "llama": {**_GROUPED, "tie_word_embeddings": True},
+    "qwen2": {**_GROUPED, "tie_word_embeddings": True},
+    "gpt_neox": {**_SIZES, "intermediate_size": 48},
+    "gpt2": {"n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": 128},
+    # These two do not fit the packed path.
+    "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},
+    "gemma2": {**_GROUPED, "head_dim": 8},
+}
+PACKABLE = ["llama", "qwen2", "gpt_neox", "gpt2"]
+
+
+def make_tokenizer(bos=False):
+    questions = [*itertools.chain(*templates.QUESTIONS.values()), *templates.PROMPTS.values()]
+    texts = [templates.fill(q, "x")[0] + " A\n" for q in [*questions, templates.SELF_REPORT]] * 5
+    texts += [" " + " ".join(row) for row in generated.generate(300, stream(0)).to_numpy()]
+    words = aliases._TRAITS + aliases._COLOURS + aliases._ANIMALS
+    texts += [f"{word} {word}" for word in words[::2]] * 3
+    texts += ["".join(pair) for pair in itertools.product(string.ascii_lowercase[:14], repeat=2)]
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=2000,
+        special_tokens=["<s>", "</s>"],
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    core.train_from_iterator(texts, trainer)
+    if bos:
+        core.post_processor = processors.TemplateProcessing(
+            single="<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)]
+        )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<s>", eos_token="</s>"
+    )
+
+
+def make_model(kind, seed=0, **changes):
+    torch.manual_seed(seed)
+    settings = {"vocab_size": 2048, "bos_token_id": 0, "eos_token_id": 1, "initializer_range": 0.1}
+    config = transformers.AutoConfig.for_model(kind, **{**settings, **CONFIGS[kind], **changes})
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def save_model(folder, kind="qwen2", seed=0, tokenizer=None, dtype=torch.float32):
+    make_model(kind, seed).to(dtype).save_pretrained(folder)
+    (tokenizer or make_tokenizer()).save_pretrained(folder)
+    return folder

@@ -1,0 +1,75 @@
+"""A stand-in for the `recency` and `dvc` commands that forks from a process with torch loaded.
+
+A toy stage takes a fraction of a second and its imports take six, so this is what lets the tests
+run whole pipelines. Only other people's libraries are preloaded: each fork imports recency itself
+from its own PYTHONPATH, as the real command does.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+
+
+def call(address, command):
+    with socket.socket(socket.AF_UNIX) as link:
+        link.connect(address)
+        socket.send_fds(link, [b"!"], [0, 1, 2])
+        link.sendall(json.dumps([command, os.getcwd(), dict(os.environ)]).encode() + b"\n")
+        sys.exit(int(link.recv(16) or 1))
+
+
+def serve(address):
+    import gc
+    import importlib
+
+    libraries = """torch._dynamo transformers.models.qwen2.modeling_qwen2 peft xarray zarr pooch
+        transformers.models.qwen2.tokenization_qwen2 sklearn.linear_model scipy.stats dask.array
+        matplotlib.figure matplotlib.backends.backend_pdf concept_erasure dvc.repo dvc.stage
+        dvc.cli.parser dvc.repo.experiments scmrepo.git networkx"""
+    for name in libraries.split():
+        importlib.import_module(name)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(address)
+        server.listen()
+        print("ready", flush=True)
+        while True:
+            link, _ = server.accept()
+            if os.fork() == 0:
+                _run(link)
+            link.close()
+
+
+def _run(link):
+    import runpy
+    import traceback
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for number, descriptor in enumerate(socket.recv_fds(link, 1, 3)[1]):
+        os.dup2(descriptor, number)
+    sys.argv, folder, environment = json.loads(link.makefile().readline())
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:1] = [os.path.abspath(p) for p in environment.get("PYTHONPATH", "").split(":") if p]
+    code = 0
+    try:
+        runpy.run_module(sys.argv[0], run_name="__main__")
+    except SystemExit as stop:
+        code = stop.code or 0
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    link.sendall(str(code).encode())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        serve(sys.argv[1])
+    call(sys.argv[1], sys.argv[2:])

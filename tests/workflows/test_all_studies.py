@@ -1,0 +1,49 @@
+import html
+
+import xarray as xr
+from support.projects import stages_in
+
+from recency.recipe.catalogue import STUDIES
+from recency.report.claims import CLAIMS, look_up
+
+
+def scalars(value):
+    return (
+        all(map(scalars, value.values()))
+        if isinstance(value, dict)
+        else not isinstance(value, list)
+    )
+
+
+def test_one_command_builds_every_study_and_the_report(project):
+    ran = stages_in(project.run("recency build && recency report"))
+    trained = [stage for stage in ran if stage.startswith("train")]
+    assert len(trained) == len(set(trained)) and "train d1" not in trained
+
+    page = (project.folder / "report.html").read_text()
+    assert "not run</td>" not in page and "<|" not in page and 'src="http' not in page
+    for name in STUDIES:
+        metrics = project.json(f"metrics/{name}.json")
+        assert scalars(metrics)
+        figures = project.folder / "figures" / name
+        assert (
+            {p.stem for p in figures.glob("*.png")}
+            == {p.stem for p in figures.glob("*.pdf")}
+            != set()
+        )
+        for claim in CLAIMS[name]:
+            holder, _, key = claim.path.rpartition(".")
+            assert key in (look_up(metrics, holder) if holder else metrics)
+            assert claim.text in html.unescape(page)
+
+    epochs = xr.open_zarr(project.folder / "activations/d1_d2_washed__epochs.zarr")
+    final = xr.open_zarr(project.folder / "activations/d1_d2.zarr")
+    before = final.resid.sel(layer=epochs.layer, token=epochs.token)
+    assert abs(epochs.resid.sel(epoch=0) - before).max() < 0.01
+    assert abs(epochs.resid.sel(epoch=2) - before).max() > 0.1
+
+    assert project.ran() == ["recipe"]  # plain repro still means core alone
+    project.set({"probe.C": 3})
+    project.run("recency report")
+    page = (project.folder / "report.html").read_text()
+    assert "<img" not in page and page.count("comes from another recipe") == len(STUDIES)
