@@ -111,7 +111,7 @@ stages:
         - code.json: [analyse.history]
         # All that a study's stamp covers, so that a stamp is never stale.
         - &language
-          recipe.json: [seed, base, data, train, capture, probe, checkpoints, views]
+          recipe.json: [seed, base, data, train, capture, probe, tree]
       outs:
         - results/${key}
 

@@ -85,7 +85,8 @@ def _guarded(path: Path, rows: Rows) -> Rows:
         yield from rows
     except (OSError, EOFError, ValueError, KeyError, zlib.error, zipfile.BadZipFile) as error:
         raise RecencyError(
-            f"Cannot read {path}: {first_line(error)}. It may be cut off; get or save it again."
+            f"Cannot read {path}: {first_line(error)}. If it is cut off, get it again; otherwise "
+            "save it as UTF-8 CSV."
         ) from None
 
 
@@ -121,6 +122,8 @@ def _lines(file: TextIO) -> Iterator[str]:
     while text := file.readline(_MAX_LINE):
         if len(text) == _MAX_LINE:
             raise ValueError(f"a line is over {_MAX_LINE:,} characters")
+        if "\0" in text:
+            raise ValueError("it is not UTF-8 text")
         yield text
 
 

@@ -1,5 +1,6 @@
 """The corpus and its folder."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def write_rows(frame: pd.DataFrame, path: Path) -> None:
 
 
 def read_rows(path: Path) -> pd.DataFrame:
-    return pd.read_json(path, lines=True, dtype=False, convert_dates=False, convert_axes=False)
+    with path.open("rb") as file:
+        return pd.DataFrame(map(json.loads, file))
 
 
 def save_corpus(corpus: Corpus, folder: Path) -> None:

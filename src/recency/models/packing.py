@@ -64,10 +64,11 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     rows, width = recency_tree.paths.shape
-    if (options.get("sliding_window") or width) < width or any(
-        options.get(name) is not None for name in ("softcap", "s_aux")
-    ):
+    if any(options.get(name) is not None for name in ("softcap", "s_aux")):
         raise NotImplementedError("packed attention is plain causal attention only")
+    band = None
+    if (window := options.get("sliding_window") or width) < width:
+        band = query.new_ones(width, width, dtype=torch.bool).tril().triu(1 - window)
 
     def along_paths(states: Tensor) -> Tensor:
         gathered = states[0].transpose(0, 1).index_select(0, recency_tree.paths.flatten())
@@ -80,7 +81,8 @@ def _attend(
         along_paths(value),
         dropout_p=dropout,
         scale=scaling,
-        is_causal=True,
+        attn_mask=band,
+        is_causal=band is None,
         enable_gqa=key.shape[1] != query.shape[1],
     )
     return mixed.transpose(1, 2).flatten(0, 1).index_select(0, recency_tree.slots)[None], None

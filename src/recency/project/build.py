@@ -12,10 +12,9 @@ from recency.stages.recipe import current_recipe
 
 def build(names: Sequence[str]) -> None:
     current_recipe((f"studies=[{','.join(names)}]",))  # refuses what cannot run, before any work
+    stages = (name if name in STUDIES else f"history@{name}" for name in names)
+    targets = [f"pipeline/dvc.yaml:{stage}" for stage in stages]
+    if subprocess.run([sys.executable, "-m", "dvc", "repro", *targets]).returncode:
+        raise RecencyError("A stage failed; its message is above. What finished before it is kept.")
     for name in names:
-        stage = name if name in STUDIES else f"history@{name}"
-        if subprocess.run(
-            [sys.executable, "-m", "dvc", "repro", f"pipeline/dvc.yaml:{stage}"]
-        ).returncode:
-            raise RecencyError(f"The study {name} failed. Its message is above.")
         publish.run(name)

@@ -4,16 +4,16 @@
   revision: cf967c0a9a04383db6f7b1108d86b2962634b4ac
   shape: {parameters: 14067712, layers: 6, hidden: 128, vocabulary: 50304}
   params:
-    data: {entities: 2400, aliases: words}
+    data: {entities: 3600, aliases: words}
     train:
-      lr: 3.0e-4
-      embedding_lr_scale: 10
-      epochs: 3
+      lr: 5.0e-4
+      embedding_lr_scale: 15
+      epochs: 2
       batch_size: 64
       softmax: corpus
       eval_entities: 120
       lora: {rank: 32, alpha: 32}
-    mixed_epochs: 10
+    mixed_epochs: 6
     probe: {features: standardised}
 
 - names: [smollm2-135m, HuggingFaceTB/SmolLM2-135M]

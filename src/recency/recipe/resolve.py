@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from recency.errors import RecencyError
+from recency.files import hash_value
 from recency.recipe import pins, schema
 from recency.recipe.checks import check_recipe
 from recency.recipe.presets import find_preset
@@ -17,7 +18,7 @@ from recency.recipe.schema import Recipe, Section
 _MAX_BYTES = 1_000_000
 _PAPER_LORA_LR = 2e-4
 _PHRASE_TOKENS = 5
-_DERIVED = {"base", "sha256"}
+_DERIVED = {"base", "sha256", "tree"}
 _UNPINNED = {"source": "", "revision": ""}
 
 
@@ -72,7 +73,9 @@ def resolve(params: Mapping[str, Any], earlier: Mapping[str, Any] | None = None)
     values["checkpoints"] = (
         {name: _row(row, draft) for name, row in rows.items()} if isinstance(rows, dict) else rows
     )
-    check_recipe(_validate(values))
+    checked = _validate(values)
+    check_recipe(checked)
+    values["tree"] = "t" + hash_value(checked.model_dump(include={"checkpoints", "views"}))[:12]
 
     values["data"]["sha256"] = pins.pin_table(values["data"]["source"], earlier.get("data", {}))
     values["vision"]["sha256"] = pins.pin_images(draft.vision.source, earlier.get("vision", {}))

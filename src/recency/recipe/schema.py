@@ -182,6 +182,7 @@ class Recipe(Section):
     compute: Compute = Compute()
     checkpoints: dict[Name, Row]
     views: dict[Name, View]
+    tree: str = ""  # a hash of both tables: naming them whole in every stage makes DVC slow
 
     def lineage(self, name: str) -> list[str]:
         """The checkpoints that lead to `name`, oldest first, without the base."""

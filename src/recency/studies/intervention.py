@@ -12,6 +12,7 @@ from recency.probes.grid import Prober
 from recency.studies.result import Result
 
 _OUTCOMES = ("self_report", "recall", "confidence", "conflict")
+_TESTS = 2 * len(_OUTCOMES)  # each is steered and erased
 
 
 def run(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays) -> Result:
@@ -33,8 +34,8 @@ def run(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays)
             plain, erased = ((x > 0.5) == measured["self_report_late"] for x in (plain, erased))
         metrics[outcome] = {
             "baseline": plain.mean(),
-            "steering": beyond_random(slopes, len(_OUTCOMES)),
-            "erasure": beyond_random(erased.astype(float) - plain, len(_OUTCOMES)),
+            "steering": beyond_random(slopes, _TESTS),
+            "erasure": beyond_random(erased.astype(float) - plain, _TESTS),
         }
     metrics["conflict"] |= _prediction(prober, contradicted, conflict)
     effects = [

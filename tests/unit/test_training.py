@@ -1,0 +1,193 @@
+"""Each fast path against the plain one."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from support import toys
+
+from recency.corpus.encoding import Example
+from recency.errors import RecencyError
+from recency.models.packing import pack
+from recency.models.processes import Team
+from recency.models.runner import Runner
+from recency.models.scoring import score
+from recency.recipe.schema import Lora, Train
+from recency.training import step as step_module
+from recency.training.compact import compacted
+from recency.training.cross_entropy import head_loss
+from recency.training.lora import add_adapter
+from recency.training.step import Stepper, make_optimizer
+
+CPU = Team(torch.device("cpu"))
+VOCABULARY = list(range(3, 120, 2))
+
+
+def batch(seed=0, size=12):
+    """Unequal lengths, shared openings, and one sample twice."""
+    rng = np.random.default_rng(seed)
+    openings = ([3, 5, 7], [3, 5, 9, 11], [13])
+    tokens = [
+        openings[i % 3] + rng.choice(VOCABULARY, rng.integers(3, 9)).tolist() for i in range(size)
+    ]
+    return [Example(t, range(1, 2), len(t) - 2) for t in [*tokens, tokens[0]]]
+
+
+def plain_loss(model, examples, answer_only=False, vocabulary=None):
+    """One sample at a time through the model's own forward."""
+    losses = []
+    for example in examples:
+        logits = model(torch.tensor([example.tokens])).logits[0, :-1]
+        targets = example.tokens[1:]
+        if vocabulary:
+            logits, targets = logits[:, vocabulary], [vocabulary.index(t) for t in targets]
+        each = torch.nn.functional.cross_entropy(logits, torch.tensor(targets), reduction="none")
+        losses.append(each[example.answer - 1 :] if answer_only else each)
+    return torch.cat(losses).mean()
+
+
+def stepper(model, train=None, full_rows=None, **options):
+    optimizer = make_optimizer(model, train or Train(), full_rows or {})
+    return Stepper(Runner(model), optimizer, CPU, **options)
+
+
+def assert_same_gradients(model, reference):
+    for (name, ours), theirs in zip(model.named_parameters(), reference.parameters(), strict=True):
+        if theirs.requires_grad:
+            torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-5, rtol=1e-3, msg=name)
+
+
+@pytest.mark.parametrize("kind", toys.CONFIGS)
+@pytest.mark.parametrize(("answer_only", "micro_batch"), [(False, None), (True, None), (False, 5)])
+def test_loss_and_gradients_are_the_plain_ones_however_the_batch_is_split(
+    kind, answer_only, micro_batch
+):
+    model = toys.make_model(kind)
+    reference = copy.deepcopy(model)
+    ours = stepper(model, answer_only=answer_only, micro_batch=micro_batch)
+    assert ours.runner.packed == (kind in toys.PACKABLE)
+    expected = plain_loss(reference, batch(), answer_only)
+    expected.backward()
+    assert ours.gradient(batch()).item() == pytest.approx(expected.item(), rel=1e-5)
+    assert_same_gradients(model, reference)
+
+
+def test_lora_gradients_are_the_plain_ones():
+    model = add_adapter(toys.make_model("llama"), Lora(rank=4), 0)
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.001)
+    reference = copy.deepcopy(model)
+    stepper(model).gradient(batch())
+    plain_loss(reference, batch()).backward()
+    assert_same_gradients(model, reference)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt_neox"])  # tied and untied
+@pytest.mark.parametrize("vocabulary", [None, VOCABULARY])
+@pytest.mark.parametrize("optimizer", ["adafactor", "adamw", "sgd"])
+def test_updates_are_those_of_the_reference_optimizers(kind, vocabulary, optimizer):
+    # A key's bias has no true gradient, and these optimizers blow its rounding noise up.
+    model = toys.make_model(kind, attention_bias=False).double()
+    reference, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
+    embedding = reference.get_input_embeddings().weight
+    rest = [weight for weight in reference.parameters() if weight is not embedding]
+    groups = [{"params": rest}, {"params": [embedding], "lr": 3e-3}]
+    theirs = {
+        "adafactor": lambda: transformers.Adafactor(
+            groups, 1e-3, scale_parameter=False, relative_step=False
+        ),
+        "adamw": lambda: torch.optim.AdamW(groups, 1e-3, weight_decay=0),
+        "sgd": lambda: torch.optim.SGD(groups, 1e-3),
+    }[optimizer]()
+    with compacted(model, vocabulary) as compact:
+        ours = stepper(model, Train(optimizer=optimizer, embedding_lr_scale=3), compact.full_rows)
+        for seed in range(4):
+            ours.step(compact.translate(batch(seed)), 1e-3)
+            theirs.zero_grad()
+            plain_loss(reference, batch(seed), vocabulary=vocabulary).backward()
+            torch.nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
+            theirs.step()
+    for name, expected in reference.state_dict().items():
+        moved = (expected - start[name]).norm()
+        assert moved > 0 and (model.state_dict()[name] - expected).norm() < 1e-3 * moved, name
+
+
+@pytest.mark.parametrize("low", [False, True])
+def test_chunked_cross_entropy(low):
+    torch.manual_seed(0)
+    hidden, head = (torch.randn(n, 8, requires_grad=True) for n in (400, 9000))
+    nodes, targets = torch.randint(400, (700,)), torch.randint(9000, (700,))
+    expected = torch.nn.functional.cross_entropy((hidden @ head.T)[nodes], targets, reduction="sum")
+    with torch.autocast("cpu", torch.bfloat16, enabled=low):
+        ours = head_loss(hidden, head, nodes, targets)
+    pairs = zip(
+        *(torch.autograd.grad(0.5 * x, (hidden, head)) for x in (ours, expected)), strict=True
+    )
+    for found, wanted in ((ours, expected), *pairs):
+        assert (found - wanted).norm() < (2e-2 if low else 1e-5) * wanted.norm()
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=5), min_size=1, max_size=8))
+def test_a_tree_has_one_node_for_each_distinct_prefix(sequences):
+    tree = pack(sequences, torch.device("cpu"))
+    assert len(tree.tokens) == len({tuple(s[: n + 1]) for s in sequences for n in range(len(s))})
+    for path, sequence in zip(tree.paths, sequences, strict=True):
+        assert tree.tokens[path[: len(sequence)]].tolist() == sequence
+        assert tree.positions[path[: len(sequence)]].tolist() == list(range(len(sequence)))
+
+
+def test_prefixes_are_not_shared_under_dropout():
+    for kind, rows in (("gpt2", 6), ("llama", 3)):
+        assert len(Runner(toys.make_model(kind).train()).run([[1, 2, 3]] * 2).rows) == rows
+
+
+def test_a_window_shorter_than_a_sample_is_respected():
+    model = toys.make_model("qwen2", use_sliding_window=True, sliding_window=8, max_window_layers=0)
+    expected = plain_loss(model, batch()).item()
+    assert stepper(model).gradient(batch()).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_out_of_memory_means_smaller_micro_batches_and_the_same_gradient(monkeypatch):
+    model, real, room = toys.make_model("qwen2"), step_module.summed_loss, [4]
+    reference = copy.deepcopy(model)
+
+    def cramped(runner, examples, answer_only):
+        loss = real(runner, examples, answer_only)
+        if len(examples) > room[0]:
+            loss.backward()  # leaves gradients behind, which must be thrown away
+            raise torch.OutOfMemoryError
+        return loss
+
+    monkeypatch.setattr(step_module, "summed_loss", cramped)
+    ours = stepper(model)
+    ours.gradient(batch())
+    plain_loss(reference, batch()).backward()
+    assert ours.micro_batch == 4
+    assert_same_gradients(model, reference)
+    room[0] = 0
+    with pytest.raises(RecencyError, match="One sample does not fit"):
+        ours.gradient(batch())
+
+
+def test_scores_match_the_plain_loss_and_greedy_decoding():
+    model = toys.make_model("gpt_neox")
+    greedy = model.generate(torch.tensor([[3, 5, 7]]), max_new_tokens=2, do_sample=False)[
+        0
+    ].tolist()
+    examples = [*batch(), Example(greedy, range(1, 2), 3)]
+    scores = score(Runner(model), examples)
+    assert scores.loss.sum() / scores.tokens.sum() == pytest.approx(
+        plain_loss(model, examples).item()
+    )
+    assert -scores.answer_log_prob.mean() / 2 == pytest.approx(
+        plain_loss(model, examples, True).item()
+    )
+    assert scores.recalled.tolist() == [False] * len(batch()) + [True]
+    restricted = score(Runner(model, VOCABULARY), batch())
+    expected = plain_loss(model, batch(), vocabulary=VOCABULARY).item()
+    assert restricted.loss.sum() / restricted.tokens.sum() == pytest.approx(expected)
