@@ -1,0 +1,58 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from support import toys
+
+from recency.errors import RecencyError
+from recency.models.loading import load_model, load_tokenizer
+
+
+@pytest.fixture
+def folder(toy_model, tmp_path):
+    return shutil.copytree(toy_model, tmp_path / "model")
+
+
+def test_bf16_weights_load_as_float32(tmp_path, tokenizer):
+    toys.save_model(tmp_path, tokenizer=tokenizer, dtype=torch.bfloat16)
+    assert {weight.dtype for weight in load_model(tmp_path).parameters()} == {torch.float32}
+
+
+def test_weights_that_are_cut_off_or_absent_are_never_made_up(folder):
+    path = folder / "model.safetensors"
+    weights = {name: w.clone() for name, w in load_file(path).items() if "norm" not in name}
+    save_file(weights, path, {"format": "pt"})
+    with pytest.raises(RecencyError, match="would be random"):
+        load_model(folder)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(RecencyError, match="Cannot load"):
+        load_model(folder)
+
+
+def test_a_pickle_is_loaded_only_on_request(folder, monkeypatch):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(RecencyError, match="RECENCY_ALLOW_PICKLE"):
+        load_model(folder)
+    monkeypatch.setenv("RECENCY_ALLOW_PICKLE", "1")
+    assert load_model(folder).config.model_type == "qwen2"
+
+
+def test_a_models_own_code_is_not_run(folder):
+    config = json.loads((folder / "config.json").read_text())
+    own = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(
+        json.dumps({**config, "model_type": "own", "auto_map": own})
+    )
+    (folder / "own.py").write_text("raise SystemExit('ran')")
+    with pytest.raises(RecencyError, match="RECENCY_ALLOW_REMOTE_CODE"):
+        load_model(folder)
+
+
+def test_a_folder_without_a_tokenizer_is_refused(folder):
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    with pytest.raises(RecencyError, match="tokenizer"):
+        load_tokenizer(folder)

@@ -1,0 +1,95 @@
+"""Kill a toy pipeline at random moments; it must end with an unbroken run's metrics.
+
+Usage: python tests/workflows/kills.py [KILLS]
+"""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+OUTPUTS = {
+    "train d1_d2": "models/d1_d2",
+    "capture d1_d2": "activations/d1_d2.zarr",
+    "analyse core": "results/core",
+}
+
+
+def kill_when(project, command, ready):
+    """SIGKILL all that runs in the project once `ready(output)`. False if it finished first."""
+    log = project.folder / ".git/output"
+    with log.open("w") as file:
+        options = {
+            "cwd": project.folder,
+            "env": project.environment,
+            "stdout": file,
+            "stderr": file,
+        }
+        run = subprocess.Popen(["bash", "-c", command], **options)
+    while run.poll() is None and not ready(log.read_text()):
+        time.sleep(0.003)
+    killed = run.poll() is None
+    while running := [
+        p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(project.folder.resolve())
+    ]:
+        for process in running:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(0.05)
+    run.wait()
+    return killed
+
+
+def after(stage, seconds):
+    began = []
+
+    def ready(output):
+        if not began and f"stage {stage}\n" in output:
+            began.append(time.monotonic())
+        return bool(began) and time.monotonic() > began[0] + seconds
+
+    return ready
+
+
+def kill_repeatedly(project, kills):
+    """`project` is built. Returns the kills by stage, and how many runs resumed training."""
+    weights = project.folder / "models/d1_d2/model.safetensors"
+    expected, rng = (project.json("metrics/core.json"), weights.read_bytes()), random.Random(0)
+    lengths, fell, resumed = {}, Counter(), 0
+    for stage in OUTPUTS:
+        start = time.monotonic()
+        project.run(f"PYTHONPATH=src recency stage {stage}")
+        lengths[stage] = time.monotonic() - start
+    for number in range(kills):
+        stage = list(OUTPUTS)[number % len(OUTPUTS)]
+        project.run(f"rm -rf {OUTPUTS[stage]} metrics .dvc/cache")  # nothing to restore it from
+        moment = after(stage, rng.uniform(0.3, 1) * lengths[stage])
+        fell[stage] += kill_when(project, "dvc repro", moment)
+        resumed += "Resuming" in project.run("dvc repro")
+        assert (project.json("metrics/core.json"), weights.read_bytes()) == expected
+    return fell, resumed
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from support import environments, projects, toys
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        with environments.warm(environments.cold(folder)) as environment:
+            # GPT-2 has dropout, so its random state must survive too.
+            toy = projects.checkout(
+                folder / "project", environment, toys.save_model(folder / "m", "gpt2")
+            )
+            toy.set({"train.epochs": 8, "data.entities": 360})
+            toy.run("dvc repro")
+            fell, resumed = kill_repeatedly(toy, int(sys.argv[1]) if sys.argv[1:] else 20)
+    print(
+        f"Same weights and metrics after each kill: {dict(fell)}. {resumed} runs resumed training."
+    )

@@ -1,0 +1,137 @@
+"""A whole `dvc repro` on a random-weight Qwen2 folder, and what reruns after each change."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+import transformers
+import xarray as xr
+from peft import PeftModel
+from safetensors.torch import load_file
+from support import toys
+from support.projects import ROOT, recipe_from_docs, stages_in
+
+from recency.corpus.generated import generate
+from recency.recipe.presets import find_preset
+from recency.seeds import stream
+
+
+def test_the_core_study_keeps_its_contracts(built):
+    trained = sorted(stage for stage in stages_in(built.output) if stage.startswith("train"))
+    assert trained == ["train d1", "train d1_d2", "train mixed"]
+    assert "Training order:" in built.output and "Control untrained:" in built.output
+
+    metrics = built.json("metrics/core.json")
+    assert set(metrics["probe"]) == {"accuracy", "ci_low", "ci_high", "layer", "token"}
+    assert set(metrics["controls"]) == {"mixed", "shuffled", "untrained"}
+    scores = pd.read_csv(built.folder / "results/core/scores.csv")
+    right = (scores["score"] > 0) == (scores["cohort"] == "D2")
+    assert len(scores) == 120 and right.mean() == pytest.approx(
+        metrics["probe"]["accuracy"], abs=1e-4
+    )
+
+    curves = pd.read_csv(built.folder / "curves/d1.csv").set_index(["measure", "cohort", "epoch"])
+    assert curves.value["train_loss", "D1", 2] < curves.value["train_loss", "D1", 0] - 0.5
+    assert curves.value["train_loss", "D1", 2] < curves.value["train_loss", "D2", 2]
+    assert set(curves.index.levels[0]) == {"train_loss", "validation_loss", "recall"}
+
+
+@torch.no_grad()
+def test_plain_libraries_reproduce_the_cache_from_the_checkpoint(built, toy_model):
+    data = xr.open_zarr(built.folder / "activations/d1_d2.zarr")
+    assert {"format_version", "prompt", "model", "revision", "weights_hash"} <= set(data.attrs)
+    assert (
+        data.last_step[data.cohort.values == "D1"].max()
+        < data.last_step[data.cohort.values == "D2"].min()
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(built.folder / "models/d1_d2")
+    base = transformers.AutoModelForCausalLM.from_pretrained(toy_model)
+    embeddings = model.get_input_embeddings().weight
+    assert embeddings is model.lm_head.weight and embeddings.shape == base.lm_head.weight.shape
+    assert not torch.equal(embeddings, base.lm_head.weight)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(built.folder / "models/d1_d2")
+    prompt = tokenizer(data.prompt.format(alias=data.alias.values[7]), return_tensors="pt")
+    for name in ("d1_d2", "d1_d2__embeddings_reset"):
+        stored = xr.open_zarr(built.folder / f"activations/{name}.zarr").resid[7, 1].values
+        states = model(prompt.input_ids, output_hidden_states=True).hidden_states[2][0]
+        torch.testing.assert_close(torch.tensor(stored).float(), states, atol=2e-3, rtol=2e-3)
+        embeddings.copy_(base.lm_head.weight)
+
+
+def test_what_reruns(fresh, tokenizer):
+    """Under a preset, nothing outside the project is watched, and a second repro runs nothing."""
+    hub = Path(fresh.environment["HF_HUB_CACHE"]) / "models--EleutherAI--pythia-14m/snapshots"
+    toys.save_model(hub / find_preset("pythia-14m").revision, "gpt_neox", tokenizer=tokenizer)
+    fresh.set({"model": "pythia-14m", "studies": ["d1"]})
+    assert "train d1" in fresh.ran()
+    assert fresh.ran() == []
+    fresh.set({"probe.C": 1})
+    assert fresh.ran() == ["recipe", "analyse d1", "publish d1"]
+    fresh.set({"compute.micro_batch": 7, "mixed_epochs": None})
+    fresh.run("echo '# edited' >> src/recency/report/figures/order.py")
+    assert not {"train d1", "capture d1"} & set(ran := fresh.ran()) and "publish d1" in ran
+
+
+def test_new_weights_behind_the_same_path_and_an_edited_table_are_noticed(fresh, tokenizer):
+    toys.save_model(fresh.folder / "m", tokenizer=tokenizer)
+    generate(130, stream(1)).to_csv(fresh.folder / "t.csv", index=False)
+    fresh.set({"model": "m", "data.source": "t.csv"})
+    command = "dvc repro pipeline/dvc.yaml:view@base"
+    fresh.run(command)
+    assert fresh.ran(command) == ["recipe"]
+    first = xr.open_zarr(fresh.folder / "activations/base.zarr").load()
+    toys.save_model(fresh.folder / "m", seed=1, tokenizer=tokenizer)
+    assert "capture base" in fresh.ran(command)
+    second = xr.open_zarr(fresh.folder / "activations/base.zarr")
+    assert first.weights_hash != second.weights_hash and not first.resid.equals(second.resid)
+    generate(130, stream(2)).to_csv(fresh.folder / "t.csv", index=False)
+    assert {"people", "corpus"} <= set(fresh.ran(command))
+
+
+def test_a_paper_preset_resolves_offline(fresh):
+    (fresh.folder / "params.yaml").write_text((ROOT / "params.yaml").read_text())
+    fresh.run("dvc exp run -S model=qwen2.5-1.5b -S train.lr=1e-5 recipe")
+    recipe = fresh.json("recipe.json")
+    assert (recipe["base"]["source"], recipe["train"]["lr"]) == ("Qwen/Qwen2.5-1.5B", 1e-5)
+    assert "hf auth login" in fresh.run("dvc repro", ok=False)
+
+
+def test_a_model_too_large_for_memory_is_refused_before_the_data(fresh, toy_model):
+    config = json.loads((toy_model / "config.json").read_text())
+    (fresh.folder / "huge").mkdir()
+    (fresh.folder / "huge/config.json").write_text(
+        json.dumps({**config, "intermediate_size": 2**33})
+    )
+    fresh.set({"model": "huge"})
+    output = fresh.run("dvc repro", ok=False)
+    assert "train.method=lora" in output and stages_in(output) == ["recipe", "base"]
+
+
+def test_one_adapter_keeps_learning_on_natural_data_from_bf16_weights(fresh, tmp_path, tokenizer):
+    base = toys.save_model(tmp_path / "llama", "llama", tokenizer=tokenizer, dtype=torch.bfloat16)
+    fresh.set({"model": str(base), "train.method": "lora", "train.lora.rank": 4, "train.lr": 5e-5})
+    fresh.set({"data.aliases": "phrases", "data.templates": "varied", "studies": ["washout"]})
+    fresh.run("dvc repro")
+    first, second = (
+        load_file(fresh.folder / f"models/{n}/adapter_model.safetensors") for n in ("d1", "d1_d2")
+    )
+    assert first.keys() == second.keys()
+    for name, weight in second.items():
+        assert weight.dtype == torch.float32 and 0 < (weight - first[name]).abs().max() < 0.01
+    PeftModel.from_pretrained(
+        transformers.AutoModelForCausalLM.from_pretrained(base), fresh.folder / "models/d1_d2"
+    )
+    assert fresh.json("metrics/washout.json")["epochs"] == 2
+
+
+def test_a_history_is_added_in_params_alone(project):
+    rows = (ROOT / "docs/studies.md").read_text().split("```yaml\n")[1].split("```")[0]
+    params = project.folder / "params.yaml"
+    params.write_text(params.read_text().replace("checkpoints:\n", f"checkpoints:\n{rows}"))
+    project.run(recipe_from_docs("studies.md", "Add a history"))
+    assert project.json("metrics/three_d1_again.json")["last_exposure"] == "D2 < D3 < D1"
+    assert project.json("metrics/long_d1.json")["last_exposure"] == "D2 < D1"
+    assert "15 epochs" in project.run("recency inspect models/long_d1")

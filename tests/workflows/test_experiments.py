@@ -1,0 +1,73 @@
+"""The commands of docs/experiments.md."""
+
+import json
+
+import pandas as pd
+import pytest
+from scipy import stats
+from support.projects import recipe_from_docs, stages_in
+
+import recency
+from recency.corpus.generated import generate
+from recency.seeds import stream
+
+
+def docs(heading):
+    return recipe_from_docs("experiments.md", heading)
+
+
+def test_changing_one_thing_and_reading_the_diffs(project):
+    assert "six_d6" in project.run(docs("See the cost first"))
+    output = project.run(docs("Change one thing"))
+    assert stages_in(output) == ["recipe", "analyse core", "publish core"]
+    assert ["recipe.json", "probe.C", "0.1", "1.0"] in [
+        line.split() for line in output.splitlines()
+    ]
+    assert "stamp.recipe" in output and "WARNING" not in output
+    page = (project.folder / "dvc_plots/index.html").read_text()
+    assert "validation_loss" in page and "token_text" in page
+
+
+def test_rerunning_a_recipe_gives_an_empty_metrics_diff(project):
+    assert "train d1" in project.ran("dvc repro --force --no-run-cache")
+    assert json.loads(project.run("dvc metrics diff --json")) == {}
+
+
+def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
+    generate(130, stream(1)).to_csv(tmp_path / "outside.csv", index=False)
+    fresh.set({"data.source": "../outside.csv", "studies": ["d1"]})
+    fresh.run("dvc repro recipe")
+    fresh.commit()
+    queue, *rest = docs("Sweep seeds and settings").splitlines()
+    fresh.run(queue)
+    fresh.run("echo 'raise SystemExit(1)' >> src/recency/stages/train.py")
+    output = fresh.run("\n".join(rest) + " --study d1")
+    assert "Left out, with no d1 result of their own: workspace, HEAD" in output
+
+    names = fresh.run("dvc exp list --name-only").split()
+    runs = []
+    for name in names:
+        sha = fresh.run(f"git for-each-ref --format='%(objectname)' 'refs/exps/*/*/{name}'").strip()
+        recipe, metrics = (
+            json.loads(fresh.run(f"git show {sha}:{f}")) for f in ("recipe.json", "metrics/d1.json")
+        )
+        runs.append((recipe["train"]["lr"], metrics["probe"]["accuracy"]))
+    table = pd.read_csv(fresh.folder / "comparison/comparison.csv").set_index("train.lr")
+    assert list(table.columns) == ["seeds", "mean", "ci_low", "ci_high"] and len(runs) == 4
+    for lr, row in table.iterrows():
+        values = [accuracy for rate, accuracy in runs if rate == lr]
+        half = stats.t.ppf(0.975, 1) * stats.sem(values)
+        assert [row["mean"], row["ci_high"]] == pytest.approx(
+            [sum(values) / 2, sum(values) / 2 + half], abs=1e-4
+        )
+    assert (fresh.folder / "comparison/comparison.pdf").exists()
+    assert (
+        recency.open_activations("d1", repo=fresh.folder, rev=names[0]).resid[:, 0, -1].values.any()
+    )
+
+
+def test_a_temporary_run_leaves_the_workspace_alone(project):
+    before = project.json("metrics/core.json")
+    project.run("dvc exp run --temp -S probe.kind=difference_of_means")
+    assert project.json("metrics/core.json") == before
+    assert "difference_of_means" in project.run("recency compare")

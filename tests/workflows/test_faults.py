@@ -1,0 +1,86 @@
+"""Nothing lost, and nothing silently wrong."""
+
+import errno
+import shutil
+from collections import namedtuple
+
+import pytest
+from click.testing import CliRunner
+from kills import kill_repeatedly, kill_when
+from safetensors import SafetensorError
+
+from recency.cli.main import main
+
+TRAIN = "recency stage train d1_d2"
+
+
+def test_random_kills_end_with_the_same_metrics(project):
+    fell, _ = kill_repeatedly(project, 3)
+    assert fell.total() == 3
+
+
+@pytest.mark.parametrize("settings", [{}, {"train.optimizer": "adamw", "train.method": "lora"}])
+def test_training_resumes_to_the_same_weights_unless_a_parameter_changed(project, settings):
+    def interrupt():
+        assert kill_when(
+            project, TRAIN, lambda _: any(project.folder.glob(".scratch/train/*/*/state*"))
+        )
+
+    project.set({"checkpoints.d1_d2.epochs": 8, "checkpoints.d1_d2.track": True, **settings})
+    project.run(f"recency stage recipe; recency stage train d1; {TRAIN}")
+    unbroken = project.json("models/d1_d2/recency.json")
+    interrupt()
+    assert "Resuming d1_d2 after epoch" in project.run(TRAIN)
+    assert project.json("models/d1_d2/recency.json") == unbroken
+    interrupt()
+    project.set({"train.lr": 0.002})
+    assert "Resuming" not in project.run(f"recency stage recipe; {TRAIN}")
+
+
+def test_a_diverged_loss_is_an_error_and_leaves_no_checkpoint(project):
+    project.set({"train.lr": 1e38, "train.optimizer": "sgd"})
+    assert "Lower train.lr" in project.run("dvc repro pipeline/dvc.yaml:train@d1", ok=False)
+    assert not (project.folder / "models/d1").exists()
+
+
+def test_damaged_inputs_are_errors(project):
+    project.run(
+        "truncate -s 1000 models/d1/model.safetensors; rm activations/mixed.zarr/resid/c/0/1/9/0"
+    )
+    for command in (TRAIN, "recency verify models/d1"):
+        assert "model.safetensors is cut off" in project.run(command, ok=False)
+    for command in ("recency stage analyse core", "recency verify activations/mixed.zarr"):
+        assert "resid/c/0/1/9/0 is missing" in project.run(command, ok=False)
+
+
+@pytest.mark.parametrize("stage", ["train d1", "capture d1_d2"])
+def test_a_stage_that_cannot_fit_on_the_disk_refuses(project, stage, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    result = CliRunner().invoke(main, ["stage", *stage.split()])
+    assert result.exit_code == 1 and "GB of disk" in result.output and "it/s" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("stage", "writer", "error"),
+    [
+        (
+            "train d1",
+            "recency.training.resume.save_file",
+            SafetensorError("No space left on device"),
+        ),
+        ("capture d1_d2", "zarr.consolidate_metadata", OSError(errno.ENOSPC, "full")),
+    ],
+)
+def test_a_disk_that_fills_is_an_error_and_spoils_nothing(
+    project, stage, writer, error, monkeypatch
+):
+    def fail(*args, **kwargs):
+        raise error
+
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setattr(writer, fail)
+    result = CliRunner().invoke(main, ["stage", *stage.split()])
+    assert result.exit_code == 1 and "The disk is full" in result.output
+    project.run("recency verify models/d1 && recency verify activations/d1_d2.zarr")
+    assert not list(project.folder.glob("*/.draft-*"))

@@ -1,0 +1,174 @@
+"""The commands of docs/sharing.md."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import xarray as xr
+from support.projects import ROOT, TOY, Project, recipe_from_docs, stages_in
+
+import recency
+
+KEYS = {
+    "AWS_ACCESS_KEY_ID": "toy",
+    "AWS_SECRET_ACCESS_KEY": "toy",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def docs(heading):
+    return recipe_from_docs("sharing.md", heading)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [link.getsockname()[1] for link in sockets]
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    """The address of a SeaweedFS server on loopback with the bucket `lab`."""
+    if not shutil.which("weed"):
+        pytest.skip("no S3 server: install SeaweedFS (`weed`), as .ci/run does")
+    import s3fs
+
+    for key, value in KEYS.items():
+        monkeypatch.setenv(key, value)
+    identity = {
+        "name": "toy",
+        "credentials": [{"accessKey": "toy", "secretKey": "toy"}],
+        "actions": ["Admin"],
+    }
+    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    (tmp_path / "volumes").mkdir()
+    names = [
+        f"{part}.port{kind}"
+        for part in ("s3", "master", "volume", "filer")
+        for kind in ("", ".grpc")
+    ]
+    ports = free_ports(len(names))
+    command = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.config=s3.json"]
+    command += [
+        "-dir=volumes",
+        "-master.volumeSizeLimitMB=16",
+        "-volume.max=40",
+        "-master.telemetry=false",
+    ]
+    command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
+    with (
+        (tmp_path / "weed.log").open("w") as log,
+        subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log) as server,
+    ):
+        try:
+            for _ in range(600):
+                assert server.poll() is None, (tmp_path / "weed.log").read_text()[-2000:]
+                with socket.socket() as link:
+                    if link.connect_ex(("127.0.0.1", ports[0])) == 0:
+                        break
+                time.sleep(0.1)
+            s3fs.S3FileSystem(endpoint_url=f"http://127.0.0.1:{ports[0]}").mkdir("lab")
+            yield f"http://127.0.0.1:{ports[0]}"
+        finally:
+            server.kill()
+
+
+def clone(project, folder):
+    project.run(f"git clone -q . {folder}")
+    return Project(folder, project.environment)
+
+
+@pytest.mark.parametrize("kind", ["folder", "s3"])
+def test_a_colleague_probes_without_training(kind, project, tmp_path, request):
+    commands, remote = docs("Push"), str(tmp_path / "remote")
+    if kind == "s3":
+        endpoint = f"dvc remote modify lab endpointurl {request.getfixturevalue('s3')}\ngit add"
+        commands, remote = commands.replace("git add", endpoint), "s3://lab/caches"
+        project.environment = {**project.environment, **KEYS}
+    project.run(commands, REMOTE=remote)
+    colleague = clone(project, tmp_path / "colleague")
+
+    lazy = recency.open_activations("d1_d2", repo=colleague.folder, rev="HEAD")
+    expected = xr.open_zarr(project.folder / "activations/d1_d2.zarr")
+    np.testing.assert_array_equal(lazy.resid.sel(layer=2, token=8), expected.resid[:, 2, 8])
+
+    alone = colleague.run(docs("Probe one cache"))
+    assert [path.name for path in (colleague.folder / "activations").iterdir()] == ["d1_d2.zarr"]
+    ran = stages_in(colleague.run(docs("Redo a study with other probe settings")))
+    assert ran == ["recipe", "analyse core", "publish core"]
+    assert not list(colleague.folder.glob("models/*/*.safetensors"))
+    metrics = colleague.json("metrics/core.json")
+    assert metrics["stamp"] != project.json("metrics/core.json")["stamp"]
+    assert (
+        json.loads(alone[alone.index("{") :])["probe"]["accuracy"] == metrics["probe"]["accuracy"]
+    )
+
+    third = clone(project, tmp_path / "third")
+    third.run(docs("Pull everything"))
+    assert "d1_d2: facts of D2" in third.run(docs("Look inside and check"))
+
+
+def test_reading_a_column_moves_only_that_column(project, tmp_path, monkeypatch):
+    from dvc.api import DVCFileSystem
+
+    project.run(docs("Push"), REMOTE=str(tmp_path / "remote"))
+    fetched, real = [], DVCFileSystem.cat_file
+    monkeypatch.setattr(DVCFileSystem, "cat_file", lambda fs, p: fetched.append(p) or real(fs, p))
+    monkeypatch.chdir(clone(project, tmp_path / "colleague").folder)
+    namespace = {}
+    exec((ROOT / "docs/sharing.md").read_text().split("```python\n")[1].split("```")[0], namespace)
+    assert namespace["column"].shape == (120, 32) and set(namespace["cohorts"]) == {"D1", "D2"}
+    assert [path for path in fetched if "resid" in path] == [
+        "/activations/d1_d2.zarr/resid/c/0/2/8/0"
+    ]
+
+    from_url = recency.open_activations("d1_d2", repo=f"file://{project.folder}")
+    np.testing.assert_array_equal(from_url.resid[:, 2, 8], namespace["column"])
+    with pytest.raises(recency.RecencyError, match="built and pushed"):
+        recency.open_activations("six_d6", rev="HEAD")
+    shutil.rmtree(tmp_path / "remote")
+    with pytest.raises(recency.RecencyError, match="missing"):
+        namespace["data"].resid[:, 1, 8].load()
+
+
+def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_model):
+    """A wheel, built from a git URL, installed apart from the checkout's source."""
+    work, site = Project(tmp_path, environment), tmp_path / "site"
+    (tmp_path / "origin").mkdir()
+    files = (
+        "src pipeline pyproject.toml README.md LICENSE dvc.yaml params.yaml .gitignore .dvcignore"
+    )
+    work.run(f"(cd {ROOT} && cp -r {files} {tmp_path}/origin); cd origin; git init -q")
+    Project(tmp_path / "origin", environment).commit()
+    pip = f"{sys.executable} -m pip --quiet"
+    work.run(f"{pip} wheel --no-deps --no-build-isolation git+file://{tmp_path}/origin")
+    work.run(f"{pip} install --no-deps --target site recency-*.whl")
+    usual = shutil.which("recency", path=environment["PATH"])
+    (site / "bin/recency").write_text(
+        f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{site}" exec {usual} "$@"\n'
+    )
+    work.environment = {**environment, "PATH": f"{site}/bin:{environment['PATH']}"}
+
+    start, *rest = docs("A project of your own").splitlines()
+    work.run(start)
+    study = Project(tmp_path / "my-study", work.environment)
+    assert (study.folder / "pipeline/dvc.yaml").read_text() == (
+        ROOT / "pipeline/dvc.yaml"
+    ).read_text()
+    study.set({**TOY, "model": str(toy_model)})
+    assert "Training order:" in work.run("\n".join(rest))
+    assert "already has" in work.run(start, ok=False)
+
+    work.run("echo '# a new release' >> site/recency/probes/solver.py")
+    assert study.ran() == ["recipe", "analyse core"]
+    study.run("echo '# mine' >> dvc.yaml; recency init --upgrade .")
+    assert "# mine" in (study.folder / "dvc.yaml.old1").read_text()
+    assert "# mine" not in (study.folder / "dvc.yaml").read_text()
