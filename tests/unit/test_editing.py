@@ -58,5 +58,5 @@ def test_steering_matches_a_plain_hook(subject):
             log_probs = model(torch.tensor([example.tokens])).logits[0].log_softmax(1)
         spots = range(example.answer, len(example.tokens))
         assert value == pytest.approx(
-            sum(log_probs[t - 1, example.tokens[t]] for t in spots), rel=1e-4
+            sum(log_probs[t - 1, example.tokens[t]].item() for t in spots), rel=1e-4
         )

@@ -40,8 +40,10 @@ def read(tmp_path, content, name="t.csv", **options):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "My people, 2020\n\n" + CLEAN.replace("\nTwo", "\n,,,\n\nTwo") + CLEAN,
-        " NAME ;Sex;Birth Year;Occupation;\nÉ  One;Female;1.961;poet, singer;\nTwo;MALE;384 BC;cook;\n",
-        'name\tgender\tbirth\toccupation\nÉ One\tfemale\t04/08/1961\t"poet, singer" \nTwo\tmale\t−384,0\tcook',
+        " NAME ;Sex;Birth Year;Occupation;\n"
+        "É  One;Female;1.961;poet, singer;\nTwo;MALE;384 BC;cook;\n",
+        "name\tgender\tbirth\toccupation\n"
+        'É One\tfemale\t04/08/1961\t"poet, singer" \nTwo\tmale\t−384,0\tcook',
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):

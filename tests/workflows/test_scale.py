@@ -45,8 +45,10 @@ class Fatal(Cache):
         try:
             os.close(os.open(self.marker, os.O_CREAT | os.O_EXCL))
         except FileExistsError:
-            return super().column(cell)
-        os.kill(os.getpid(), signal.SIGKILL)
+            pass
+        else:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().column(cell)
 
 
 @pytest.mark.filterwarnings("ignore")

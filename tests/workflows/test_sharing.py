@@ -62,6 +62,7 @@ def s3(tmp_path, monkeypatch):
         "-master.volumeSizeLimitMB=16",
         "-volume.max=40",
         "-master.telemetry=false",
+        "-s3.port.iceberg=0",
     ]
     command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
     with (
