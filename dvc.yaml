@@ -28,4 +28,6 @@ stages:
 
 plots:
   - results/core/grid.csv: {template: pipeline/grid.json, x: token, y: accuracy}
-  - curves: {template: pipeline/curves.json, x: epoch, y: value}
+  - curves/d1.csv: &curves {template: pipeline/curves.json, x: epoch, y: value}
+  - curves/d1_d2.csv: *curves
+  - curves/mixed.csv: *curves

@@ -63,6 +63,16 @@ class Project:
             place[last] = value
         yaml.dump(params, path)
 
+    def prune(self, *kept):
+        """Drop the other rows of the tree: DVC's time on each command grows with their number."""
+        params = YAML().load(self.folder / "params.yaml")
+        rows = {name: dict(params["checkpoints"][name]) for name in kept}
+        views = {
+            k: dict(v) for k, v in params["views"].items() if v["checkpoint"] in ("base", *kept)
+        }
+        self.set({"checkpoints": rows, "views": views})
+        return self
+
     def json(self, path):
         return json.loads((self.folder / path).read_text())
 

@@ -10,7 +10,8 @@ def environment(tmp_path_factory):
 
 @pytest.fixture
 def fresh(tmp_path, environment, toy_model):
-    return projects.checkout(tmp_path / "fresh", environment, toy_model)
+    made = projects.checkout(tmp_path / "fresh", environment, toy_model)
+    return made.prune("d1", "d1_d2", "mixed", "d1_d2_washed")
 
 
 @pytest.fixture(scope="session")

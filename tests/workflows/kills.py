@@ -13,11 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from ruamel.yaml import YAML
 
 OUTPUTS = {
-    "train d1_d2": "models/d1_d2",
-    "capture d1_d2": "activations/d1_d2.zarr",
-    "analyse core": "results/core",
+    "train d1_d2": ("train@d1_d2", "models/d1_d2"),
+    "capture d1_d2": ("capture@d1_d2", "activations/d1_d2.zarr"),
+    "analyse core": ("core", "results/core"),
 }
 
 
@@ -57,6 +58,16 @@ def after(stage, seconds):
     return ready
 
 
+def forget(project, stage):
+    """Leave DVC nothing to restore the stage's output from."""
+    name, output = OUTPUTS[stage]
+    yaml, path = YAML(), project.folder / "pipeline/dvc.lock"
+    lock = yaml.load(path)
+    del lock["stages"][name]
+    yaml.dump(lock, path)
+    project.run(f"rm -rf {output} metrics .dvc/cache/runs")
+
+
 def kill_repeatedly(project, kills):
     """`project` is built. Returns the kills by stage, and how many runs resumed training."""
     weights = project.folder / "models/d1_d2/model.safetensors"
@@ -68,7 +79,7 @@ def kill_repeatedly(project, kills):
         lengths[stage] = time.monotonic() - start
     for number in range(kills):
         stage = list(OUTPUTS)[number % len(OUTPUTS)]
-        project.run(f"rm -rf {OUTPUTS[stage]} metrics .dvc/cache")  # nothing to restore it from
+        forget(project, stage)
         moment = after(stage, rng.uniform(0.3, 1) * lengths[stage])
         fell[stage] += kill_when(project, "dvc repro", moment)
         resumed += "Resuming" in project.run("dvc repro")

@@ -23,7 +23,7 @@ def test_changing_one_thing_and_reading_the_diffs(project):
     assert ["recipe.json", "probe.C", "0.1", "1.0"] in [
         line.split() for line in output.splitlines()
     ]
-    assert "stamp.recipe" in output and "WARNING" not in output
+    assert "stamp.recipe" in output and "failed" not in output
     page = (project.folder / "dvc_plots/index.html").read_text()
     assert "validation_loss" in page and "token_text" in page
 

@@ -126,5 +126,5 @@ def _write_resid(
     ):
         tokens, rows = range(width)[token : token + together], range(count)[row : row + height]
         block = slices[index].read(layer, tokens, rows, dtype).transpose(1, 0, 2)
-        where = (*(index for _ in extra), layer, slice(token, tokens.stop))
+        where: Any = (*(index for _ in extra), layer, slice(token, tokens.stop))
         resid[(slice(row, rows.stop), *where)] = block

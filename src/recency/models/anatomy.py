@@ -61,7 +61,7 @@ def _group(model: Any, group: str) -> list[nn.Parameter]:
         return list(model.get_input_embeddings().parameters())
     kind, _, depth = group.partition("_")
     found = blocks(model)
-    weights = []
+    weights: list[nn.Parameter] = []
     for layer, block in enumerate(found):
         if depth in ("", ("early", "middle", "late")[3 * layer // len(found)]):
             for name, part in block.named_children():

@@ -98,7 +98,7 @@ def group_runs(study: str, runs: Sequence[Run]) -> list[tuple[dict[str, str], li
 
 def summarise(groups: Sequence[tuple[dict[str, str], list[Run]]], metric: str) -> pd.DataFrame:
     """Student's interval; a single seed has none."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for setting, runs in groups:
         values = [look_up(run.metrics, metric) for run in runs]
         if not all(isinstance(value, int | float) for value in values):

@@ -103,7 +103,7 @@ def _spread(names: Any, values: np.ndarray, task: Task, seed: int) -> pd.DataFra
     )
     parts = []
     for name, value in zip(names, values.T, strict=True):
-        edges = np.linspace(*np.quantile(value, [0.002, 0.998]), 25)
+        edges = np.linspace(np.quantile(value, 0.002), np.quantile(value, 0.998), 25)
         for (cohort, side), (rows, mask) in product(
             (("D1", ~task.late), ("D2", task.late)), (("all", task.used), ("balanced", kept))
         ):

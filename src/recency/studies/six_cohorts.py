@@ -1,5 +1,6 @@
 """Section 3.1: does one direction put six cohorts in training order?"""
 
+import math
 from itertools import combinations
 from typing import Any
 
@@ -68,7 +69,7 @@ def _distance_effect(prober: Prober, column: np.ndarray, cohorts: np.ndarray) ->
     """D1 against D6, less D3 against D4: disjoint entities, so the errors are independent."""
     tasks = (prober.task(cohorts, *pair) for pair in (_ENDS, ("D3", "D4")))
     far, near = (intervals.accuracy(task, prober.cross_validate(column, task)) for task in tasks)
-    half = np.hypot(*((part["ci_high"] - part["ci_low"]) / 2 for part in (far, near)))
+    half = math.hypot(*((part["ci_high"] - part["ci_low"]) / 2 for part in (far, near)))
     return intervals.around(far["accuracy"] - near["accuracy"], half)
 
 

@@ -1,5 +1,7 @@
 """Figures of the studies that test simple explanations."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -79,7 +81,7 @@ def _spread(table: pd.DataFrame) -> Figure:
     figure, all_axes = panels(3, 5, (2.2, 1.9))
     for axes, ((family, name), part) in zip(all_axes, parts, strict=False):
         for (cohort, rows), own in part.groupby(["cohort", "rows"]):
-            look = {"color": COLOURS[cohort == "D2"], "ls": "-" if rows == "all" else "--"}
+            look: Any = {"color": COLOURS[cohort == "D2"], "ls": "-" if rows == "all" else "--"}
             axes.plot(own["value"], own["share"], lw=1, label=f"{cohort}, {rows} rows", **look)
         axes.set_xlabel(f"{family} {name}")
         axes.locator_params(nbins=3)

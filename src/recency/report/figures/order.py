@@ -84,7 +84,7 @@ def _centroids(table: pd.DataFrame) -> Figure:
     figure, all_axes = panels(1, 2, (4.6, 4))
     for axes, (plane, (xlabel, ylabel)) in zip(all_axes, _PLANES.items(), strict=True):
         points = table[table["plane"] == plane]
-        mesh = np.meshgrid(*(np.linspace(*points[k].quantile([0.01, 0.99]), 60) for k in "xy"))
+        mesh = np.meshgrid(*(style.span(points[k], 0.01, 60) for k in "xy"))
         means = points.groupby("cohort")[["x", "y"]].mean()
         axes.plot(means["x"], means["y"], color="0.4", linewidth=0.8)
         for name, colour in style.cohort_colours(points["cohort"]).items():

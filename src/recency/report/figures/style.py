@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from scipy.stats import gaussian_kde
 
 Figures = dict[str, Figure]
@@ -20,7 +21,7 @@ _STYLE: Any = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "legend.frameon": False,
     "pdf.fonttype": 42,
 }
@@ -81,9 +82,13 @@ def token_labels(table: pd.DataFrame) -> pd.Series:
     return pd.Series({t: f"{t}: {s[1:-1] if s[1:2] == '[' else s}" for t, s in first.items()})
 
 
+def span(values: pd.Series, trim: float, count: int) -> np.ndarray:
+    return np.linspace(values.quantile(trim), values.quantile(1 - trim), count)
+
+
 def densities(axes: Axes, table: pd.DataFrame, title: str) -> None:
     colours = cohort_colours(table["cohort"].astype(str))
-    xs = np.linspace(*table["score"].quantile([0.002, 0.998]), 200)
+    xs = span(table["score"], 0.002, 200)
     for name, colour in colours.items():
         scores = table.loc[table["cohort"].astype(str) == name, "score"]
         if scores.std() > 0:

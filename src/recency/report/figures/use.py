@@ -1,5 +1,7 @@
 """Figures of the studies that ask where the signal lives and whether the model uses it."""
 
+from typing import Any
+
 from recency.report.figures import style
 from recency.report.figures.style import COLOURS, Figures, panels, words
 from recency.studies.result import Result
@@ -30,7 +32,7 @@ def intervention(result: Result) -> Figures:
     for axes, (outcome, label) in zip(all_axes, _OUTCOMES.items(), strict=True):
         own = steering[steering["outcome"] == outcome].sort_values("strength")
         for direction, part in own.groupby("direction"):
-            look = {"color": "0.7", "lw": 0.8} if direction else {"marker": "o", "zorder": 3}
+            look: Any = {"color": "0.7", "lw": 0.8} if direction else {"marker": "o", "zorder": 3}
             name = {0: "recency direction", 1: "random directions"}.get(direction)
             axes.plot(part["strength"], part["value"], label=name, **look)
         axes.set(xlabel="strength (1: from early to late mean)", ylabel=label, title=words(outcome))
