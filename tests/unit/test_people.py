@@ -39,6 +39,7 @@ def read(tmp_path, content, name="t.csv", **options):
     [
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("1961", "1.961E+03"),
         "My people, 2020\n\n" + CLEAN.replace("\nTwo", "\n,,,\n\nTwo") + CLEAN,
         " NAME ;Sex;Birth Year;Occupation;\n"
         "É  One;Female;1.961;poet, singer;\nTwo;MALE;384 BC;cook;\n",
@@ -67,6 +68,7 @@ def test_every_format_gives_the_same(tmp_path):
         (CLEAN.replace('"', ""), "t.csv", "line 2 has more cells"),
         (CLEAN.replace('singer"', "singer"), "t.csv", "line 2.*quote"),
         (CLEAN.replace("1961", "04/08/61"), "t.csv", "line 2.*four-digit year"),
+        (CLEAN.replace("-384", "(384)"), "t.csv", "line 3.*384 BC"),
         (CLEAN.replace("occupation", "Birth"), "t.csv", "two columns named birth"),
         (CLEAN.replace("Two", "x" * 201), "t.csv", "line 3.*over 200 characters"),
         ("name,height\nA,2\n", "t.csv", "two or more fact columns"),

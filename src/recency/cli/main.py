@@ -1,6 +1,8 @@
 """The `recency` command."""
 
 import errno
+import io
+import sys
 from typing import Any
 
 import click
@@ -37,6 +39,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="recency")
 def main() -> None:
     """Does a language model know when it learned something?"""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # tables are UTF-8 in any locale
 
 
 for command in (

@@ -25,6 +25,8 @@ def read_era(text: str) -> str | None:
         return era(int(found[1]) * (-100 if found[2] else 100))
     if found := re.fullmatch(r"(-?\d{2,3}0)s", text):
         return era(int(found[1]) + (1 if int(found[1]) < 2000 else 0))
+    if re.fullmatch(r"-?\d(\.\d+)?E\+?0*[0-3]", text, re.I):
+        return era(round(float(text)))
     text = re.sub(r"^(-?\d)[,. '\u2019](\d{3})(?!\d)", r"\1\2", text)  # 1,961 is no fraction
     if found := re.fullmatch(r"(?:c\.? ?)?([-+]?\d{1,4})(?:[.,]0+|\?)? ?(BCE?|AD|CE)?", text, re.I):
         year = int(found[1])

@@ -16,6 +16,8 @@ from recency.tables import Table, cell_text, check_cell, column_key, is_missing,
 
 NAME = "name"
 READERS = "wikireaders20152018"
+# A spreadsheet's day number, a two-digit year, or an accountant's negative.
+_UNCLEAR_YEAR = r"\d{5}|\d\d?[-/.]\w+[-/.]\d\d|\(\d+\)|\d+-"
 _NAMES = ("name", "entity", "fullname", "person")
 # The columns that answer the paper's six questions. The first that a table has is used.
 _FACTS = {
@@ -72,10 +74,10 @@ def read_people(
             missing = not text if name == NAME else is_missing(text)
             value = "" if missing else clean(text)
             if not value:
-                if value is None and re.fullmatch(r"\d{5}|\d\d?[-/.]\w+[-/.]\d\d", text):
+                if value is None and re.fullmatch(_UNCLEAR_YEAR, text):
                     raise RecencyError(
                         f"{path}, line {line}: the year of {text!r} is unclear. Write {name} "
-                        "with a four-digit year."
+                        "with a four-digit year, or as -384 or 384 BC."
                     )
                 dropped[f"no {name}" if value == "" else f"{name} is not a year or a date"] += 1
                 break
