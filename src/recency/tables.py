@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -49,7 +50,7 @@ def cell_text(row: Sequence[object], index: int) -> str:
     value = row[index] if index < len(row) else None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else " ".join(str(value).split())
+    return "" if value is None else unicodedata.normalize("NFC", " ".join(str(value).split()))
 
 
 def is_missing(text: str) -> bool:

@@ -40,6 +40,7 @@ def read(tmp_path, content, name="t.csv", **options):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("1961", "1.961E+03"),
+        CLEAN.replace("É", "E\u0301"),
         "My people, 2020\n\n" + CLEAN.replace("\nTwo", "\n,,,\n\nTwo") + CLEAN,
         " NAME ;Sex;Birth Year;Occupation;\n"
         "É  One;Female;1.961;poet, singer;\nTwo;MALE;384 BC;cook;\n",
