@@ -8,6 +8,7 @@ import argparse
 import json
 import resource
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -56,24 +57,25 @@ def storing_noise(path: Path, entities: int, layers: int, tokens: int) -> float:
     return time.perf_counter() - start
 
 
-def probing(path: Path, checkpoints: int) -> float:
+def probing(path: Path, checkpoints: int, every: int) -> float:
     from recency.activations.cache import Cache
     from recency.probes.grid import Prober
 
     start, prober = time.perf_counter(), Prober(device="cpu")
     caches = [Cache.open(path) for _ in range(checkpoints)]
-    grids = [prober.grid(cache, prober.task(cache.cohorts, "D1", "D2")) for cache in caches]
+    task = prober.task(caches[0].cohorts, "D1", "D2")
+    grids = [prober.grid(cache, task, cache.cells[::every]) for cache in caches]
     assert all(np.isfinite(grid.scores).all() for grid in grids)
     return time.perf_counter() - start
 
 
-def _measured(work, *arguments) -> dict[str, float]:
+def _measured(work: Callable[..., float], *arguments: object) -> dict[str, float]:
     seconds = work(*arguments)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return {"seconds": round(seconds, 1), "peak_gb": round(peak, 2)}
 
 
-def alone(work, *arguments) -> dict[str, float]:
+def alone(work: Callable[..., float], *arguments: object) -> dict[str, float]:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_measured, work, *arguments).result()
 
@@ -81,7 +83,9 @@ def alone(work, *arguments) -> dict[str, float]:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--paper", action="store_true", help="Needs 20 GB of disk.")
-    paper = arguments.parse_args().paper
+    arguments.add_argument("--every", type=int, default=1, help="Probe every n-th cell only.")
+    options = arguments.parse_args()
+    paper = options.paper
     cases = {
         "default": (ENTITIES, 6, 9, 1),
         "4x layers": (ENTITIES, 24, 9, 1),
@@ -94,7 +98,10 @@ def main() -> None:
         with TemporaryDirectory() as temporary:
             path = Path(temporary) / "cache.zarr"
             written = alone(storing_noise if paper else capturing, path, *shape)
-            results[name] = {"write": written, "probe": alone(probing, path, checkpoints)}
+            results[name] = {
+                "write": written,
+                "probe": alone(probing, path, checkpoints, options.every),
+            }
     print(json.dumps(results))
 
 
