@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -91,10 +91,14 @@ def _guarded(path: Path, rows: Rows) -> Rows:
         ) from None
 
 
+def _too_many_rows(path: Path) -> RecencyError:
+    return RecencyError(f"{path} has over {MAX_ROWS:,} rows. Keep just the rows you need.")
+
+
 def _body(path: Path, rows: Rows, columns: list[str]) -> Rows:
     for count, (line, row) in enumerate(rows):
         if count >= MAX_ROWS:
-            raise RecencyError(f"{path} has over {MAX_ROWS:,} rows. Keep just the rows you need.")
+            raise _too_many_rows(path)
         if any(cell_text(row, index) for index in range(len(columns), len(row))):
             raise RecencyError(
                 f"{path}, line {line} has more cells than the header. Put quotes around a value "
@@ -108,6 +112,10 @@ def _body(path: Path, rows: Rows, columns: list[str]) -> Rows:
 
 def _text_rows(path: Path, is_header: IsHeader) -> Rows:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as raw:  # counting lines takes seconds, and parsing them minutes
+        counts = accumulate(block.count(b"\n") for block in iter(lambda: raw.read(2**20), b""))
+        if any(count > MAX_ROWS + _HEADER_WITHIN for count in counts):
+            raise _too_many_rows(path)
     # CVDB's own file has invalid bytes; `check_cell` refuses them in other tables.
     with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = _lines(file)
@@ -170,7 +178,7 @@ def _parquet_rows(path: Path, _: IsHeader) -> Rows:
 
     with ParquetFile(path) as file:
         if file.metadata.num_rows > MAX_ROWS:
-            raise RecencyError(f"{path} has over {MAX_ROWS:,} rows. Keep just the rows you need.")
+            raise _too_many_rows(path)
         columns = (batch.to_pydict().values() for batch in file.iter_batches(4096))
         body = chain.from_iterable(zip(*part, strict=True) for part in columns)
         yield from enumerate(chain([file.schema_arrow.names], body), 1)

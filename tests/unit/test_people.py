@@ -86,8 +86,9 @@ def test_bad_tables_are_refused_by_cause(tmp_path, content, name, message):
 
 def test_the_row_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MAX_ROWS", 1)
-    with pytest.raises(RecencyError, match="over 1 rows"):
-        read(tmp_path, CLEAN)
+    for text in (CLEAN, "refused before its header is looked for\n" * 60):
+        with pytest.raises(RecencyError, match="over 1 rows"):
+            read(tmp_path, text)
 
 
 def test_cvdbs_conventions_and_its_most_read(tmp_path):

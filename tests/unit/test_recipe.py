@@ -89,6 +89,13 @@ def test_a_gated_or_unknown_model_says_what_to_do(monkeypatch):
         recipe("model=someone/gated")
 
 
+def test_clearing_a_revision_does_not_keep_its_pin(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *a, revision: f"{revision}/c")
+    early = recipe("model=someone/model", "revision=step1000")
+    assert early.base.revision == "step1000"
+    assert recipe("model=someone/model", earlier=early.model_dump()).base != early.base
+
+
 def test_a_folder_is_pinned_by_content_and_the_pin_outlives_it(tmp_path, tokenizer):
     setting = f"model={toys.save_model(tmp_path / 'm', tokenizer=tokenizer)}"
     first = recipe(setting)

@@ -15,7 +15,7 @@ from recency.activations.store import Labelled, Labels, require_room
 from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus, cohort_name
 from recency.corpus.templates import PROMPTS, fill
-from recency.files import read_json, read_manifest
+from recency.files import read_json, read_manifest, require_disk
 from recency.models.anatomy import blocks, reset_to
 from recency.models.checkpoints import TRACKED, Checkpoint
 from recency.models.loading import base_folder, load_model
@@ -84,7 +84,10 @@ class ViewJob:
         return self._labels(frame, None, ("sample", list(slots)), more)
 
     def _epochs(self) -> Labels:
-        frame = Frame(**read_json(self.checkpoint.folder / TRACKED / tracking.FRAME))
+        tracked = self.checkpoint.folder / TRACKED
+        size = sum(path.stat().st_size for path in tracked.iterdir())
+        require_disk(self.staging, size, "This activation cache")
+        frame = Frame(**read_json(tracked / tracking.FRAME))
         curves = pd.DataFrame(read_manifest(self.checkpoint.folder, "checkpoint", False)["curves"])
         losses = curves[curves["measure"] == "validation_loss"]
         losses = losses.pivot(index="epoch", columns="cohort", values="value")

@@ -43,8 +43,9 @@ def _cache_bytes(recipe: Recipe, name: str, shape: Shape) -> int:
     layers = kept(view.layers or recipe.capture.layers, shape.layers)
     tokens = kept(view.tokens or recipe.capture.tokens, _PROMPT_TOKENS + recipe.data.alias_tokens)
     if view.by == "epoch":
-        slices, layers = recipe.checkpoints[view.checkpoint].epochs + 1, min(5, shape.layers)
-    elif view.by:
+        epochs = recipe.checkpoints[view.checkpoint].epochs
+        return footprint.tracked_disk(shape, recipe.data.entities, epochs)
+    if view.by:
         slices = len(get_args(Group)) if view.by == "reset" else recipe.data.trained_facts or 4
     if view.by and not view.tokens:
         tokens = _ANCHORS

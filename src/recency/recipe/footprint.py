@@ -41,6 +41,11 @@ def checkpoint_disk(shape: Shape, train: Train) -> int:
     return 4 * trained_parameters(shape, train)
 
 
+def tracked_disk(shape: Shape, entities: int, epochs: int) -> int:
+    """Up to five layers at three tokens, in float16, before training and after each epoch."""
+    return 2 * entities * (epochs + 1) * min(5, shape.layers) * 3 * shape.hidden
+
+
 def resume_disk(shape: Shape, train: Train) -> int:
     """The state after one epoch is kept until the next one's is whole."""
     return 2 * (checkpoint_disk(shape, train) + _optimizer_bytes(shape, train))

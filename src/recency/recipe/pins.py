@@ -17,7 +17,7 @@ _MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt", ".jinja", ".p
 def pin_model(
     model: str, revision: str | None, preset: Preset | None, earlier: Mapping[str, Any]
 ) -> Base:
-    """`earlier` is the last pin: it serves someone who has the caches and not the model."""
+    """`earlier` is the last pin: it serves someone who has the caches and not the folder."""
     if preset:
         return Base(source=preset.names[1], revision=_commit(preset.names[1], revision, preset))
     folder = locate(model)
@@ -28,7 +28,7 @@ def pin_model(
             raise RecencyError(f"{model} has no config.json. Name a `save_pretrained` folder.")
         files = (path for path in folder.iterdir() if path.suffix in _MODEL_FILES)
         return Base(source=model, revision=hash_value(hash_files(folder, files)), local=True)
-    if earlier.get("source") == model and not revision:
+    if earlier.get("source") == model and earlier.get("local"):
         return Base(**earlier)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
         names = ", ".join(preset.names[0] for preset in presets())

@@ -8,7 +8,7 @@ from recency.models.checkpoints import open_checkpoint
 from recency.models.loading import base_folder, read_shape
 from recency.models.memory import require_memory
 from recency.models.processes import delegate, join
-from recency.recipe.footprint import checkpoint_disk, resume_disk, training_floor
+from recency.recipe.footprint import checkpoint_disk, resume_disk, tracked_disk, training_floor
 from recency.recipe.schema import load_recipe
 from recency.training.job import train_checkpoint
 
@@ -34,6 +34,8 @@ def run(name: str) -> None:
             remove(stale)
         scratch.mkdir(parents=True, exist_ok=True)
     needed = checkpoint_disk(shape, recipe.train) + resume_disk(shape, recipe.train)
+    if row.track:  # once in the scratch folder and once in the checkpoint
+        needed += 2 * tracked_disk(shape, len(corpus.entities), row.epochs)
     require_disk(scratch, needed, f"Training {name}")
 
     track = EpochTracker(corpus, parent.tokenizer()) if row.track else None
