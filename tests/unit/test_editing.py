@@ -60,3 +60,13 @@ def test_steering_matches_a_plain_hook(subject):
         assert value == pytest.approx(
             sum(log_probs[t - 1, example.tokens[t]].item() for t in spots), rel=1e-4
         )
+
+
+def test_a_moved_editor_keeps_its_direction_and_fits_erasers_on_the_given_entities(subject):
+    editor, prompts = Editor(subject, subject.in_d2, 0), subject.examples(PROMPTS["mean"])
+    child = Subject(Runner(toys.make_model("llama", seed=1)), subject.tokenizer, subject.corpus)
+    kept = editor.moved_to(child, ~subject.held_out)
+    other = editor.moved_to(child, subject.held_out)
+    assert torch.equal(kept.directions[0], editor.directions[0])
+    left = [gap(child, prompts, e.steer(e.eraser(prompts))(prompts)).norm() for e in (kept, other)]
+    assert left[0] < 0.01 * left[1]

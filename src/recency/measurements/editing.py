@@ -1,9 +1,10 @@
 """Add the recency direction to the residual stream, or erase the cohort from it.
 
 Edits happen at the paper's fixed layer, at the alias's tokens, the one that closes it, and the
-prompt's last. Directions and erasers are fitted on entities that are not held out.
+prompt's last. Directions and erasers are never fitted on the entities that are scored.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -33,6 +34,7 @@ Outcomes = Callable[[Steer | None], Arrays]
 class Editor:
     def __init__(self, subject: Subject, late: np.ndarray, seed: int) -> None:
         self._subject, self._late = subject, late
+        self._fitted_on = ~subject.held_out
         self._layer = fixed_layer(len(blocks(subject.runner.model)))
         prompts = subject.examples(PROMPTS["mean"])
         self._alias_tokens = len(prompts[0].alias)
@@ -42,6 +44,12 @@ class Editor:
         noise = stream(seed, "directions").standard_normal((RANDOM_DIRECTIONS, len(direction)))
         self._random = torch.nn.functional.normalize(torch.tensor(noise).to(direction), dim=1)
         self.directions = [direction, *(self._random * direction.norm())]
+
+    def moved_to(self, subject: Subject, fitted_on: np.ndarray) -> "Editor":
+        """The same directions in a descendant model, whose erasers are fitted on `fitted_on`."""
+        moved = copy.copy(self)
+        moved._subject, moved._fitted_on = subject, fitted_on
+        return moved
 
     def sweep(self, outcomes: Outcomes, examples: Sequence[Example]) -> Arrays:
         """Each outcome plain, steered (direction, strength, entity) and erased (direction, entity).
@@ -88,8 +96,8 @@ class Editor:
         return paths.gather(1, torch.tensor(sites, device=paths.device))
 
     def _states(self, examples: Sequence[Example]) -> Iterator[tuple[Tensor, Tensor]]:
-        runner, taught = self._subject.runner, np.flatnonzero(~self._subject.held_out)
-        for entities in np.split(taught, range(BATCH, len(taught), BATCH)):
+        runner, fitted = self._subject.runner, np.flatnonzero(self._fitted_on)
+        for entities in np.split(fitted, range(BATCH, len(fitted), BATCH)):
             batch = [examples[entity] for entity in entities]
             with torch.no_grad():
                 done = runner.run([e.tokens[: e.answer] for e in batch], [self._layer])
