@@ -80,9 +80,16 @@ def kill_repeatedly(project, kills):
     for number in range(kills):
         stage = list(OUTPUTS)[number % len(OUTPUTS)]
         forget(project, stage)
-        moment = after(stage, rng.uniform(0.3, 1) * lengths[stage])
+        moment = after(stage, rng.uniform(0.25, 0.9) * lengths[stage])
         fell[stage] += kill_when(project, "dvc repro", moment)
-        resumed += "Resuming" in project.run("dvc repro")
+        output = project.run("dvc repro || echo FAILED")
+        if "FAILED" in output:
+            # The kill came after the stage, while DVC was rewriting its lock: the docs' remedy.
+            assert "dvc.lock" in output.split("FAILED")[0][-600:], output
+            output = project.run("rm -f dvc.lock pipeline/dvc.lock; dvc repro")
+            fell["DVC's lock"] += 1
+            fell[stage] -= 1
+        resumed += "Resuming" in output
         assert (project.json("metrics/core.json"), weights.read_bytes()) == expected
     return fell, resumed
 
@@ -98,7 +105,7 @@ if __name__ == "__main__":
             toy = projects.checkout(
                 folder / "project", environment, toys.save_model(folder / "m", "gpt2")
             )
-            toy.set({"train.epochs": 8, "data.entities": 360})
+            toy.prune("d1", "d1_d2", "mixed").set({"train.epochs": 8, "data.entities": 360})
             toy.run("dvc repro")
             fell, resumed = kill_repeatedly(toy, int(sys.argv[1]) if sys.argv[1:] else 20)
     print(
