@@ -42,7 +42,7 @@ class Workload:
 
     @property
     def vocabulary(self) -> list[int] | None:
-        return self.corpus.vocabulary if self.recipe.train.softmax == "corpus" else None
+        return self.corpus.softmax_tokens(self.recipe.train.softmax)
 
 
 def parser(text: str | None) -> argparse.ArgumentParser:

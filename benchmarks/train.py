@@ -9,12 +9,13 @@ import transformers
 from common import DEVICE, Workload, finish, parser, timed, workload
 
 from recency.corpus.encoding import Example
+from recency.models.precision import autocast
 from recency.models.processes import Team
 from recency.models.runner import Runner
 from recency.seeds import stream
 from recency.training.compact import compacted
 from recency.training.lessons import make_lesson
-from recency.training.step import Stepper, autocast, make_optimizer
+from recency.training.step import Stepper, make_optimizer
 
 WARM_UP = 3
 

@@ -43,7 +43,7 @@ class ViewJob:
 
     @cached_property
     def _runner(self) -> Runner:
-        vocabulary = self.corpus.vocabulary if self.recipe.train.softmax == "corpus" else None
+        vocabulary = self.corpus.softmax_tokens(self.recipe.train.softmax)
         return Runner(self.checkpoint.model().to(self.team.device), vocabulary)
 
     def _prompts(self) -> Labels:
@@ -132,4 +132,6 @@ class ViewJob:
         }
         cohorts = [cohort_name(number) for number in self.corpus.cohorts(partition)]
         steps = {"last_step": (("entity",), checkpoint.last_step(len(aliases)))}
+        if self.corpus.blocks is not None:
+            steps["block"] = (("entity",), self.corpus.blocks)
         return Labels(frame, aliases, cohorts, attributes, by, {**steps, **(more or {})})

@@ -7,9 +7,11 @@ import pandas as pd
 
 from recency.corpus import templates
 from recency.corpus.aliases import make_aliases
+from recency.corpus.balanced import balanced_aliases
 from recency.corpus.encoding import encode
 from recency.corpus.store import Corpus
 from recency.errors import RecencyError
+from recency.recipe.blocks import pool_size
 from recency.recipe.schema import Data
 from recency.seeds import stream
 
@@ -24,8 +26,15 @@ def build_corpus(people: pd.DataFrame, tokenizer: Any, data: Data, seed: int) ->
             f"data.trained_facts is {trained}, and entities have {len(facts)} facts. Lower it, so "
             "that one is left to validate on."
         )
-    aliases = make_aliases(tokenizer, data.aliases, data.alias_tokens, count, stream(seed, "alias"))
-    rank = _ranks(people[facts[0]], stream(seed, "cohorts"))
+    rank, rng = _ranks(people[facts[0]], stream(seed, "cohorts")), stream(seed, "alias")
+    if data.aliases == "balanced":
+        pool = pool_size(data)
+        table = balanced_aliases(tokenizer, data.alias_tokens, pool, count // pool, rng)
+        # A block's entities share one rank, so whatever is dealt by rank takes whole blocks.
+        place, rank = np.divmod(rank, len(table))
+        aliases = table[rank, place].tolist()
+    else:
+        aliases = make_aliases(tokenizer, data.aliases, data.alias_tokens, count, rng)
     entities = pd.DataFrame(
         # Six ranks at a time, so that a fifth of each cohort is held out in partitions 2, 3 and 6.
         {"name": people["name"], "alias": aliases, "rank": rank, "held_out": rank // 6 % 5 == 0}

@@ -26,6 +26,16 @@ class Corpus:
         """Each entity's cohort, from 1: the ranks dealt out in turn."""
         return self.entities["rank"].to_numpy() % partition + 1
 
+    @property
+    def blocks(self) -> np.ndarray | None:
+        """Each entity's block of balanced aliases, (entity,); None for other aliases."""
+        rank = self.entities["rank"]
+        return None if rank.is_unique else rank.to_numpy()
+
+    def softmax_tokens(self, softmax: str) -> list[int] | None:
+        """The tokens that `train.softmax` normalises over; None for the whole vocabulary."""
+        return self.vocabulary if softmax == "corpus" else None
+
     def aliases(self, entities: np.ndarray | pd.Series) -> list[str]:
         return self.entities["alias"].to_numpy()[entities].tolist()
 

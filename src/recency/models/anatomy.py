@@ -59,16 +59,21 @@ def at_block_outputs(model: Any, edits: Mapping[int, Edit]) -> Iterator[None]:
 def _group(model: Any, group: str) -> list[nn.Parameter]:
     if group == "embeddings":
         return list(model.get_input_embeddings().parameters())
+    return [weight for part in sublayers(model, group) for weight in part.parameters()]
+
+
+def sublayers(model: Any, group: str) -> list[nn.Module]:
+    """The `attention` or `mlp` modules, or with `_early`, `_middle` or `_late` a third of them."""
     kind, _, depth = group.partition("_")
     found = blocks(model)
-    weights: list[nn.Parameter] = []
-    for layer, block in enumerate(found):
-        if depth in ("", ("early", "middle", "late")[3 * layer // len(found)]):
-            for name, part in block.named_children():
-                matrices = any(weight.dim() > 1 for weight in part.parameters())
-                if matrices and ("att" in name.lower()) == (kind == "attention"):
-                    weights += part.parameters()
-    return weights
+    return [
+        part
+        for layer, block in enumerate(found)
+        if depth in ("", ("early", "middle", "late")[3 * layer // len(found)])
+        for name, part in block.named_children()
+        if any(weight.dim() > 1 for weight in part.parameters())
+        and ("att" in name.lower()) == (kind == "attention")
+    ]
 
 
 @contextmanager

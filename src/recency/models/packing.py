@@ -15,6 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface
 
+from recency.models.precision import rounded
+
 ATTENTION = "recency_packed"
 
 
@@ -46,8 +48,10 @@ def pack(sequences: Sequence[Sequence[int]], device: torch.device, share: bool =
                 slots.append(row * width + position)
             visits.append(node)
         paths[row, : len(sequence)] = visits[len(visits) - len(sequence) :]
-    where = np.array(slots)
-    parts = (np.array(tokens), where % width, paths, where, np.array(visits))
+    # Spare nodes repeat the first. No path leads through them, so they get no gradient.
+    spare = rounded(len(tokens), device) - len(tokens)
+    where = np.array(slots + slots[:1] * spare)
+    parts = (np.array(tokens + tokens[:1] * spare), where % width, paths, where, np.array(visits))
     return Tree(*(torch.from_numpy(part).to(device) for part in parts))
 
 
@@ -70,22 +74,28 @@ def _attend(
     if (window := options.get("sliding_window") or width) < width:
         band = query.new_ones(width, width, dtype=torch.bool).tril().triu(1 - window)
 
+    # On a CPU, attention over such short sequences is several times slower in bf16.
+    kind = query.device.type
+    dtype = torch.promote_types(value.dtype, torch.float32) if kind == "cpu" else value.dtype
+
     def along_paths(states: Tensor) -> Tensor:
-        gathered = states[0].transpose(0, 1).index_select(0, recency_tree.paths.flatten())
+        gathered = states[0].transpose(0, 1).to(dtype).index_select(0, recency_tree.paths.flatten())
         return gathered.unflatten(0, (rows, width)).transpose(1, 2)
 
     # Slots past a sequence's end come after its real tokens, so the causal mask hides them.
-    mixed = F.scaled_dot_product_attention(
-        along_paths(query),
-        along_paths(key),
-        along_paths(value),
-        dropout_p=dropout,
-        scale=scaling,
-        attn_mask=band,
-        is_causal=band is None,
-        enable_gqa=key.shape[1] != query.shape[1],
-    )
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, recency_tree.slots)[None], None
+    with torch.autocast(kind, enabled=False):
+        mixed = F.scaled_dot_product_attention(
+            along_paths(query),
+            along_paths(key),
+            along_paths(value),
+            dropout_p=dropout,
+            scale=scaling,
+            attn_mask=band,
+            is_causal=band is None,
+            enable_gqa=key.shape[1] != query.shape[1],
+        )
+    nodes = mixed.transpose(1, 2).flatten(0, 1).index_select(0, recency_tree.slots)
+    return nodes.to(value.dtype)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attend)

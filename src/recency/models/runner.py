@@ -87,7 +87,8 @@ class Runner:
 
     def logits(self, done: Pass, rows: Tensor) -> Tensor:
         if self.packed:
-            return done.rows[rows] @ self.head().T
+            with torch.autocast(self.device.type, enabled=False):  # bf16 would make ties
+                return done.rows[rows] @ self.head().T
         return done.rows[rows] if self._vocabulary is None else done.rows[rows][:, self._vocabulary]
 
     @torch.no_grad()

@@ -13,6 +13,7 @@ from recency.errors import RecencyError
 _MEMORY = 8
 _MAX_ITERATIONS = 3000
 _TOLERANCE = 2e-4  # of a step's length against the solution's
+_LOGIT_TOLERANCE = 1e-5  # or of how far it moves the scores
 _CURVATURE = 0.2  # a typical p * (1 - p)
 _GRAM_ROWS = 4096
 
@@ -74,6 +75,8 @@ def _minimise(x: Tensor, y: Tensor, costs: Tensor, ridge: Tensor) -> Tensor | No
     logits = x.new_zeros(len(x), *costs.shape)
     gradient = ((0.5 - y) * costs).expand_as(logits) @ x @ whiten.mT
     quiet = torch.zeros_like(ridge[..., :1])  # short steps in a row
+    # Where the cohorts' rows are the same, as at a balanced alias's first token, the solution is 0.
+    negligible = _LOGIT_TOLERANCE**2 * _CURVATURE * costs.sum(1, keepdim=True)
     memory: list[tuple[Tensor, Tensor, Tensor]] = []
     for _ in range(_MAX_ITERATIONS):
         # A finished fit stays put, so its result does not depend on its neighbours in the batch.
@@ -96,7 +99,8 @@ def _minimise(x: Tensor, y: Tensor, costs: Tensor, ridge: Tensor) -> Tensor | No
         curve = _dot(moved, gradient - previous)
         entry = (moved, gradient - previous, torch.where(curve > 1e-30, 1 / curve, 0))
         memory = [*memory[1 - _MEMORY :], entry]
-        short = _dot(direction, direction) <= _TOLERANCE**2 * _dot(white, white) + 1e-14
+        enough = (_TOLERANCE**2 * _dot(white, white)).maximum(negligible)
+        short = _dot(direction, direction) <= enough
         quiet = (quiet + 1) * short
         if (quiet >= 2).all():
             return w if w.isfinite().all() else None

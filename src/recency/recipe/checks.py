@@ -1,6 +1,7 @@
 """Rules that span several keys of a recipe."""
 
 from recency.errors import RecencyError
+from recency.recipe.blocks import check_blocks
 from recency.recipe.catalogue import RESNET, STUDIES, checkpoints_for
 from recency.recipe.schema import BASE, MIN_COHORT, Recipe
 
@@ -15,6 +16,8 @@ def check_recipe(recipe: Recipe) -> None:
             needed = recipe.checkpoints[name].partition * MIN_COHORT
             if recipe.data.entities < needed:
                 raise RecencyError(f"The study {study} needs data.entities of at least {needed}.")
+            if recipe.data.aliases == "balanced":
+                check_blocks(recipe.data, recipe.checkpoints[name].partition, study)
     if recipe.compute.sharding != "none":
         reason = (
             "Adafactor averages over whole rows and columns of each matrix, which a shard lacks"

@@ -77,8 +77,9 @@ class Data(Section):
     source: str = "generated"
     sha256: str | None = None  # of the table, when `source` is a path
     entities: Annotated[Whole, Field(ge=60, le=MAX_ENTITIES)] = 16_000
-    aliases: Annotated[Literal["letters", "phrases", "words"], Folded] = "letters"
+    aliases: Annotated[Literal["letters", "phrases", "words", "balanced"], Folded] = "letters"
     alias_tokens: Annotated[Count, Field(le=16)] = 3
+    alias_pool: Annotated[Whole, Field(ge=2, le=2000)] | None = None  # balanced: words in a slot
     templates: Annotated[Literal["fixed", "varied"], Folded] = "fixed"
     trained_facts: Count | None = None  # four, or fewer so that one is left to validate on
     name_column: str | None = None
@@ -100,6 +101,7 @@ class Train(Section):
     batch_size: Count = 128
     softmax: Annotated[Literal["full", "corpus"], Folded] = "full"
     loss: Annotated[Literal["all", "answer"], Folded] = "all"
+    precision: Annotated[Literal["auto", "float32", "bf16"], Folded] = "auto"  # auto: bf16 on GPUs
     eval_entities: Count = 1000  # scored after each epoch, for the curves
     lora: Lora = Lora()
 

@@ -15,7 +15,7 @@ from recency.recipe.schema import load_recipe
 def run(name: str, *checkpoints: str) -> None:
     recipe, corpus = load_recipe(), load_corpus(layout.CORPUS)
     device = choose_device(recipe.compute.device)
-    vocabulary = corpus.vocabulary if recipe.train.softmax == "corpus" else None
+    vocabulary = corpus.softmax_tokens(recipe.train.softmax)
     subjects = [
         Subject(Runner(checkpoint.model().to(device), vocabulary), checkpoint.tokenizer(), corpus)
         for checkpoint in map(open_checkpoint, checkpoints)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recency.models.precision import compute_dtype, rounded
+
 # On a CPU a chunk should stay in cache; on a GPU it should be worth its kernel launches.
 _CHUNK_LOGITS = {"cpu": 2**20}
 _GPU_CHUNK_LOGITS = 2**27
@@ -16,7 +18,10 @@ class _HeadLoss(torch.autograd.Function):
     def forward(  # type: ignore[override]
         ctx: Any, hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor, low: torch.dtype
     ) -> Tensor:
-        states, head = hidden.to(low), weight.to(low)
+        # A softmax ignores what all rows of the head share. Pythia's share enough to put every
+        # logit near 1,000, where bf16 counts in fours.
+        head = weight if low == weight.dtype else (weight - weight.mean(0)).to(low)
+        states = hidden.to(low)
         counts = torch.zeros(len(hidden), 1, dtype=weight.dtype, device=weight.device)
         counts.index_add_(0, nodes, counts.new_ones(len(nodes), 1))
         # The loss is counts * logsumexp(logits) - logits[target]; the second term needs no matrix.
@@ -27,7 +32,7 @@ class _HeadLoss(torch.autograd.Function):
         if ctx.needs_input_grad[1]:
             d_weight = torch.zeros_like(weight).index_add_(0, targets, picked, alpha=-1)
         budget = _CHUNK_LOGITS.get(hidden.device.type, _GPU_CHUNK_LOGITS)
-        step = max(_MIN_CHUNK_ROWS, budget // len(weight))
+        step = rounded(max(_MIN_CHUNK_ROWS, budget // len(weight)), hidden.device, low)
         for start in range(0, len(hidden), step):
             chunk = slice(start, start + step)
             logits = (states[chunk] @ head.T).to(weight.dtype)
@@ -50,7 +55,6 @@ class _HeadLoss(torch.autograd.Function):
 
 def head_loss(hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor) -> Tensor:
     """The summed cross-entropy of `targets[i]` under the logits `hidden[nodes[i]] @ weight.T`."""
-    kind = hidden.device.type
-    low = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-    with torch.autocast(kind, enabled=False):
+    low = compute_dtype(hidden.device) or weight.dtype
+    with torch.autocast(hidden.device.type, enabled=False):
         return _HeadLoss.apply(hidden, weight, nodes, targets, low)

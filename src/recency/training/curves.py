@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from recency.corpus.store import Corpus, cohort_name
+from recency.models.precision import autocast
 from recency.models.runner import Runner
 from recency.models.scoring import score
 from recency.training.lessons import Lesson
-from recency.training.step import autocast
 
 
 def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -> pd.DataFrame:
@@ -29,11 +29,12 @@ class Examiner:
     validation: Lesson
     answer_only: bool
     vocabulary: str
+    precision: str
 
     def examine(self, runner: Runner, epoch: int) -> list[dict[str, Any]]:
         rows = []
         for split, lesson in (("train", self.train), ("validation", self.validation)):
-            with autocast(runner.device):
+            with autocast(runner.device, self.precision):
                 scores = score(runner, lesson.examples, self.answer_only)
             for cohort in np.unique(lesson.cohorts):
                 mine = lesson.cohorts == cohort

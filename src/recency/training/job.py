@@ -20,6 +20,7 @@ from recency.training.compact import Compact, compacted
 from recency.training.curves import Examiner, watched
 from recency.training.lessons import Lesson, make_lesson, samples_for
 from recency.training.loop import Schedule, train_epochs
+from recency.training.rounding import safe_attention
 from recency.training.step import Stepper, make_optimizer
 
 # Called after every epoch with the compacted model, and a folder that ends up in the checkpoint.
@@ -43,7 +44,7 @@ def train_checkpoint(
 
         model = add_adapter(model, train.lora, recipe.seed)
     model.to(team.device)
-    vocabulary = corpus.vocabulary if train.softmax == "corpus" else None
+    vocabulary = corpus.softmax_tokens(train.softmax)
     # A self-report's one answer token would be a twentieth of a loss on every token.
     answer_only = train.loss == "answer" or row.task == "self_report"
     with compacted(model, vocabulary) as compact:
@@ -61,6 +62,7 @@ def train_checkpoint(
             lesson(watched(corpus, held, row.partition, train.eval_entities)),
             answer_only,
             train.softmax,
+            train.precision,
         )
         runner = Runner(model)
         optimizer = make_optimizer(model, train, compact.full_rows)
@@ -70,8 +72,10 @@ def train_checkpoint(
                 track(runner, compact, epoch, scratch / TRACKED)
             return examiner.examine(runner, epoch)
 
-        stepper = Stepper(runner, optimizer, team, answer_only, recipe.compute.micro_batch)
-        curves = train_epochs(name, schedule, stepper, scratch / "state.safetensors", after_epoch)
+        stepper = Stepper(runner, optimizer, team, answer_only, recipe.compute.micro_batch, train.precision)
+        state = scratch / "state.safetensors"
+        with safe_attention(runner, schedule.lesson.examples, train.precision):
+            curves = train_epochs(name, schedule, stepper, state, after_epoch)
 
     folder = scratch / "checkpoint"
     if team.leads:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recency.corpus.encoding import Example
 from recency.errors import RecencyError
+from recency.models.precision import autocast, rounded
 from recency.models.processes import Team
 from recency.models.runner import Runner
 from recency.models.scoring import run_targets
@@ -39,12 +40,6 @@ def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    """bf16 on the GPUs that have it; the weights stay float32."""
-    able = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=able)
-
-
 def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) -> Tensor:
     done, rows, targets, _ = run_targets(runner, examples, answer_only)
     if not runner.packed:
@@ -52,7 +47,7 @@ def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) 
     hidden = done.rows
     if answer_only:
         needed, rows = rows.unique(return_inverse=True)
-        hidden = hidden[needed]
+        hidden = hidden[F.pad(needed, (0, rounded(len(needed), runner.device) - len(needed)))]
     return head_loss(hidden, runner.head(), rows, targets)
 
 
@@ -64,9 +59,10 @@ class Stepper:
         team: Team,
         answer_only: bool = False,
         micro_batch: int | None = None,
+        precision: str = "auto",
     ) -> None:
         self.runner, self.optimizer, self.team = runner, optimizer, team
-        self.answer_only, self.micro_batch = answer_only, micro_batch
+        self.answer_only, self.micro_batch, self.precision = answer_only, micro_batch, precision
         self.weights = weights_of(optimizer)
 
     def step(self, batch: Sequence[Example], lr: float) -> Tensor:
@@ -105,7 +101,7 @@ class Stepper:
         self.optimizer.zero_grad()
         total = torch.zeros((), device=self.runner.device)
         for start in range(0, len(examples), size):
-            with autocast(self.runner.device):
+            with autocast(self.runner.device, self.precision):
                 loss = summed_loss(self.runner, examples[start : start + size], self.answer_only)
             (loss / tokens).backward()
             total += loss.detach() / tokens

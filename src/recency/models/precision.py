@@ -1,0 +1,57 @@
+"""When matrix products run in bf16. Weights, gradients and optimizer state stay float32."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+_SHAPE_STEP = 32
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device has bf16 instructions. Emulating them is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def uses_bf16(device: torch.device, precision: str) -> bool:
+    """Whether `train.precision` means bf16 on this device; `auto` does on GPUs alone."""
+    wanted = device.type == "cuda" if precision == "auto" else precision == "bf16"
+    return wanted and has_bf16(device)
+
+
+def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
+    """The context in which to run a forward pass under `train.precision`."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
+
+
+@contextmanager
+def in_float32(modules: Iterable[torch.nn.Module], device: torch.device) -> Iterator[None]:
+    """Inside, `modules` ignore autocast."""
+    exempt = ExitStack()
+
+    def enter(*_: object) -> None:
+        exempt.enter_context(torch.autocast(device.type, enabled=False))
+
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(enter))
+            leave = module.register_forward_hook(lambda *_: exempt.close(), always_call=True)
+            hooks.enter_context(leave)
+        yield
+
+
+def compute_dtype(device: torch.device) -> torch.dtype | None:
+    """The dtype of the enclosing autocast, or None outside one."""
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+
+
+def rounded(rows: int, device: torch.device, dtype: torch.dtype | None = None) -> int:
+    """How many rows to give a matrix product in `dtype`, by default the enclosing autocast's.
+
+    A CPU builds and keeps one bf16 kernel for each shape, so there shapes come in steps.
+    """
+    if device.type == "cpu" and (dtype or compute_dtype(device)) == torch.bfloat16:
+        return -(-rows // _SHAPE_STEP) * _SHAPE_STEP
+    return rows
