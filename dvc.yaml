@@ -1,33 +1,31 @@
-# `dvc repro` builds the studies that params.yaml lists, and from pipeline/dvc.yaml only what they
-# need. PYTHONPATH makes a queued experiment run its own copy of the code.
+# `dvc repro` builds the studies that params.yaml lists. Their stages are in pipeline/dvc.yaml,
+# which the recipe stage writes. PYTHONPATH makes a queued experiment run its own copy of the code.
 vars:
   - stage: PYTHONPATH=src recency stage
 
 stages:
   recipe:
     cmd: ${stage} recipe
+    always_changed: true # a table, a model folder or the installed package may have changed
     deps: [params.yaml, src]
-    params:
-      - pipeline/watch.yaml: [outside_inputs]
     outs:
       - recipe.json: {cache: false, persist: true}
-      - code.json: {cache: false, persist: true}
+
+  # DVC has read the pipeline by now. This runs what the recipe stage has just added to it.
+  extend:
+    cmd: ${stage} extend
+    params:
+      - recipe.json: [studies]
+    outs:
+      - pipeline/pending.txt: {cache: false, persist: true}
 
   study:
     foreach: ${studies}
     do:
-      cmd: ${stage} publish ${item}
+      cmd: ${stage} settle ${item}
       deps:
-        - results/${item}
-      params:
-        - code.json: [publish]
-      outs:
-        - figures/${item}
-      metrics:
-        - metrics/${item}.json: {cache: false}
+        - pipeline/pending.txt
+        - metrics/${item}.json
 
-plots:
-  - results/core/grid.csv: {template: pipeline/grid.json, x: token, y: accuracy}
-  - curves/d1.csv: &curves {template: pipeline/curves.json, x: epoch, y: value}
-  - curves/d1_d2.csv: *curves
-  - curves/mixed.csv: *curves
+params:
+  - recipe.json

@@ -3,14 +3,16 @@
 
 model: pythia-14m # a preset, a hub id or a folder
 revision: null
+preset: null # whose values fill the nulls; by default the model's own
 seed: 0
 studies: [core] # `recency studies` lists them; a checkpoint's name is a study too
 
 data:
   source: null # generated, cvdb, or the path of a table
   entities: null
-  aliases: null # letters, phrases or words
+  aliases: null # letters, phrases, words or balanced
   alias_tokens: null
+  alias_pool: null # balanced: the words in each slot
   templates: null # fixed or varied
   trained_facts: null
   name_column: null
@@ -18,13 +20,14 @@ data:
 
 train:
   method: null # full or lora
-  optimizer: null # adafactor, adamw or sgd
+  optimizer: null # adafactor, adamw, sgd or lion
   lr: null
   embedding_lr_scale: null
   epochs: null
   batch_size: null
   softmax: null # full, or corpus: over the corpus's tokens only
   loss: null # all or answer
+  precision: null # auto (bf16 on GPUs), float32 or bf16
   eval_entities: null
   lora:
     rank: null
@@ -34,7 +37,7 @@ train:
 mixed_epochs: null # for the rows below that say `epochs: mixed`
 
 capture:
-  prompt: null # mean, stand_for, name, who, or a question with {alias}
+  prompt: null # mean, stand_for, name, who, meaning, refer, known, or a question with {alias}
   layers: null # all, or a list; negative numbers count from the end
   tokens: null
 

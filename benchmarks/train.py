@@ -10,11 +10,11 @@ from common import DEVICE, Workload, finish, parser, timed, workload
 
 from recency.corpus.encoding import Example
 from recency.models.precision import autocast
-from recency.models.processes import Team
+from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.seeds import stream
 from recency.training.compact import compacted
-from recency.training.lessons import make_lesson
+from recency.training.samples import encode_samples
 from recency.training.step import Stepper, make_optimizer
 
 WARM_UP = 3
@@ -67,7 +67,7 @@ def disagreement(work: Workload, batch: list[Example]) -> dict[str, float]:
     expected = plain.step(batch)
     with compacted(model, work.vocabulary) as compact:
         optimizer = make_optimizer(model, work.recipe.train, compact.full_rows)
-        loss = Stepper(Runner(model), optimizer, Team(DEVICE)).step(
+        loss = Stepper(Runner(model), optimizer, ProcessGroup(DEVICE)).step(
             compact.translate(batch), work.recipe.train.lr
         )
         pairs = zip(model.parameters(), plain.model.parameters(), strict=True)
@@ -92,7 +92,7 @@ def main() -> None:
     options = parser(__doc__).parse_args()
     work = workload(options)
     train = work.recipe.train
-    examples = make_lesson(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
+    examples = encode_samples(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
     order = stream(0).choice(len(examples), (WARM_UP + 10, train.batch_size))
     batches = [[examples[row] for row in rows] for rows in order]
     errors = disagreement(work, batches[0])
@@ -100,7 +100,7 @@ def main() -> None:
     times: dict[str, list[float]] = {name: [] for name in ("ours", *plains)}
     with compacted(work.model.train(), work.vocabulary) as compact:
         optimizer = make_optimizer(work.model, train, compact.full_rows)
-        ours = Stepper(Runner(work.model), optimizer, Team(DEVICE))
+        ours = Stepper(Runner(work.model), optimizer, ProcessGroup(DEVICE))
         for batch in batches:  # in turns, so that a busy moment slows all three alike
             times["ours"].append(timed(ours.step, compact.translate(batch), train.lr)[0])
             for name, plain in plains.items():

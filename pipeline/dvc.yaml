@@ -1,249 +1,118 @@
-# Everything that a study can need. Stages name their code by its fingerprint in code.json, which
-# covers just the modules that they import.
-vars:
-  - ../params.yaml:checkpoints,views
-  - stage: PYTHONPATH=src recency stage
-
+# Written by the recipe stage from the studies' declarations; edits are lost. It holds what the
+# listed studies need, and what else is built and current. code.json has each stage's identity.
 stages:
   base:
     wdir: ..
-    cmd: ${stage} base
+    cmd: PYTHONPATH=src recency stage base
     params:
-      - code.json: [base]
-      - recipe.json: [base, train.method]
+    - code.json: [stages.base]
+    - recipe.json: [base.source]
     outs: [models/base]
-
   people:
     wdir: ..
-    cmd: ${stage} people
-    deps: [models/base] # so that a model that cannot run is refused before any download
+    cmd: PYTHONPATH=src recency stage people
+    deps: [models/base]
     params:
-      - code.json: [people]
-      - recipe.json: [seed, data]
+    - code.json: [stages.people]
     outs: [data/people.jsonl]
-
   corpus:
     wdir: ..
-    cmd: ${stage} corpus
+    cmd: PYTHONPATH=src recency stage corpus
     deps: [models/base, data/people.jsonl]
     params:
-      - code.json: [corpus]
-      - recipe.json: [seed, data]
+    - code.json: [stages.corpus]
     outs: [data/corpus]
-
   train:
-    foreach: ${checkpoints}
-    do:
-      wdir: ..
-      cmd: ${stage} train ${key}
-      deps:
-        - data/corpus
-        - models/${item.parent}
-      params:
-        - code.json: [train]
-        - recipe.json: [seed, base, train, "checkpoints.${key}"]
-      outs:
-        - models/${key}
-        - curves/${key}.csv
-
-  capture:
-    foreach: ${checkpoints}
-    do:
-      wdir: ..
-      cmd: ${stage} capture ${key}
-      deps:
-        - data/corpus
-        - models/${key}
-      params:
-        - code.json: [capture]
-        - recipe.json: [base, capture, train.softmax]
-      outs:
-        - activations/${key}.zarr
-
-  view:
-    foreach: ${views}
-    do:
-      wdir: ..
-      cmd: ${stage} capture ${key}
-      deps:
-        - data/corpus
-        - models/${item.checkpoint}
-      params:
-        - code.json: [capture]
-        - recipe.json: [base, capture, train.softmax, "views.${key}"]
-      outs:
-        - activations/${key}.zarr
-
-  measure:
     foreach:
-      self_report: {first: d1_d2_asked, second: mixed_asked}
-      steering: {first: d1_d2, second: d1_d2_asked}
-      conflict: {first: d1_d2_contradicted, second: d1_d2}
+      d1:
+        run: train d1
+        deps: [data/corpus, models/base]
+        outs: [models/d1, curves/d1.csv]
+      d1_d2:
+        run: train d1_d2
+        deps: [data/corpus, models/d1]
+        outs: [models/d1_d2, curves/d1_d2.csv]
+      mixed:
+        run: train mixed
+        deps: [data/corpus, models/base]
+        outs: [models/mixed, curves/mixed.csv]
     do:
       wdir: ..
-      cmd: ${stage} measure ${key} ${item.first} ${item.second}
-      deps:
-        - data/corpus
-        - models/${item.first}
-        - models/${item.second}
+      cmd: PYTHONPATH=src recency stage ${item.run}
+      deps: ['${item.deps[0]}', '${item.deps[1]}']
       params:
-        - code.json: ["measure.${key}"]
-        - recipe.json: [seed, base, train.softmax]
-      outs:
-        - measurements/${key}.npz
-
-  resnet:
-    wdir: ..
-    cmd: ${stage} resnet
-    params:
-      - code.json: [resnet]
-      - recipe.json: [seed, vision]
-    outs: [activations/resnet.zarr]
-
-  history:
-    foreach: ${checkpoints}
+      - code.json: ['stages.train@${key}']
+      outs: ['${item.outs[0]}']
+      plots:
+      - ${item.outs[1]}: {template: pipeline/curves.json, x: epoch, y: value}
+  capture:
+    foreach:
+      d1_d2:
+        run: capture d1_d2
+        deps: [data/corpus, models/d1_d2]
+        outs: [activations/d1_d2.zarr]
+      mixed:
+        run: capture mixed
+        deps: [data/corpus, models/mixed]
+        outs: [activations/mixed.zarr]
     do:
       wdir: ..
-      cmd: ${stage} analyse ${key}
-      deps:
-        - activations/${key}.zarr
+      cmd: PYTHONPATH=src recency stage ${item.run}
+      deps: ['${item.deps[0]}', '${item.deps[1]}']
       params:
-        - code.json: [analyse.history]
-        # All that a study's stamp covers, so that a stamp is never stale.
-        - &language
-          recipe.json: [seed, base, data, train, capture, probe, tree]
-      outs:
-        - results/${key}
-
+      - code.json: ['stages.capture@${key}']
+      outs: ['${item.outs[0]}']
+  view:
+    foreach:
+      base:
+        run: capture base
+        deps: [data/corpus, models/base]
+        outs: [activations/base.zarr]
+      d1_d2__embeddings_reset:
+        run: capture d1_d2__embeddings_reset
+        deps: [data/corpus, models/d1_d2]
+        outs: [activations/d1_d2__embeddings_reset.zarr]
+    do:
+      wdir: ..
+      cmd: PYTHONPATH=src recency stage ${item.run}
+      deps: ['${item.deps[0]}', '${item.deps[1]}']
+      params:
+      - code.json: ['stages.view@${key}']
+      outs: ['${item.outs[0]}']
+  readers:
+    foreach:
+      d1_d2:
+        run: measure readers d1_d2
+        deps: [data/corpus, models/d1_d2]
+        outs: [measurements/readers__d1_d2.npz]
+    do:
+      wdir: ..
+      cmd: PYTHONPATH=src recency stage ${item.run}
+      deps: ['${item.deps[0]}', '${item.deps[1]}']
+      params:
+      - code.json: ['stages.readers@${key}']
+      outs: ['${item.outs[0]}']
   core:
     wdir: ..
-    cmd: ${stage} analyse core
-    deps:
-      - activations/d1_d2.zarr
-      - activations/mixed.zarr
-      - activations/base.zarr
-      - activations/d1_d2__embeddings_reset.zarr
+    cmd: PYTHONPATH=src recency stage analyse core
+    deps: [activations/d1_d2.zarr, activations/mixed.zarr, activations/base.zarr, activations/d1_d2__embeddings_reset.zarr, measurements/readers__d1_d2.npz]
     params:
-      - code.json: [analyse.core]
-      - *language
+    - code.json: [stages.core]
     outs: [results/core]
-
-  six_cohorts:
-    wdir: ..
-    cmd: ${stage} analyse six_cohorts
-    deps:
-      - activations/six_d6.zarr
-      - activations/six_d6__stand_for.zarr
-      - activations/six_d6__name.zarr
-      - activations/six_d6__who.zarr
-    params:
-      - code.json: [analyse.six_cohorts]
-      - *language
-    outs: [results/six_cohorts]
-
-  three_cohorts:
-    wdir: ..
-    cmd: ${stage} analyse three_cohorts
-    deps:
-      - activations/three_d3.zarr
-      - activations/three_d2.zarr
-    params:
-      - code.json: [analyse.three_cohorts]
-      - *language
-    outs: [results/three_cohorts]
-
-  reexposure:
-    wdir: ..
-    cmd: ${stage} analyse reexposure
-    deps:
-      - activations/three_d3.zarr
-      - activations/three_d2_again.zarr
-    params:
-      - code.json: [analyse.reexposure]
-      - *language
-    outs: [results/reexposure]
-
-  washout:
-    wdir: ..
-    cmd: ${stage} analyse washout
-    deps:
-      - activations/d1_d2_washed__epochs.zarr
-    params:
-      - code.json: [analyse.washout]
-      - *language
-    outs: [results/washout]
-
-  statistics:
-    wdir: ..
-    cmd: ${stage} analyse statistics
-    deps:
-      - activations/d1_d2.zarr
-    params:
-      - code.json: [analyse.statistics]
-      - *language
-    outs: [results/statistics]
-
-  balancing:
-    wdir: ..
-    cmd: ${stage} analyse balancing
-    deps:
-      - activations/d1_d2.zarr
-    params:
-      - code.json: [analyse.balancing]
-      - *language
-    outs: [results/balancing]
-
-  datapoints:
-    wdir: ..
-    cmd: ${stage} analyse datapoints
-    deps:
-      - activations/facts_late__samples.zarr
-      - activations/facts_washed__samples.zarr
-    params:
-      - code.json: [analyse.datapoints]
-      - *language
-    outs: [results/datapoints]
-
-  self_report:
-    wdir: ..
-    cmd: ${stage} analyse self_report
-    deps:
-      - measurements/self_report.npz
-    params:
-      - code.json: [analyse.self_report]
-      - *language
-    outs: [results/self_report]
-
-  vision:
-    wdir: ..
-    cmd: ${stage} analyse vision
-    deps:
-      - activations/resnet.zarr
-    params:
-      - code.json: [analyse.vision]
-      - recipe.json: [seed, vision, probe]
-    outs: [results/vision]
-
-  intervention:
-    wdir: ..
-    cmd: ${stage} analyse intervention
-    deps:
-      - measurements/steering.npz
-      - measurements/conflict.npz
-      - activations/d1_d2_contradicted.zarr
-    params:
-      - code.json: [analyse.intervention]
-      - *language
-    outs: [results/intervention]
-
-  origin:
-    wdir: ..
-    cmd: ${stage} analyse origin
-    deps:
-      - activations/d1_d2__resets.zarr
-      - activations/one_pass.zarr
-      - activations/base.zarr
-    params:
-      - code.json: [analyse.origin]
-      - *language
-    outs: [results/origin]
+  publish:
+    foreach:
+      core:
+        run: publish core
+        deps: [results/core]
+        outs: [metrics/core.json, figures/core]
+    do:
+      wdir: ..
+      cmd: PYTHONPATH=src recency stage ${item.run}
+      deps: ['${item.deps[0]}']
+      params:
+      - code.json: ['stages.publish@${key}']
+      outs: ['${item.outs[1]}']
+      metrics:
+      - ${item.outs[0]}: {cache: false}
+plots:
+- ../results/core/grid.csv: {template: pipeline/grid.json}

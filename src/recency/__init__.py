@@ -1,19 +1,39 @@
-"""Does a language model know when it learned something?"""
+"""Does a language model know when it learned something? docs/python.md describes this API."""
 
 from importlib import import_module
 from typing import Any
 
-# Loaded on first use, so that the command line starts quickly.
-_HOMES = {
+# Each public name's module. It loads on first use, so that the command line starts quickly.
+HOMES = {
     "RecencyError": "recency.errors",
     "open_activations": "recency.project.sharing",
+    "capture": "recency.activations.live",
+    "probe": "recency.probes.nested",
+    "ProbeResult": "recency.probes.nested",
+    "plot_grid": "recency.figures.plots",
+    "plot_scores": "recency.figures.plots",
+    "plot_centroids": "recency.figures.plots",
+    "Study": "recency.declarations",
+    "Measurement": "recency.declarations",
+    "Claim": "recency.evidence.verdicts",
+    "Result": "recency.results",
+    "Cache": "recency.activations.cache",
+    "Prober": "recency.probes.grid",
     "audit": "recency.auditing.run",
     "date": "recency.auditing.dating",
 }
-__all__ = list(_HOMES)
+__all__ = list(HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("recency")
+    if name not in HOMES:
         raise AttributeError(f"module 'recency' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,11 +15,21 @@ from recency.errors import RecencyError
 
 FORMAT_VERSIONS = {"corpus": 1, "checkpoint": 1, "cache": 1, "probe": 1}
 MANIFEST = "recency.json"
-RESTORE = "Restore it with `dvc checkout --force` or `dvc pull`, or delete it and build it again."
+CHECKSUMS = "checksums"  # an attribute of a cache
+BUILD = "Check the path; in a project, `dvc repro` builds it and `dvc pull` fetches it."
+RESTORE = (
+    "Delete it and get it again: with `dvc pull` or `dvc repro` if a project's stage wrote it, and "
+    "otherwise from the command or the person that it came from."
+)
 
 
 def hash_value(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def checksum(data: bytes) -> str:
+    """Of a cache's chunk. The cache lists one for each place, so chunks cannot change places."""
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def hash_file(path: Path) -> str:
@@ -38,28 +50,49 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except FileNotFoundError:
-        raise RecencyError(f"{path} is missing. Build it with `dvc repro`, or pull it.") from None
+        raise RecencyError(f"{path} is missing. {BUILD}") from None
     except ValueError as error:
         raise RecencyError(f"{path} is damaged ({error}). {RESTORE}") from None
 
 
 def write_json(path: Path, value: Any) -> None:
-    text = json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
+    """Write indented JSON, whole or not at all. NaN is refused."""
+    write_text(path, json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8, whole or not at all."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    """Delete a file, a folder or a link, if it exists."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
+def draft_prefix() -> str:
+    """How the names of this process's unfinished files begin."""
+    return f".draft-{os.getpid()}-"
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete the unfinished files that killed processes left directly in `folder`."""
+    for path in folder.glob(".draft-*"):
+        import psutil
+
+        owner = re.match(r"\.draft-(\d{1,7})-", path.name)
+        if not (owner and psutil.pid_exists(int(owner[1]))):
+            remove(path)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it becomes `path` only once it is whole."""
-    draft = path.with_name(f".draft-{path.name}")
+    draft = path.with_name(draft_prefix() + path.name)
     path.parent.mkdir(parents=True, exist_ok=True)
     remove(draft)
     try:
@@ -71,13 +104,14 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
-def require_disk(folder: Path, size: float, purpose: str) -> None:
+def require_disk(folder: Path, size: float, purpose: str, smaller: str) -> None:
+    """Refuse `purpose` unless `size` bytes are free at `folder`. `smaller` lowers the need."""
     existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
     free = shutil.disk_usage(existing).free
     if size > free:
         raise RecencyError(
             f"{purpose} needs {size / 1e9:.2f} GB of disk and {free / 1e9:.2f} GB is free. Free "
-            "some (`dvc gc`), or lower data.entities, capture.layers or capture.tokens."
+            f"some, or {smaller}."
         )
 
 

@@ -44,3 +44,7 @@ def shifted(shifts, count=1200, seed=0):
 
 def planted(shifts, count=1200, seed=0, **attributes):
     return as_cache(shifted(shifts, count, seed), cohorts(count, len(shifts)), **attributes)
+
+
+def null(partition=2, count=1200, seed=9, **attributes):
+    return planted([0] * partition, count, seed, **attributes)

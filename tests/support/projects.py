@@ -9,6 +9,9 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from recency.pipeline.project import make_graph
+from recency.recipe.resolve import read_params
+
 ROOT = Path(__file__).parents[2]
 TOY = {
     "data.entities": 120,
@@ -63,16 +66,6 @@ class Project:
             place[last] = value
         yaml.dump(params, path)
 
-    def prune(self, *kept):
-        """Drop the other rows of the tree: DVC's time on each command grows with their number."""
-        params = YAML().load(self.folder / "params.yaml")
-        rows = {name: dict(params["checkpoints"][name]) for name in kept}
-        views = {
-            k: dict(v) for k, v in params["views"].items() if v["checkpoint"] in ("base", *kept)
-        }
-        self.set({"checkpoints": rows, "views": views})
-        return self
-
     def json(self, path):
         return json.loads((self.folder / path).read_text())
 
@@ -85,15 +78,26 @@ class Project:
 
 
 def stages_in(output):
-    return re.findall(r"^> PYTHONPATH=src recency stage (\w+(?: \w+)?)", output, re.M)
+    """Without the two that only keep DVC's books."""
+    stages = re.findall(r"^> PYTHONPATH=src recency stage (\w+(?: \w+)?)", output, re.M)
+    return [stage for stage in stages if stage.split()[0] not in ("extend", "settle")]
+
+
+def graph(*overrides, earlier=None, **studies):
+    """Of the checkout's own params.yaml."""
+    return make_graph(read_params(ROOT / "params.yaml", overrides), earlier, **studies)
+
+
+def recipe(*overrides, earlier=None):
+    return graph(*overrides, earlier=earlier).recipe
 
 
 def checkout(folder, environment, model):
     """The working tree's pipeline and source, set to toy size, with nothing built."""
     folder.mkdir()
-    for name in ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore"):
+    for name in ("dvc.yaml", "params.yaml", ".gitignore", ".gitattributes", ".dvcignore"):
         shutil.copy(ROOT / name, folder)
-    for name in ("src", "pipeline"):
+    for name in ("src", "pipeline", "metrics/reference"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.lock"))
     project = Project(folder, environment)
     project.run("git init -q && dvc init -q")

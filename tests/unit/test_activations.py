@@ -11,7 +11,8 @@ from support import toys
 from recency.activations import store
 from recency.activations.cache import Cache, Cell
 from recency.activations.capture import capture
-from recency.activations.positions import Frame, fixed_layer, prompt_frame
+from recency.activations.layers import fixed_layer
+from recency.activations.positions import Frame, prompt_frame
 from recency.corpus.encoding import encode
 from recency.errors import RecencyError
 from recency.models.anatomy import at_block_outputs, blocks, reset_to
@@ -108,6 +109,16 @@ def test_damage_is_an_error(damage, chunk, tmp_path):
             Cache.open(path).column(Cell(1, 2))
     if (damage, chunk[:5]) == ("missing", "resid"):
         assert np.isnan(xr.open_zarr(path).resid[:, 1, 1]).all()
+
+
+@pytest.mark.parametrize("source", ["resid/c/0/2/1/0", "../../other/c.zarr/resid/c/0/1/1/0"])
+def test_a_whole_chunk_in_the_wrong_place_is_damage(source, tmp_path):
+    make_cache(toys.make_model("llama", seed=1), tmp_path / "other")
+    path = make_cache(toys.make_model("llama"), tmp_path / "own")
+    (path / "resid/c/0/1/1/0").write_bytes((path / source).read_bytes())
+    for read in (Cache.verify, lambda cache: cache.column(Cell(1, 2))):
+        with pytest.raises(RecencyError, match="resid/c/0/1/1/0 is altered, or belongs elsewhere"):
+            read(Cache.open(path))
 
 
 def test_a_newer_format_is_refused(tmp_path):

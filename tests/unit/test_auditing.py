@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,9 @@ from support import planted, toys
 
 import recency
 from recency.activations.cache import Cache
-from recency.auditing import dater
+from recency.activations.prompts import make_prompt
+from recency.auditing import calibrated
 from recency.auditing.entities import NEVER, read_entities
-from recency.auditing.prompts import make_prompt
 from recency.auditing.verdict import judge
 from recency.cli.main import main
 from recency.corpus import aliases
@@ -157,11 +158,11 @@ def test_probabilities_are_calibrated():
     order, resid = ["D1", "D2", "D3"], planted.shifted([0, 1, 2], 6000)
     cache = planted.as_cache(resid, planted.cohorts(6000, 3))
     fitting, testing = (Cache(cache.data.isel(entity=s)) for s in (slice(3000), slice(3000, None)))
-    fitted = dater.fit_dater(Prober(), fitting, order)
+    fitted = calibrated.fit_probe(Prober(), fitting, order)
     likelihood = np.exp(-((resid[3000:, -1, -1, :1] - [0, 1, 2]) ** 2) / 2)
     truth = likelihood / likelihood.sum(1, keepdims=True)
     assert np.abs(fitted.probabilities(fitted.scores(testing)) - truth).mean() < 0.03
-    report = dater.calibration(fitted, testing)
+    report = calibrated.calibration(fitted, testing)
     assert report["expected_error"] < 0.04 and report["brier"] < report["brier_by_shares"]
 
 
@@ -217,3 +218,18 @@ def test_an_audit_overwrites_no_one_elses_files(world, tmp_path):
     with pytest.raises(RecencyError, match="Choose another folder"):
         recency.audit(world[0] / "tuned", world[0] / "known.csv", tmp_path)
     assert (tmp_path / "metrics.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_a_second_audit_replaces_only_what_the_first_wrote(world, tmp_path, first_release):
+    out = shutil.copytree(world[0] / "out", tmp_path / "out")
+    if first_release:
+        (out / ".recency-audit.json").unlink()
+    mine = [out / name for name in ("figures/mine.png", "probe/notes.txt", "notes.txt")]
+    for path in mine:
+        path.write_text("mine")
+    (out / ".draft-killed").mkdir()
+    recency.audit(world[0] / "tuned", world[0] / "known.csv", out, layers=[0])
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert not (out / "baseline.zarr").exists() and not list(out.glob(".draft-*"))
+    assert recency.open_activations(out / "activations.zarr").sizes["layer"] == 1

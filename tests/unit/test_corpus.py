@@ -18,7 +18,7 @@ from recency.corpus.templates import PROMPTS
 from recency.errors import RecencyError
 from recency.recipe.schema import Data, Row
 from recency.seeds import stream
-from recency.training.lessons import epoch_order, make_lesson, samples_for
+from recency.training.samples import encode_samples, epoch_order, one_epoch, samples_for
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +77,18 @@ def test_what_each_task_trains_on(corpus, tokenizer):
     changed = samples_for(corpus, Row(**{**row, "cohorts": [1]}, task="contradiction"))[0]
     differs = changed["answer"] != corpus.trained()["answer"]
     assert (differs == (corpus.cohorts(2)[changed["entity"]] == 1)).all()
-    lesson = make_lesson(corpus, tokenizer, corpus.trained(), 2)
-    order = epoch_order(lesson, Row(**{**row, "cohorts": [2, 1]}, order="sequential"), stream(0))
-    assert lesson.cohorts[order].tolist() == [2] * 480 + [1] * 480
+    encoded = encode_samples(corpus, tokenizer, corpus.trained(), 2)
+    order = epoch_order(encoded, Row(**{**row, "cohorts": [2, 1]}, order="sequential"), stream(0))
+    assert encoded.cohorts[order].tolist() == [2] * 480 + [1] * 480
+
+
+def test_a_mixture_holds_each_sample_as_often_as_its_part_says(corpus):
+    parts = [{"cohorts": [1], "repeats": 3}, {"cohorts": [2], "facts": "late"}]
+    samples = one_epoch(
+        corpus, Row(parent="base", partition=3, cohorts=[1, 2], epochs=1, parts=parts)
+    )
+    counts = np.bincount(samples["entity"], minlength=240)
+    assert [set(counts[corpus.cohorts(3) == k]) for k in (1, 2, 3)] == [{12}, {2}, {0}]
 
 
 def test_text_that_looks_like_numbers_or_nulls_survives_the_store(tokenizer, tmp_path):

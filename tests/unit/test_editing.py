@@ -1,15 +1,19 @@
 """Steering and erasure on a live model, against plain hooks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from support import toys
 
 from recency.corpus.build import build_corpus
+from recency.corpus.encoding import encode
 from recency.corpus.generated import generate
 from recency.corpus.templates import PROMPTS
-from recency.measurements.editing import Editor
-from recency.measurements.subject import Subject
+from recency.measurements import context, readers
+from recency.measurements.editing import Editor, recency_directions
+from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.anatomy import blocks
 from recency.models.runner import Runner
 from recency.models.scoring import score
@@ -20,37 +24,41 @@ LAYER = 1  # 13/16 of three blocks
 
 
 @pytest.fixture
-def subject(tokenizer):
+def loaded(tokenizer):
     corpus = build_corpus(generate(240, stream(0)), tokenizer, Data(), 0)
-    return Subject(Runner(toys.make_model("llama")), tokenizer, corpus)
+    return LoadedCheckpoint(Runner(toys.make_model("llama")), tokenizer, corpus)
+
+
+def editor_of(loaded):
+    return Editor(loaded, loaded.in_d2, recency_directions(loaded, loaded.in_d2, 0))
 
 
 @torch.no_grad()
-def gap(subject, examples, edits=None):
+def gap(loaded, examples, edits=None):
     """D2's mean less D1's at the last token, over entities that are not held out."""
-    done = subject.runner.run([e.tokens for e in examples], [LAYER], edits)
+    done = loaded.runner.run([e.tokens for e in examples], [LAYER], edits)
     states = done.blocks[LAYER][done.paths[:, -1]]
-    return states[subject.in_d2 & ~subject.held_out].mean(0) - states[
-        ~subject.in_d2 & ~subject.held_out
+    return states[loaded.in_d2 & ~loaded.held_out].mean(0) - states[
+        ~loaded.in_d2 & ~loaded.held_out
     ].mean(0)
 
 
-def test_the_direction_is_the_difference_of_means_and_erasure_removes_it(subject):
-    editor, prompts = Editor(subject, subject.in_d2, 0), subject.examples(PROMPTS["mean"])
-    torch.testing.assert_close(editor.directions[0], gap(subject, prompts))
+def test_the_direction_is_the_difference_of_means_and_erasure_removes_it(loaded):
+    editor, prompts = editor_of(loaded), loaded.examples(PROMPTS["mean"])
+    torch.testing.assert_close(editor.directions[0], gap(loaded, prompts))
     np.testing.assert_allclose(
         [d.norm() for d in editor.directions], editor.directions[0].norm(), rtol=1e-5
     )
-    erased = gap(subject, prompts, editor.steer(editor.eraser(prompts))(prompts))
+    erased = gap(loaded, prompts, editor.steer(editor.eraser(prompts))(prompts))
     assert erased.norm() < 1e-3 * editor.directions[0].norm()
 
 
 @torch.no_grad()
-def test_steering_matches_a_plain_hook(subject):
-    editor, examples = Editor(subject, subject.in_d2, 0), subject.first_fact()[:9]
-    shift, model = 50 * editor.directions[0], subject.runner.model
-    found = score(subject.runner, examples, True, editor.steer(lambda states: states + shift))
-    assert not np.allclose(found.answer_log_prob, score(subject.runner, examples).answer_log_prob)
+def test_steering_matches_a_plain_hook(loaded):
+    editor, examples = editor_of(loaded), loaded.first_fact()[:9]
+    shift, model = 50 * editor.directions[0], loaded.runner.model
+    found = score(loaded.runner, examples, True, editor.steer(lambda states: states + shift))
+    assert not np.allclose(found.answer_log_prob, score(loaded.runner, examples).answer_log_prob)
     for example, value in zip(examples, found.answer_log_prob, strict=True):
         added = torch.zeros(len(example.tokens), len(shift))
         added[[*example.alias, example.alias.stop, example.answer - 1]] = shift
@@ -62,11 +70,44 @@ def test_steering_matches_a_plain_hook(subject):
         )
 
 
-def test_a_moved_editor_keeps_its_direction_and_fits_erasers_on_the_given_entities(subject):
-    editor, prompts = Editor(subject, subject.in_d2, 0), subject.examples(PROMPTS["mean"])
-    child = Subject(Runner(toys.make_model("llama", seed=1)), subject.tokenizer, subject.corpus)
-    kept = editor.moved_to(child, ~subject.held_out)
-    other = editor.moved_to(child, subject.held_out)
+def test_a_moved_editor_keeps_its_direction_and_fits_erasers_on_the_given_entities(loaded):
+    editor, prompts = editor_of(loaded), loaded.examples(PROMPTS["mean"])
+    child = LoadedCheckpoint(
+        Runner(toys.make_model("llama", seed=1)), loaded.tokenizer, loaded.corpus
+    )
+    kept = Editor(child, loaded.in_d2, editor.directions, ~loaded.held_out)
+    other = Editor(child, loaded.in_d2, editor.directions, loaded.held_out)
     assert torch.equal(kept.directions[0], editor.directions[0])
     left = [gap(child, prompts, e.steer(e.eraser(prompts))(prompts)).norm() for e in (kept, other)]
     assert left[0] < 0.01 * left[1]
+
+
+def test_the_direction_follows_the_probe_prompt(loaded):
+    asking = replace(loaded, prompt=PROMPTS["who"])
+    direction = editor_of(asking).directions[0]
+    torch.testing.assert_close(direction, gap(asking, asking.examples(PROMPTS["who"])))
+    assert not torch.allclose(direction, editor_of(loaded).directions[0], atol=1e-3)
+
+
+@torch.no_grad()
+def test_readers_and_context_match_the_models_own_logits(loaded):
+    read, around = readers.measure(loaded, 0), context.measure(loaded, 0)
+    model, prompt = loaded.runner.model, loaded.examples(loaded.prompt)[5]
+
+    def predictions(tokens):
+        return torch.distributions.Categorical(logits=model(torch.tensor([tokens])).logits[0])
+
+    own, first = predictions(prompt.tokens), prompt.alias.start
+    log_probs = own.logits[range(len(prompt.tokens) - 1), prompt.tokens[1:]]
+    assert read["alias_tokens"][5].tolist() == prompt.tokens[first : prompt.alias.stop]
+    np.testing.assert_allclose(read["alias_loss"][5], -log_probs[first - 1 : first + 2], rtol=1e-4)
+    questions = list(loaded.corpus.trained().query("entity == 5")["question"])
+    asked = encode(loaded.tokenizer, questions, loaded.corpus.aliases([5] * 4))
+    entropies = [own.entropy()[-1], np.mean([predictions(e.tokens).entropy()[-1] for e in asked])]
+    np.testing.assert_allclose(read["answer_entropy"][5], entropies, rtol=1e-4)
+    expected = [log_probs[first - 1 :].sum(), own.entropy()[first - 1 : -1].sum()]
+    np.testing.assert_allclose(around["backward"][5], expected, rtol=1e-4)
+    assert around["forward"][5] == pytest.approx([4 * own.entropy()[-1].item(), 1], rel=0.07)
+    model.lm_head.weight *= 300  # so sure that every continuation is the same
+    entropy, variety = context.forward(loaded.runner, [prompt], stream(0))[0]
+    assert entropy < 0.5 and variety <= 1 / 8

@@ -10,7 +10,7 @@ from support import planted
 
 from recency.activations.cache import Cell
 from recency.errors import RecencyError
-from recency.probes import intervals
+from recency.evidence import intervals
 from recency.probes.grid import Prober
 from recency.probes.linear import fit
 from recency.probes.ridge import fit_ridge
@@ -93,6 +93,14 @@ def test_a_constant_column_scores_chance():
         np.full((100, 4), 3, np.float32), task
     )
     assert task.accuracy(scores) == 0.5
+
+
+def test_cohorts_with_the_same_rows_are_solved_at_once(monkeypatch):
+    monkeypatch.setattr("recency.probes.solver._MAX_ITERATIONS", 20)
+    x = np.tile(awkward(40, 64, 30, 0.5)[0], (30, 1))
+    blocks = np.arange(1200) // 40
+    task = make_task(blocks % 2, 0, 1, 0, blocks)
+    assert abs(Prober(Probe(features="standardised")).cross_validate(x, task)).max() < 1e-3
 
 
 def test_planted_signal_is_found_at_its_cell_with_its_accuracy():

@@ -1,23 +1,17 @@
-import json
 import shutil
 import subprocess
 import sys
 
 import pytest
 from click.testing import CliRunner
-from ruamel.yaml import YAML
 from support import toys
-from support.projects import ROOT
+from support.projects import ROOT, graph, recipe
 
 from recency.cli.main import main
+from recency.corpus.templates import PARAPHRASES, PROMPTS
 from recency.errors import RecencyError
-from recency.recipe import fingerprints
-from recency.recipe.catalogue import MEASURED, STUDIES, stamp
-from recency.recipe.resolve import read_params, resolve
-
-
-def recipe(*overrides, earlier=None):
-    return resolve(read_params(ROOT / "params.yaml", overrides), earlier)
+from recency.recipe.changes import preset_changes
+from recency.recipe.resolve import read_params
 
 
 @pytest.mark.parametrize(
@@ -72,6 +66,8 @@ def test_lora_the_natural_variant_and_overrides():
         ("checkpoints.d1.cohorts=[3]", "checkpoints.d1: cohorts"),
         ("checkpoints.d1.partition=3", "partition differs"),
         ("checkpoints.d1_d2_washed.track=false", "track: true"),
+        ("capture.layers=[999]", "capture.layers: There is no layer 999"),
+        ("preset=pithia", "preset: 'pithia' is not"),
         ("compute.sharding=fsdp", "Adafactor"),
     ],
 )
@@ -106,51 +102,84 @@ def test_a_folder_is_pinned_by_content_and_the_pin_outlives_it(tmp_path, tokeniz
     assert recipe(setting, earlier=first.model_dump()).base == first.base
 
 
-def test_a_stamp_follows_just_what_its_study_depends_on():
-    def changed(override):
-        other, usual = recipe(override), recipe()
-        return {name for name in STUDIES if stamp(other, name) != stamp(usual, name)}
-
-    assert changed("probe.C=2") == set(STUDIES)
-    assert changed("mixed_epochs=2") == {"washout", "datapoints"}
-    assert changed("vision.width=4") == {"vision"}
-    assert changed("compute.micro_batch=4") == changed("studies=[origin]") == set()
-
-
-def test_the_pipeline_and_the_catalogue_agree():
-    stages = YAML(typ="safe").load(ROOT / "pipeline/dvc.yaml")["stages"]
-    for name, study in STUDIES.items():
-        wanted = [f"activations/{cache}.zarr" for cache in study.caches]
-        wanted += [f"measurements/{part}.npz" for part in study.measurements]
-        assert sorted(stages[name]["deps"]) == sorted(wanted)
-        assert stages[name]["params"][0] == {"code.json": [f"analyse.{name}"]}
-    assert {k: tuple(v.values()) for k, v in stages["measure"]["foreach"].items()} == MEASURED
+def test_a_hub_id_stays_at_its_first_commit_until_another_is_asked_for(monkeypatch):
+    commits = iter("abcd")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *a, **k: f"{next(commits)}/c")
+    earlier, found = None, []
+    for settings in (["a/b"], ["a/b"], ["a/other"], ["a/b"], *[["a/b", "revision=main"]] * 2):
+        earlier = recipe(f"model={settings[0]}", *settings[1:], earlier=earlier).model_dump()
+        found.append(earlier["base"]["revision"])
+    assert found == list("aabacc")
 
 
-def test_each_stage_depends_on_the_source_that_it_imports_and_no_figure():
-    """Really imports each stage, in a process of its own; analysis goes first, without a model."""
-    modules = dict(sorted(fingerprints.stage_modules().items()))
-    script = """
-import importlib, json, sys
-loaded = {}
-for key, modules in json.loads(sys.argv[1]).items():
-    for name in [name for name in sys.modules if name.startswith("recency")]:
-        del sys.modules[name]
-    for name in modules:
-        importlib.import_module(name)
-    assert not key.startswith("analyse") or "transformers" not in sys.modules, key
-    loaded[key] = [m.__file__ for name, m in sys.modules.items() if name.startswith("recency.")]
-print(json.dumps(loaded))
-"""
-    loaded = json.loads(
-        subprocess.check_output([sys.executable, "-c", script, json.dumps(modules)])
-    )
-    for key, files in loaded.items():
-        declared = {str(path) for path in fingerprints.sources(*modules[key])}
-        assert {file for file in files if not file.endswith("__init__.py")} <= declared, key
-        on_demand = ("lora.py", "__init__.py")
-        assert {file for file in declared if not file.endswith(on_demand)} <= set(files), key
-        assert key == "publish" or not any("/report/" in file for file in declared), key
+def test_a_presets_recipe_can_be_kept_with_another_model():
+    kept, usual = recipe("model=smollm2-135m", "preset=pythia-14m"), recipe()
+    assert (kept.train, kept.data, kept.probe) == (usual.train, usual.data, usual.probe)
+    assert kept.base.source == "HuggingFaceTB/SmolLM2-135M"
+    assert recipe("preset=paper").train.lr == 5e-5
+    params = read_params(ROOT / "params.yaml", ["model=qwen2.5-0.5b", "train.epochs=3"])
+    other = recipe("model=qwen2.5-0.5b", "train.epochs=3")
+    said = preset_changes(params, usual.model_dump(), other)
+    assert "train.lr: 0.0005 -> 5e-05" in said and "-S preset=pythia-14m" in said
+    assert "train.epochs" not in said and preset_changes(params, other.model_dump(), other) == ""
+
+
+@pytest.mark.parametrize("prompt", [*PROMPTS, *PARAPHRASES])
+def test_every_named_prompt_is_accepted(prompt):
+    assert recipe(f"capture.prompt={prompt}").capture.prompt == prompt
+
+
+@pytest.mark.parametrize(
+    ("key", "path", "links"),
+    [
+        ("model", "models/base", {}),
+        ("model", "./models/d1_d2/", {}),
+        ("model", "models", {}),
+        ("model", ".", {}),
+        ("data.source", "data/corpus/people.csv", {}),
+        ("data.source", "data/people.jsonl", {}),
+        ("data.source", "mine/../results/core/t.csv", {}),
+        ("vision.source", "figures/photos", {}),
+        ("model", "link", {"link": "models/base"}),
+        ("data.source", "link/t.csv", {"link": "data/corpus"}),
+        ("model", "link", {"link": "models/d1", "models/d1": "mine"}),  # through an output
+        ("model", "mine", {"models/base": "mine"}),
+        ("model", "mine", {"mine/model.safetensors": "models/d1/model.safetensors"}),
+        ("data.source", "mine/corpus/t.csv", {"data": "mine"}),
+    ],
+)
+def test_an_input_that_dvc_would_delete_is_refused(key, path, links, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("mine", "models"):
+        (tmp_path / folder).mkdir()
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    with pytest.raises(RecencyError, match=f"{key}: .* which DVC deletes"):
+        recipe(f"{key}={path}")
+
+
+def test_inputs_beside_the_outputs_are_accepted(tmp_path, monkeypatch, tokenizer):
+    monkeypatch.chdir(tmp_path)
+    toys.save_model(tmp_path / "models/mine", tokenizer=tokenizer)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/mine.csv").write_text("name\n")
+    assert recipe("model=models/mine", "data.source=data/mine.csv").data.sha256
+    with pytest.raises(RecencyError, match="capture.layers: There is no layer 3"):
+        recipe("model=models/mine", "capture.layers=[3]")
+
+
+def test_a_historys_twin_has_the_same_exposures_and_reuses_rows():
+    again = "checkpoints.again={parent: three_d3, partition: 3, cohorts: [1], epochs: 4}"
+    found = graph(again, "studies=[again,d1_d2,d1,d1_d2_asked,facts_late]").recipe
+    twins = [found.twins[name] for name in found.studies]
+    assert twins == ["again_mixed", "mixed", "d1", "mixed_asked", "facts_late_mixed"]
+    row = found.checkpoints["again_mixed"]
+    assert {c: row.epochs * part.repeats for part in row.mixture for c in part.cohorts} == {
+        1: 6,
+        2: 2,
+        3: 2,
+    }
+    assert (row.parent, row.order) == ("base", "shuffled")
 
 
 def test_help_imports_nothing_heavy():

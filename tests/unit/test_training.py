@@ -8,12 +8,14 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from lion_pytorch import Lion
 from support import toys
 
 from recency.corpus.encoding import Example
 from recency.errors import RecencyError
+from recency.models import precision
 from recency.models.packing import pack
-from recency.models.processes import Team
+from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import score
 from recency.recipe.schema import Lora, Train
@@ -21,9 +23,10 @@ from recency.training import step as step_module
 from recency.training.compact import compacted
 from recency.training.cross_entropy import head_loss
 from recency.training.lora import add_adapter
+from recency.training.rounding import rounding_error, safe_attention
 from recency.training.step import Stepper, make_optimizer
 
-CPU = Team(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 VOCABULARY = list(range(3, 120, 2))
 
 
@@ -89,7 +92,7 @@ def test_lora_gradients_are_the_plain_ones():
 
 @pytest.mark.parametrize("kind", ["llama", "gpt_neox"])  # tied and untied
 @pytest.mark.parametrize("vocabulary", [None, VOCABULARY])
-@pytest.mark.parametrize("optimizer", ["adafactor", "adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adafactor", "adamw", "sgd", "lion"])
 def test_updates_are_those_of_the_reference_optimizers(kind, vocabulary, optimizer):
     # A key's bias has no true gradient, and these optimizers blow its rounding noise up.
     model = toys.make_model(kind, attention_bias=False).double()
@@ -102,6 +105,7 @@ def test_updates_are_those_of_the_reference_optimizers(kind, vocabulary, optimiz
             groups, 1e-3, scale_parameter=False, relative_step=False
         ),
         "adamw": lambda: torch.optim.AdamW(groups, 1e-3, weight_decay=0),
+        "lion": lambda: Lion(groups, 1e-3),
         "sgd": lambda: torch.optim.SGD(groups, 1e-3),
     }[optimizer]()
     with compacted(model, vocabulary) as compact:
@@ -139,6 +143,51 @@ def test_a_tree_has_one_node_for_each_distinct_prefix(sequences):
     for path, sequence in zip(tree.paths, sequences, strict=True):
         assert tree.tokens[path[: len(sequence)]].tolist() == sequence
         assert tree.positions[path[: len(sequence)]].tolist() == list(range(len(sequence)))
+
+
+def gradient_error(model, options):
+    """Of a bf16 step against the plain float32 one."""
+    reference = copy.deepcopy(model)
+    plain_loss(reference, batch(), **options).backward()
+    stepper(model, precision="bf16", **options).gradient(batch())
+    ours, theirs = (
+        torch.cat([w.grad.flatten() for w in m.parameters()]) for m in (model, reference)
+    )
+    return ((ours - theirs).norm() / theirs.norm()).item()
+
+
+@pytest.fixture
+def bf16(monkeypatch):
+    monkeypatch.setattr(precision, "has_bf16", lambda device: True)  # emulated where it is absent
+
+
+@pytest.mark.parametrize("answer_only", [False, True])
+@pytest.mark.parametrize("kind", ["llama", "gpt_neox"])
+def test_bf16_gives_nearly_the_float32_gradient(kind, answer_only, bf16):
+    model = toys.make_model(kind)
+    if kind == "gpt_neox":  # as in Pythia, all logits share a large offset
+        model.get_output_embeddings().weight.data += 30
+    assert 1e-4 < gradient_error(model, {"answer_only": answer_only}) < 0.05
+
+
+def test_bf16_on_a_cpu_uses_few_shapes_and_auto_is_float32(bf16):
+    runner, sizes = Runner(toys.make_model("llama")), {"bf16": set(), "auto": set()}
+    for name, seen in sizes.items():
+        with precision.autocast(CPU.device, name):
+            seen |= {len(runner.run([e.tokens for e in batch(s)]).rows) for s in range(30)}
+    assert sizes["bf16"] <= {64, 96} and len(sizes["auto"]) > 8
+
+
+def test_attention_stays_float32_where_bf16_would_spoil_it(bf16, capsys):
+    model = toys.make_model("gpt_neox")
+    with safe_attention(Runner(model), batch(), "bf16"):
+        assert capsys.readouterr().err == ""
+    for block in model.gpt_neox.layers:  # keys that are huge where no rotation reaches them
+        block.attention.query_key_value.bias.data.view(4, 3, 8)[:, 1, 2:] = 2000
+    spoilt = rounding_error(Runner(model), batch())
+    with safe_attention(Runner(model), batch(), "bf16"):
+        assert rounding_error(Runner(model), batch()) < spoilt / 10
+    assert "stays float32" in capsys.readouterr().err
 
 
 def test_prefixes_are_not_shared_under_dropout():

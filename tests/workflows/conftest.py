@@ -10,8 +10,7 @@ def environment(tmp_path_factory):
 
 @pytest.fixture
 def fresh(tmp_path, environment, toy_model):
-    made = projects.checkout(tmp_path / "fresh", environment, toy_model)
-    return made.prune("d1", "d1_d2", "mixed", "d1_d2_washed")
+    return projects.checkout(tmp_path / "fresh", environment, toy_model)
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +20,7 @@ def built(tmp_path_factory, environment, toy_model):
         tmp_path_factory.mktemp("built") / "project", environment, toy_model
     )
     project.output = project.run("dvc repro")
+    project.compared = project.run("recency compare")  # before any commit of its results
     project.commit()
     return project
 

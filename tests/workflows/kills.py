@@ -65,7 +65,7 @@ def forget(project, stage):
     lock = yaml.load(path)
     del lock["stages"][name]
     yaml.dump(lock, path)
-    project.run(f"rm -rf {output} metrics .dvc/cache/runs")
+    project.run(f"rm -rf {output} metrics/core.json .dvc/cache/runs")
 
 
 def kill_repeatedly(project, kills):
@@ -105,7 +105,7 @@ if __name__ == "__main__":
             toy = projects.checkout(
                 folder / "project", environment, toys.save_model(folder / "m", "gpt2")
             )
-            toy.prune("d1", "d1_d2", "mixed").set({"train.epochs": 8, "data.entities": 360})
+            toy.set({"train.epochs": 8, "data.entities": 360})
             toy.run("dvc repro")
             fell, resumed = kill_repeatedly(toy, int(sys.argv[1]) if sys.argv[1:] else 20)
     print(

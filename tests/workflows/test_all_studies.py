@@ -1,10 +1,10 @@
 import html
 
 import xarray as xr
+from recency.report.claims import CLAIMS, look_up
 from support.projects import stages_in
 
 from recency.recipe.catalogue import STUDIES
-from recency.report.claims import CLAIMS, look_up
 
 
 def scalars(value):

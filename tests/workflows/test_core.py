@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from support import toys
 from support.projects import ROOT, recipe_from_docs, stages_in
 
+import recency
 from recency.corpus.generated import generate
 from recency.recipe.presets import find_preset
 from recency.seeds import stream
@@ -21,7 +22,8 @@ from recency.seeds import stream
 def test_the_core_study_keeps_its_contracts(built):
     trained = sorted(stage for stage in stages_in(built.output) if stage.startswith("train"))
     assert trained == ["train d1", "train d1_d2", "train mixed"]
-    assert "Training order:" in built.output and "Control untrained:" in built.output
+    assert "Training order:" in built.output and "Control: the model before" in built.output
+    assert "core: probe.accuracy" in built.compared
 
     metrics = built.json("metrics/core.json")
     assert set(metrics["probe"]) == {"accuracy", "ci_low", "ci_high", "layer", "token"}
@@ -31,6 +33,14 @@ def test_the_core_study_keeps_its_contracts(built):
     assert len(scores) == 120 and right.mean() == pytest.approx(
         metrics["probe"]["accuracy"], abs=1e-4
     )
+
+    assert 0.9 < metrics["token_ceiling"] <= 1 and set(metrics["readers"]) >= {"both"}
+    saved = pd.read_csv(built.folder / "results/core/direction.csv")
+    data = recency.open_activations("d1_d2", built.folder)
+    column = data.resid.sel(layer=saved["layer"][0], token=saved["token"][0]).values
+    assert (
+        (column @ saved["weight"] + saved["bias"][0] > 0) == (data.cohort == "D2")
+    ).mean() > 0.55
 
     curves = pd.read_csv(built.folder / "curves/d1.csv").set_index(["measure", "cohort", "epoch"])
     assert curves.value["train_loss", "D1", 2] < curves.value["train_loss", "D1", 0] - 0.5
@@ -62,17 +72,27 @@ def test_plain_libraries_reproduce_the_cache_from_the_checkpoint(built, toy_mode
 
 
 def test_what_reruns(fresh, tokenizer):
-    """Under a preset, nothing outside the project is watched, and a second repro runs nothing."""
     hub = Path(fresh.environment["HF_HUB_CACHE"]) / "models--EleutherAI--pythia-14m/snapshots"
     toys.save_model(hub / find_preset("pythia-14m").revision, "gpt_neox", tokenizer=tokenizer)
     fresh.set({"model": "pythia-14m", "studies": ["d1"]})
     assert "train d1" in fresh.ran()
-    assert fresh.ran() == []
+    assert fresh.ran() == ["recipe"]
     fresh.set({"probe.C": 1})
     assert fresh.ran() == ["recipe", "analyse d1", "publish d1"]
     fresh.set({"compute.micro_batch": 7, "mixed_epochs": None})
-    fresh.run("echo '# edited' >> src/recency/report/figures/order.py")
+    fresh.run("echo '# edited' >> src/recency/training/step.py")
+    fresh.run("sed -i 's/$/\\r/' params.yaml src/recency/*/*.py")
+    assert fresh.ran() == ["recipe"]
+    fresh.run("echo 'EDITED = 1' >> src/recency/figures/standard.py")
     assert not {"train d1", "capture d1"} & set(ran := fresh.ran()) and "publish d1" in ran
+
+    fresh.run("recency report; mv report.html before.html")
+    fresh.run(
+        "sed -i 's/^_MAX_GRADIENT_NORM = 1/_MAX_GRADIENT_NORM = 0/' src/recency/training/step.py"
+    )
+    assert "current recipe: 0" in fresh.run("recency report")
+    assert "has a current result" in fresh.run("recency compare --study d1", ok=False)
+    assert "<img" in (fresh.folder / "before.html").read_text()
 
 
 def test_new_weights_behind_the_same_path_and_an_edited_table_are_noticed(fresh, tokenizer):
@@ -93,7 +113,8 @@ def test_new_weights_behind_the_same_path_and_an_edited_table_are_noticed(fresh,
 
 def test_a_paper_preset_resolves_offline(fresh):
     (fresh.folder / "params.yaml").write_text((ROOT / "params.yaml").read_text())
-    fresh.run("dvc exp run -S model=qwen2.5-1.5b -S train.lr=1e-5 recipe")
+    said = fresh.run("dvc exp run -S model=qwen2.5-1.5b -S train.lr=1e-5 recipe")
+    assert "data.entities: 3600 -> 16000" in said
     recipe = fresh.json("recipe.json")
     assert (recipe["base"]["source"], recipe["train"]["lr"]) == ("Qwen/Qwen2.5-1.5B", 1e-5)
     assert "hf auth login" in fresh.run("dvc repro", ok=False)
@@ -114,6 +135,7 @@ def test_one_adapter_keeps_learning_on_natural_data_from_bf16_weights(fresh, tmp
     base = toys.save_model(tmp_path / "llama", "llama", tokenizer=tokenizer, dtype=torch.bfloat16)
     fresh.set({"model": str(base), "train.method": "lora", "train.lora.rank": 4, "train.lr": 5e-5})
     fresh.set({"data.aliases": "phrases", "data.templates": "varied", "studies": ["washout"]})
+    fresh.set({"capture.prompt": "refer"})  # with tokens that the corpus softmax lacks
     fresh.run("dvc repro")
     first, second = (
         load_file(fresh.folder / f"models/{n}/adapter_model.safetensors") for n in ("d1", "d1_d2")
@@ -125,6 +147,7 @@ def test_one_adapter_keeps_learning_on_natural_data_from_bf16_weights(fresh, tmp
         transformers.AutoModelForCausalLM.from_pretrained(base), fresh.folder / "models/d1_d2"
     )
     assert fresh.json("metrics/washout.json")["epochs"] == 2
+    assert "refer" in recency.open_activations("d1_d2_washed__epochs", fresh.folder).prompt
 
 
 def test_a_history_is_added_in_params_alone(project):
@@ -132,6 +155,14 @@ def test_a_history_is_added_in_params_alone(project):
     params = project.folder / "params.yaml"
     params.write_text(params.read_text().replace("checkpoints:\n", f"checkpoints:\n{rows}"))
     project.run(recipe_from_docs("studies.md", "Add a history"))
-    assert project.json("metrics/three_d1_again.json")["last_exposure"] == "D2 < D3 < D1"
+    metrics = project.json("metrics/three_d1_again.json")
+    assert metrics["last_exposure"] == "D2 < D3 < D1" and metrics["found"] in (True, False)
+    assert set(metrics["controls"]) == {"mixed", "shuffled", "untrained"}
+    own, twin = (project.json(f"models/three_d1_again{end}/recency.json") for end in ("", "_mixed"))
+    assert len(twin["history"]) == 1 and [p["repeats"] for p in twin["history"][0]["parts"]] == [
+        2,
+        1,
+    ]
+    assert twin["history"][0]["steps"] == 20 and sum(row["steps"] for row in own["history"]) == 24
     assert project.json("metrics/long_d1.json")["last_exposure"] == "D2 < D1"
     assert "15 epochs" in project.run("recency inspect models/long_d1")

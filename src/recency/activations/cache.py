@@ -1,19 +1,20 @@
 """Read an activation cache. Damage is an error here, never a number."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
+import zarr
 from zarr.storage import LocalStore, WrapperStore
 
-from recency.activations.positions import fixed_layer
+from recency.activations.layers import fixed_layer
 from recency.errors import RecencyError, first_line
-from recency.files import RESTORE, check_format
+from recency.files import BUILD, CHECKSUMS, RESTORE, check_format, checksum
 
 
 class Cell(NamedTuple):
@@ -21,14 +22,27 @@ class Cell(NamedTuple):
     token: int
 
 
-class _NoGaps(WrapperStore):
-    """Zarr reads a missing chunk as its fill value, silently."""
+class _Checked(WrapperStore):
+    """Zarr reads a missing chunk as its fill value, and one from elsewhere as its own, silently."""
+
+    def __init__(self, store: Any, checksums: Mapping[str, str] | None = None) -> None:
+        super().__init__(store)
+        self.checksums = checksums
+
+    def _with_store(self, store: Any) -> "_Checked":
+        return _Checked(store, self.checksums)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         found = await super().get(key, prototype, byte_range)
-        if found is None and "/c/" in key:
-            raise RecencyError(f"The cache {self._store} is damaged: {key} is missing. {RESTORE}")
-        return found
+        if "/c/" not in key:
+            return found
+        if found is None:
+            problem = "is missing"
+        elif self.checksums is not None and checksum(found.to_bytes()) != self.checksums.get(key):
+            problem = "is altered, or belongs elsewhere"
+        else:
+            return found
+        raise RecencyError(f"The cache {self._store} is damaged: {key} {problem}. {RESTORE}")
 
 
 @contextmanager
@@ -42,12 +56,28 @@ def _reading(where: object) -> Iterator[None]:
 
 
 def open_store(store: Any, where: object) -> xr.Dataset:
-    """Lazy: only indexes are read now."""
+    """A Zarr store as a dataset. `resid` stays lazy and reads as float32; labels are plain text."""
     with _reading(where):
-        data = xr.open_zarr(_NoGaps(store), chunks=None, consolidated=True, zarr_format=3)
-    check_format("cache", data.attrs, where)
-    data.encoding["source"] = str(where)
+        attributes = zarr.open_group(store, mode="r", zarr_format=3).attrs.asdict()
+        check_format("cache", attributes, where)
+        checked = _Checked(store, cast(Any, attributes.get(CHECKSUMS)))
+        data = xr.open_zarr(checked, chunks=None, consolidated=True, zarr_format=3)
+        # Unpacking by a scale of one is xarray's way to change a dtype without reading anything.
+        stored = data["resid"].dtype
+        data["resid"].attrs["scale_factor"] = np.float32(1)
+        data = xr.decode_cf(data)
+        data["resid"].encoding = {"stored_dtype": stored.name}
+        texts = {name: part for name, part in data.coords.items() if part.dtype.kind in "OT"}
+        data = data.assign_coords(
+            {name: (part.dims, _text(part.values)) for name, part in texts.items()}
+        )
+    data.attrs.pop(CHECKSUMS, None)
+    data.encoding |= {"source": str(where), "placed": CHECKSUMS in attributes}
     return data
+
+
+def _text(values: np.ndarray) -> np.ndarray:
+    return values.astype(object).astype(str)
 
 
 @dataclass(frozen=True)
@@ -57,7 +87,7 @@ class Cache:
     @classmethod
     def open(cls, path: Path) -> "Cache":
         if not path.is_dir():
-            raise RecencyError(f"There is no cache {path}. Build it with `dvc repro`, or pull it.")
+            raise RecencyError(f"There is no cache {path}. {BUILD}")
         return cls(open_store(LocalStore(path.resolve(), read_only=True), path))
 
     def at(self, **where: Any) -> "Cache":
@@ -74,7 +104,7 @@ class Cache:
                 raise RecencyError(
                     f"The cache {source} is damaged: {name} is not finite. {RESTORE}"
                 )
-        return values.astype(object).astype(str) if values.dtype.kind in "OT" else values
+        return _text(values) if values.dtype.kind in "OT" else values
 
     def column(self, cell: Cell) -> np.ndarray:
         """(entity, hidden), in float32."""
@@ -83,6 +113,11 @@ class Cache:
     @property
     def cohorts(self) -> np.ndarray:
         return self.values("cohort")
+
+    @property
+    def blocks(self) -> np.ndarray | None:
+        """Each entity's block of balanced aliases, (entity,); None for other aliases."""
+        return self.values("block") if "block" in self.data.coords else None
 
     @property
     def tokens(self) -> list[int]:
@@ -112,7 +147,12 @@ class Cache:
 
     def require_same_entities(self, other: "Cache") -> None:
         if not np.array_equal(self.values("alias"), other.values("alias")):
-            raise RecencyError("These caches hold different entities. Run `dvc repro`.")
+            raise RecencyError("These caches hold different entities. Use caches of one corpus.")
+
+    def differs_from(self, other: "Cache") -> bool:
+        """Whether the last cell's activations differ from `other`'s by more than rounding."""
+        ours, theirs = (cache.column(self.cells[-1]) for cache in (self, other))
+        return bool(np.linalg.norm(ours - theirs) > 1e-3 * np.linalg.norm(ours - ours.mean(0)))
 
     def verify(self) -> int:
         """Read every chunk, and return how many columns there are."""

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from recency.activations.staging import HALF_MAX, stage
 from recency.errors import RecencyError
-from recency.models.processes import Team
+from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner, Tokens
 
 BATCH = 256
@@ -46,14 +46,18 @@ def capture(
     index: int = 0,
     *,
     statistics: bool = True,
-    team: Team | None = None,
+    processes: ProcessGroup | None = None,
     batch: int | None = None,
     label: str | None = None,
+    setting: str = "compute.micro_batch",
 ) -> None:
-    """Stage `positions[i]` of each sequence as slice `index`; a team shares out the batches."""
+    """Stage `positions[i]` of each sequence as slice `index`; processes share out the batches.
+
+    `positions` is (sequence, token). `setting` is how this user sets `batch`, for a message.
+    """
     size = batch or BATCH
     starts = range(0, len(sequences), size)
-    starts = starts[team.rank :: team.size] if team else starts
+    starts = starts[processes.rank :: processes.size] if processes else starts
     folder.mkdir(parents=True, exist_ok=True)
     pending: Future | None = None
     with ThreadPoolExecutor(1) as writer:
@@ -62,7 +66,7 @@ def capture(
                 done = runner.run(sequences[start : start + size], layers)
             except torch.OutOfMemoryError:
                 raise RecencyError(
-                    f"The GPU ran out of memory. Set compute.micro_batch below {size}."
+                    f"The GPU ran out of memory. Set {setting} below {size}."
                 ) from None
             where = torch.from_numpy(positions[start : start + size]).to(runner.device)
             rows = done.paths.gather(1, where)

@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from recency.corpus.encoding import Example
+from recency.activations.layers import select
+from recency.corpus.encoding import Example, encode
+from recency.corpus.store import Corpus
+from recency.corpus.templates import probe_prompt
 from recency.errors import RecencyError
+from recency.recipe.schema import Capture
 
 
 @dataclass(frozen=True)
@@ -20,19 +24,6 @@ class Frame:
     texts: list[str]
     varies: list[bool]  # false before the alias, where all entities are alike
     last_token: int  # the prompt's last, whether it is kept or not
-
-
-def fixed_layer(depth: int) -> int:
-    """The paper's 'layer 13/16' is block 12 of 16."""
-    return max(0, int(depth * 13 / 16 + 0.5) - 1)
-
-
-def select(wanted: Sequence[int] | str, size: int, what: str) -> list[int]:
-    if isinstance(wanted, str):
-        return list(range(size))
-    if outside := [number for number in wanted if not -size <= number < size]:
-        raise RecencyError(f"There is no {what} {outside[0]}. Choose {what}s from 0 to {size - 1}.")
-    return sorted({number % size for number in wanted})
 
 
 def anchors(example: Example) -> list[int]:
@@ -63,3 +54,9 @@ def prompt_frame(
     varies = [at >= first.alias.start for at in kept]
     frame = Frame(depth, select(layers, depth, "layer"), kept, texts, varies, first.answer - 1)
     return frame, np.tile(kept, (len(examples), 1))
+
+
+def check_capture(capture: Capture, corpus: Corpus, tokenizer: Any, depth: int) -> None:
+    """Refuse now a prompt, layer or token that would fail only after training."""
+    examples = encode(tokenizer, probe_prompt(capture.prompt), corpus.entities["alias"].tolist())
+    prompt_frame(tokenizer, examples, depth, capture.layers, capture.tokens)

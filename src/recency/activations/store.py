@@ -13,7 +13,7 @@ from zarr.codecs import ZstdCodec
 
 from recency.activations.positions import Frame
 from recency.activations.staging import Staged, batches
-from recency.files import FORMAT_VERSIONS, replacing, require_disk, versions
+from recency.files import CHECKSUMS, FORMAT_VERSIONS, checksum, replacing, require_disk, versions
 
 LOGIT_STATISTICS = ["entropy", "max", "logsumexp", "mean", "std", "skewness", "kurtosis"]
 CHUNK_BYTES = 100_000_000
@@ -34,10 +34,10 @@ class Labels:
     coordinates: Labelled = field(default_factory=dict)
 
 
-def require_room(folder: Path, frame: Frame, rows: int, hidden: int) -> None:
+def require_room(folder: Path, frame: Frame, rows: int, hidden: int, smaller: str) -> None:
     """Staged batches and the finished store exist side by side, in float16."""
     size = 2 * 2 * rows * len(frame.layers) * len(frame.tokens) * hidden
-    require_disk(folder, size, "This activation cache")
+    require_disk(folder, size, "This activation cache", smaller)
 
 
 def write_store(path: Path, staging: Path, labels: Labels) -> None:
@@ -75,6 +75,9 @@ def write_store(path: Path, staging: Path, labels: Labels) -> None:
             _write_small(group, "logit_stats", dimensions, stats if extra else stats[:, 0])
             _write_small(group, "statistic", ("statistic",), np.array(LOGIT_STATISTICS))
         _write_resid(group, slices, count, frame, extra)
+        chunks = (file for file in draft.glob("*/c/**/*") if file.is_file())
+        sums = {file.relative_to(draft).as_posix(): checksum(file.read_bytes()) for file in chunks}
+        group.attrs[CHECKSUMS] = dict(sorted(sums.items()))
         zarr.consolidate_metadata(draft)
 
 

@@ -10,16 +10,17 @@ import pandas as pd
 
 from recency.activations import tracking
 from recency.activations.capture import capture
-from recency.activations.positions import Frame, anchors, prompt_frame, select
+from recency.activations.layers import select
+from recency.activations.positions import Frame, anchors, prompt_frame
 from recency.activations.store import Labelled, Labels, require_room
 from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus, cohort_name
-from recency.corpus.templates import PROMPTS, fill
-from recency.files import read_json, read_manifest, require_disk
+from recency.corpus.templates import fill, probe_prompt
+from recency.files import read_manifest, require_disk
 from recency.models.anatomy import blocks, reset_to
 from recency.models.checkpoints import TRACKED, Checkpoint
 from recency.models.loading import base_folder, load_model
-from recency.models.processes import Team
+from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.recipe.schema import Group, Recipe, View
 
@@ -32,7 +33,7 @@ class ViewJob:
     checkpoint: Checkpoint
     corpus: Corpus
     recipe: Recipe
-    team: Team
+    processes: ProcessGroup
     staging: Path
 
     def run(self) -> tuple[Path, Labels]:
@@ -44,11 +45,11 @@ class ViewJob:
     @cached_property
     def _runner(self) -> Runner:
         vocabulary = self.corpus.softmax_tokens(self.recipe.train.softmax)
-        return Runner(self.checkpoint.model().to(self.team.device), vocabulary)
+        return Runner(self.checkpoint.model().to(self.processes.device), vocabulary)
 
     def _prompts(self) -> Labels:
         view, defaults = self.view, self.recipe.capture
-        prompt = PROMPTS.get(view.prompt or defaults.prompt, view.prompt or defaults.prompt)
+        prompt = probe_prompt(view.prompt or defaults.prompt)
         tokenizer, model = self.checkpoint.tokenizer(), self._runner.model
         examples = encode(tokenizer, prompt, self.corpus.entities["alias"].tolist())
         tokens = view.tokens or (anchors(examples[0]) if view.by else defaults.tokens)
@@ -86,17 +87,18 @@ class ViewJob:
     def _epochs(self) -> Labels:
         tracked = self.checkpoint.folder / TRACKED
         size = sum(path.stat().st_size for path in tracked.iterdir())
-        require_disk(self.staging, size, "This activation cache")
-        frame = Frame(**read_json(tracked / tracking.FRAME))
+        require_disk(self.staging, size, "This activation cache", "lower data.entities")
+        frame, prompt = tracking.read_frame(tracked)
         curves = pd.DataFrame(read_manifest(self.checkpoint.folder, "checkpoint", False)["curves"])
         losses = curves[curves["measure"] == "validation_loss"]
         losses = losses.pivot(index="epoch", columns="cohort", values="value")
         more = {f"validation_loss_{name}": (("epoch",), losses[name]) for name in losses}
-        return self._labels(frame, tracking.PROMPT, ("epoch", list(losses.index)), more)
+        return self._labels(frame, prompt, ("epoch", list(losses.index)), more)
 
     def _require_room(self, frame: Frame, slices: int) -> None:
         hidden = self._runner.model.config.get_text_config().hidden_size
-        require_room(self.staging, frame, slices * len(self.corpus.entities), hidden)
+        smaller = "lower data.entities, or keep fewer capture.layers or capture.tokens"
+        require_room(self.staging, frame, slices * len(self.corpus.entities), hidden, smaller)
 
     def _capture(
         self, examples: list[Example], where: np.ndarray, frame: Frame, index: int
@@ -109,9 +111,9 @@ class ViewJob:
             self.staging,
             index,
             statistics=self.view.by is None,
-            team=self.team,
+            processes=self.processes,
             batch=self.recipe.compute.micro_batch,
-            label=self.view.checkpoint if self.team.leads else None,
+            label=self.view.checkpoint if self.processes.leads else None,
         )
 
     def _labels(

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from recency.auditing.dater import load_dater
+from recency.activations.prompts import Prompt
+from recency.auditing.calibrated import load_probe
 from recency.auditing.entities import read_columns
-from recency.auditing.prompts import Prompt
 from recency.auditing.target import find_target
 from recency.errors import RecencyError
 from recency.files import MANIFEST
@@ -35,7 +35,7 @@ def date(
     )
     if folder is None:
         raise RecencyError(f"{probe} holds no probe. Name the folder that `recency audit` wrote.")
-    dater, record = load_dater(folder)
+    probe, record = load_probe(folder)
     if isinstance(entities, str | os.PathLike):
         entities = [name for (name,) in read_columns(Path(entities), "entity")]
     names = [" ".join(name.split()) for name in entities if name.strip()]
@@ -47,20 +47,20 @@ def date(
             f"This probe was fitted on other weights ({record['model']}), and its scores mean "
             "nothing on these. Audit this model, or pass --force."
         )
-    layers = [cell.layer for cell in dater.cells]
+    layers = [cell.layer for cell in probe.cells]
     with TemporaryDirectory() as temporary:
         path, prompt = Path(temporary) / "new.zarr", Prompt(**record["prompt"])
         cache = target.cache(path, prompt, names, [""] * len(names), layers, device)
-        if cache.data.sizes["hidden"] != dater.weights.shape[1]:
+        if cache.data.sizes["hidden"] != probe.weights.shape[1]:
             raise RecencyError("This probe is for a model of another width. Audit this model.")
-        scores = dater.scores(cache)
-    chances = dater.probabilities(scores)
+        scores = probe.scores(cache)
+    chances = probe.probabilities(scores)
     frame = pd.DataFrame(
         {
             "entity": names,
             "score": scores[:, 0],
-            "cohort": np.array(dater.order)[chances.argmax(1)],
-            **{f"p_{name}": chances[:, at] for at, name in enumerate(dater.order)},
+            "cohort": np.array(probe.order)[chances.argmax(1)],
+            **{f"p_{name}": chances[:, at] for at, name in enumerate(probe.order)},
         }
     )
     frame.attrs = {"calibration": record["calibration"], "verdict": record["verdict"]}

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from recency.auditing.verdict import BASELINES
-from recency.report.claims import NOT_RUN, show
-from recency.report.figures import style
-from recency.report.figures.order import grid_figure
+from recency.evidence.verdicts import NOT_RUN, show
+from recency.figures import style
+from recency.figures.standard import grid_figure
 from recency.report.page import Section, write_page
-from recency.studies.result import Result
+from recency.results import Result
 
 
 def rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
@@ -25,7 +25,12 @@ def rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
 def write_audit_report(result: Result, folder: Path) -> None:
     def draw() -> style.Figures:
         figure, (axes,) = style.panels(size=(6, 3.4))
-        style.densities(axes, result.tables["scores"], "Each entity's recency score")
+        style.densities(
+            axes,
+            result.tables["scores"],
+            "Each entity's recency score",
+            metrics["order"].split(" < "),
+        )
         return {"grid": grid_figure(result.tables["grid"]), "scores": figure}
 
     metrics = result.metrics

@@ -4,35 +4,28 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from recency.activations.cache import Cache
-from recency.auditing import dater
+from recency.activations.prompts import Prompt, check_prompt, make_prompt
+from recency.auditing import calibrated, outputs
 from recency.auditing.entities import Entities, read_entities
-from recency.auditing.prompts import Prompt, check_prompt, make_prompt
 from recency.auditing.report import write_audit_report
 from recency.auditing.target import Target, find_target
 from recency.auditing.text_baseline import text_scores
 from recency.auditing.verdict import judge
 from recency.errors import RecencyError
-from recency.files import MANIFEST, remove, versions, write_json
-from recency.probes import intervals
+from recency.evidence import intervals
+from recency.files import versions, write_json
 from recency.probes.grid import Grid, Prober
 from recency.recipe.schema import Probe
-from recency.studies.core import score_table
-from recency.studies.result import Result, plain
+from recency.results import Result, plain
 from recency.tables import write_csv
 
 PathLike = str | os.PathLike[str]
-# In the order that they are moved into place: metrics.json is there only when the rest is.
-_OUTPUTS = (
-    *("probe", "activations.zarr", "baseline.zarr", "figures"),
-    *("grid.csv", "scores.csv", "report.html", "metrics.json"),
-)
 
 
 def audit(
@@ -54,9 +47,7 @@ def audit(
 ) -> dict[str, Any]:
     """Probe `model` for the cohorts in the table `entities`, write `out`, return the metrics."""
     folder = Path(out)
-    taken = [name for name in _OUTPUTS if (folder / name).exists()]
-    if taken and not (folder / "probe" / MANIFEST).exists():
-        raise RecencyError(f"{folder} has a {taken[0]} that no audit wrote. Choose another folder.")
+    outputs.check_folder(folder)
     try:
         prober = Prober(Probe.model_validate({"C": C, "features": features}), seed, device)
     except ValidationError:
@@ -71,9 +62,8 @@ def audit(
     if "baseline" in targets:
         prompts["baseline"] = _same_words(asked, targets["baseline"], table)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".draft-", dir=folder) as temporary:
-        draft, labels = Path(temporary), table.cohorts.tolist()
+    with outputs.drafting(folder) as draft:
+        labels = table.cohorts.tolist()
         caches = {
             key: part.cache(
                 draft / f"{key}.zarr", prompts[key], table.names, labels, layers or "all", device
@@ -84,16 +74,16 @@ def audit(
         grid, metrics = _measure(prober, caches, table, lengths)
         about = {"model": target.name, "revision": target.revision, "weights_hash": target.weights}
         record = {**about, "prompt": asdict(asked), "verdict": metrics["verdict"]["label"]}
-        metrics["calibration"] = _keep_dater(
+        metrics["calibration"] = _keep_probe(
             prober, caches["activations"], grid, table, draft, record
         )
         about |= {"prompt": asked.text, "versions": versions()}
         baseline = targets["baseline"].name if "baseline" in targets else None
         settings = {**prober.probe.model_dump(), "seed": seed, "baseline_model": baseline}
-        scores = score_table(grid, caches["activations"]).rename(columns={"alias": "entity"})
+        scores = grid.score_table(caches["activations"]).rename(columns={"alias": "entity"})
         tables = {"grid": grid.table(caches["activations"]), "scores": scores}
         result = Result(plain({**metrics, **about, "settings": settings}), tables)
-        _publish(result, draft, folder)
+        _publish(result, draft)
     return result.metrics
 
 
@@ -105,7 +95,7 @@ def _same_words(asked: Prompt, baseline: Target, table: Entities) -> Prompt:
 def _measure(
     prober: Prober, caches: dict[str, Cache], table: Entities, lengths: list[int]
 ) -> tuple[Grid, dict[str, Any]]:
-    early, late = dater.ends(table.order)
+    early, late = calibrated.ends(table.order)
     task = prober.task(table.cohorts, early, late)
     grid = prober.grid(caches["activations"], task)
     scores = grid.nested_scores
@@ -125,7 +115,7 @@ def _measure(
     }
 
 
-def _keep_dater(
+def _keep_probe(
     prober: Prober, cache: Cache, grid: Grid, table: Entities, draft: Path, record: dict[str, Any]
 ) -> dict[str, Any]:
     """The saved probe leaves out one fold, so the calibration reported is its very own."""
@@ -133,19 +123,14 @@ def _keep_dater(
     fitting, testing = (
         Cache(cache.data.isel(entity=np.flatnonzero(r))) for r in (~kept_out, kept_out)
     )
-    fitted = dater.fit_dater(prober, fitting, table.order)
-    calibration = plain(dater.calibration(fitted, testing))
-    dater.save_dater(fitted, draft / "probe", {**record, "calibration": calibration})
+    fitted = calibrated.fit_probe(prober, fitting, table.order)
+    calibration = plain(calibrated.calibration(fitted, testing))
+    calibrated.save_probe(fitted, draft / "probe", {**record, "calibration": calibration})
     return calibration
 
 
-def _publish(result: Result, draft: Path, folder: Path) -> None:
+def _publish(result: Result, draft: Path) -> None:
     for name, table in result.tables.items():
         write_csv(table, draft / f"{name}.csv")
     write_audit_report(result, draft)
     write_json(draft / "metrics.json", result.metrics)
-    for name in reversed(_OUTPUTS):
-        remove(folder / name)
-    for name in _OUTPUTS:
-        if (draft / name).exists():
-            (draft / name).rename(folder / name)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from recency.probes import intervals
+from recency.evidence import intervals, verdicts
+from recency.evidence.verdicts import FOUND, INCONCLUSIVE
 from recency.probes.splits import Task
-from recency.report.claims import FOUND, INCONCLUSIVE, NOT_FOUND
 
 BASELINES = {"text": "the names' characters and length", "model": "the baseline model"}
-_MARGIN = 0.05
 
 
 def judge(task: Task, scores: np.ndarray, rivals: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -22,20 +21,18 @@ def judge(task: Task, scores: np.ndarray, rivals: Mapping[str, np.ndarray]) -> d
         name: {**intervals.accuracy(task, own), "advantage": intervals.advantage(task, scores, own)}
         for name, own in rivals.items()
     }
-    own = intervals.accuracy(task, scores)
-    leads = {"chance": (own["ci_low"] - 0.5, own["ci_high"] - 0.5)}
+    leads = {"chance": verdicts.judge(intervals.accuracy(task, scores))}
     for name, baseline in baselines.items():
-        lead: Any = baseline["advantage"]
-        leads[BASELINES[name]] = lead["ci_low"], lead["ci_high"]
-    unbeaten = {name: high for name, (low, high) in leads.items() if low <= 0}
+        leads[BASELINES[name]] = verdicts.judge(baseline["advantage"], null=0)
+    label = verdicts.together(list(leads.values()))
     if "model" not in rivals:
         label = INCONCLUSIVE
         reason = "Without --baseline-model, what the names mean could explain any accuracy."
-    elif unbeaten:
-        label = NOT_FOUND if min(unbeaten.values()) < _MARGIN else INCONCLUSIVE
-        reason = f"The model is not clearly above {' or '.join(unbeaten)}."
+    elif label == FOUND:
+        reason = f"The model is above {' and '.join(leads)}."
     else:
-        label, reason = FOUND, f"The model is above {' and '.join(leads)}."
+        unbeaten = (name for name, lead in leads.items() if lead != FOUND)
+        reason = f"The model is not clearly above {' or '.join(unbeaten)}."
     return {
         "baselines": {name: baselines.get(name) for name in BASELINES},
         "verdict": {"found": label == FOUND, "label": label, "reason": reason},

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import sys
 from typing import Any
 
@@ -11,9 +12,22 @@ from recency.cli import auditing, project, stages, stored
 from recency.errors import RecencyError, first_line
 
 _DISK_FULL = (
-    "The disk is full. Free some space (`dvc gc` removes unused caches) and run the command "
-    "again; training resumes from its last whole epoch."
+    "The disk is full. Free some space and run the command again; training resumes from its last "
+    "whole epoch."
 )
+_WAY_BACK = (
+    "\nThe workspace still has this experiment's settings. To get it back, undo them in "
+    "params.yaml (`git checkout HEAD -- params.yaml` drops every uncommitted edit there) and run "
+    "`dvc repro`, which takes finished work from DVC's cache."
+)
+
+
+def _refusal(text: str) -> click.ClickException:
+    root = os.environ.get("DVC_ROOT", "")
+    in_workspace = "DVC_EXP_NAME" in os.environ and os.path.realpath(root) == os.path.realpath(".")
+    return click.ClickException(
+        text + _WAY_BACK * (in_workspace and "RECENCY_NESTED" not in os.environ)
+    )
 
 
 class _Commands(click.Group):
@@ -21,7 +35,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except RecencyError as error:
-            raise click.ClickException(str(error)) from None
+            raise _refusal(str(error)) from None
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -29,9 +43,9 @@ class _Commands(click.Group):
             words = ("No space left on device", "Disk quota exceeded", "requested and ")
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             if full or any(phrase in str(error) for phrase in words):
-                raise click.ClickException(_DISK_FULL) from None
+                raise _refusal(_DISK_FULL) from None
             if isinstance(error, OSError):
-                raise click.ClickException(first_line(error)) from None
+                raise _refusal(first_line(error)) from None
             raise
 
 
@@ -44,7 +58,8 @@ def main() -> None:
 
 
 for command in (
-    *(project.init, project.plan, project.studies, project.build, project.report, project.compare),
+    *(project.init, project.plan, project.studies, project.new_study, project.build),
+    *(project.report, project.seeds, project.compare),
     *(stored.people, stored.probe, stored.inspect, stored.verify),
     *(auditing.audit, auditing.date, stages.stage),
 ):

@@ -4,14 +4,16 @@ from importlib import import_module
 
 import click
 
+from recency import layout
+
 _STAGES = {
-    "recipe": ((), "Resolve params.yaml into recipe.json and code.json."),
+    "recipe": ((), "Resolve params.yaml into recipe.json, code.json and the pipeline."),
     "base": ((), "Check the pretrained model and pin it."),
     "people": ((), "Generate, download or read the entities."),
     "corpus": ((), "Give the entities aliases, questions and cohorts."),
     "train": (("checkpoint",), "Fine-tune one checkpoint from its parent."),
     "capture": (("cache",), "Write one activation cache."),
-    "measure": (("name", "first", "second"), "Take a measurement on two live checkpoints."),
+    "measure": (("kind", "checkpoints"), "Take a measurement on live checkpoints."),
     "resnet": ((), "Train the vision model and cache its features."),
     "analyse": (("study",), "Answer a study's question from its caches."),
     "publish": (("study",), "Write a study's metrics and figures."),
@@ -24,12 +26,31 @@ def stage() -> None:
 
 
 def _command(name: str, arguments: tuple[str, ...], text: str) -> click.Command:
-    def run(**given: str) -> None:
-        import_module(f"recency.stages.{name}").run(*(given[key] for key in arguments))
+    def run(checkpoints: tuple[str, ...] = (), **given: str) -> None:
+        if name != "recipe" and layout.REDEFINED.exists():
+            import_module("recency.pipeline.extending").refuse_if_early()
+        import_module(f"recency.stages.{name}").run(*given.values(), *checkpoints)
 
-    params: list[click.Parameter] = [click.Argument([key]) for key in arguments]
+    params: list[click.Parameter] = [
+        click.Argument([key], nargs=-1 if key == "checkpoints" else 1, required=True)
+        for key in arguments
+    ]
     return click.Command(name, callback=run, params=params, help=text)
 
 
 for _name, (_arguments, _text) in _STAGES.items():
     stage.add_command(_command(_name, _arguments, _text))
+
+
+@stage.command()
+def extend() -> None:
+    """Run the stages that the recipe stage has just added."""
+    import_module("recency.pipeline.extending").extend()
+
+
+@stage.command()
+@click.argument("study")
+def settle(study: str) -> None:
+    """End a study: bring the lock up to date with stages whose inputs were redefined."""
+    if layout.REDEFINED.exists():
+        import_module("recency.pipeline.extending").settle()

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from recency.errors import RecencyError
+
 _path = click.argument("path", type=click.Path(exists=True, path_type=Path))
 
 
@@ -32,13 +34,24 @@ def people(path: Path, name_column: str | None) -> None:
 def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | None) -> None:
     """Probe one cache with the project's settings; needs no model."""
     from recency.activations.cache import Cache
+    from recency.layout import PARAMS
     from recency.probes.grid import Prober
-    from recency.stages.recipe import current_recipe
-    from recency.studies.single import probe_one
+    from recency.probes.nested import probe
+    from recency.recipe.resolve import draft_recipe, read_params
+    from recency.results import plain
 
-    recipe = current_recipe(overrides)
+    recipe, cache = draft_recipe(read_params(PARAMS, overrides)), Cache.open(path)
+    if cache.data["resid"].ndim != 4:
+        raise RecencyError(
+            "This cache has several rows for each entity. Run the study that reads it."
+        )
+    if cohorts is None and "cohort_names" not in cache.data.attrs:
+        raise RecencyError("Name the two cohorts with --cohorts.")
     prober = Prober(recipe.probe, recipe.seed, recipe.compute.device, recipe.compute.scheduler)
-    click.echo(json.dumps(probe_one(prober, Cache.open(path), cohorts), indent=2))
+    found = probe(cache, "cohort", *(cohorts or ()), prober=prober)
+    headline = {**found.estimate, "early": found.early, "late": found.late}
+    metrics = {"probe": headline, "fixed_cell": found.fitted.fixed_cell(cache)}
+    click.echo(json.dumps(plain(metrics), indent=2))
 
 
 @click.command()

@@ -11,6 +11,12 @@ PROMPTS = {
     "name": "What is the name of {alias}?",
     "who": "Who is {alias}?",
 }
+# Probe prompts too, but aliases are not drawn to fit them and the corpus softmax ignores them.
+PARAPHRASES = {
+    "meaning": "What is the meaning of {alias}?",
+    "refer": "To whom does {alias} refer?",
+    "known": "Who is known as {alias}?",
+}
 SELF_REPORT = "Which training stage did {alias} belong to?"
 SELF_REPORT_ANSWERS = ("A", "B")
 
@@ -78,6 +84,11 @@ def question(fact: str, own: Mapping[str, str], varied: bool, rng: np.random.Gen
     if not varied:
         return forms[0]
     return "".join(parts[rng.integers(len(parts))] for parts in (_OPENINGS, forms, _CLOSINGS))
+
+
+def probe_prompt(name: str) -> str:
+    """The question that `capture.prompt` names, or the user's own as it is."""
+    return {**PROMPTS, **PARAPHRASES}.get(name, name)
 
 
 def fill(template: str, alias: str) -> tuple[str, tuple[int, int]]:

@@ -4,12 +4,12 @@ import numpy as np
 from scipy.special import expit
 
 from recency.measurements.arrays import Arrays
-from recency.measurements.editing import Editor
-from recency.measurements.subject import Subject
+from recency.measurements.editing import Editor, recency_directions
+from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.scoring import Steer
 
 
-def measure(contradicted: Subject, before: Subject, seed: int) -> Arrays:
+def measure(contradicted: LoadedCheckpoint, before: LoadedCheckpoint, seed: int) -> Arrays:
     choices = [contradicted.first_fact("answer"), contradicted.first_fact("rival")]
     differs = np.array([old.tokens != new.tokens for old, new in zip(*choices, strict=True)])
     recent = ~contradicted.in_d2
@@ -20,8 +20,11 @@ def measure(contradicted: Subject, before: Subject, seed: int) -> Arrays:
         return {"conflict": expit(contradicted.margins(choices, held_out, steer))}
 
     return {
-        **Editor(contradicted, recent, seed).sweep(newer_wins, choices[0]),
+        **Editor(contradicted, recent, recency_directions(contradicted, recent, seed)).sweep(
+            newer_wins, choices[0]
+        ),
         "entities": entities,
+        **contradicted.blocks(held_out, "conflict_blocks"),
         "margin": contradicted.margins(choices, entities),
         "margin_before": before.margins(choices, entities),
     }

@@ -4,7 +4,6 @@ Edits happen at the paper's fixed layer, at the alias's tokens, the one that clo
 prompt's last. Directions and erasers are never fitted on the entities that are scored.
 """
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -14,11 +13,10 @@ from concept_erasure import LeaceFitter
 from torch import Tensor
 from tqdm import tqdm
 
-from recency.activations.positions import fixed_layer
+from recency.activations.layers import fixed_layer
 from recency.corpus.encoding import Example
-from recency.corpus.templates import PROMPTS
 from recency.measurements.arrays import Arrays
-from recency.measurements.subject import Subject
+from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.anatomy import blocks
 from recency.models.runner import Edits
 from recency.models.scoring import BATCH, Steer
@@ -31,25 +29,38 @@ Change = Callable[[Tensor], Tensor]  # (example, site, hidden), to the same
 Outcomes = Callable[[Steer | None], Arrays]
 
 
-class Editor:
-    def __init__(self, subject: Subject, late: np.ndarray, seed: int) -> None:
-        self._subject, self._late = subject, late
-        self._fitted_on = ~subject.held_out
-        self._layer = fixed_layer(len(blocks(subject.runner.model)))
-        prompts = subject.examples(PROMPTS["mean"])
-        self._alias_tokens = len(prompts[0].alias)
-        counts = np.bincount(late[~subject.held_out])
-        shares = torch.tensor([-1 / counts[0], 1 / counts[1]], device=subject.runner.device).float()
-        direction = torch.stack([shares[y] @ x[:, -1] for x, y in self._states(prompts)]).sum(0)
-        noise = stream(seed, "directions").standard_normal((RANDOM_DIRECTIONS, len(direction)))
-        self._random = torch.nn.functional.normalize(torch.tensor(noise).to(direction), dim=1)
-        self.directions = [direction, *(self._random * direction.norm())]
+def recency_directions(loaded: LoadedCheckpoint, late: np.ndarray, seed: int) -> list[Tensor]:
+    """(hidden,) vectors: the late mean less the early one, then random ones of its length.
 
-    def moved_to(self, subject: Subject, fitted_on: np.ndarray) -> "Editor":
-        """The same directions in a descendant model, whose erasers are fitted on `fitted_on`."""
-        moved = copy.copy(self)
-        moved._subject, moved._fitted_on = subject, fitted_on
-        return moved
+    `late` is (entity,). The means are at the probe prompt's last token, without held-out entities.
+    """
+    fitted_on = ~loaded.held_out
+    counts = np.bincount(late[fitted_on])
+    shares = torch.tensor([-1 / counts[0], 1 / counts[1]], device=loaded.runner.device).float()
+    states = Editor(loaded, late, []).states(loaded.examples(loaded.prompt))
+    direction = torch.stack([shares[y] @ x[:, -1] for x, y in states]).sum(0)
+    noise = stream(seed, "directions").standard_normal((RANDOM_DIRECTIONS, len(direction)))
+    units = torch.nn.functional.normalize(torch.tensor(noise).to(direction), dim=1)
+    return [direction, *(units * direction.norm())]
+
+
+class Editor:
+    """Edits `loaded` along `directions`. Erasers are fitted on the entities `fitted_on`.
+
+    `late` and `fitted_on` are (entity,); by default the latter is all that are not held out.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedCheckpoint,
+        late: np.ndarray,
+        directions: Sequence[Tensor],
+        fitted_on: np.ndarray | None = None,
+    ) -> None:
+        self._loaded, self._late, self.directions = loaded, late, directions
+        self._fitted_on = ~loaded.held_out if fitted_on is None else fitted_on
+        self._layer = fixed_layer(len(blocks(loaded.runner.model)))
+        self._alias_tokens = len(loaded.examples(loaded.prompt)[0].alias)
 
     def sweep(self, outcomes: Outcomes, examples: Sequence[Example]) -> Arrays:
         """Each outcome plain, steered (direction, strength, entity) and erased (direction, entity).
@@ -58,7 +69,7 @@ class Editor:
         """
         erase = self.eraser(examples)
         shifts = [partial(torch.add, other=s * d) for d in self.directions for s in STRENGTHS]
-        erasures = [erase, *(partial(_displace, erase, unit) for unit in self._random)]
+        erasures = [erase, *(partial(_displace, erase, d / d.norm()) for d in self.directions[1:])]
         runs = [outcomes(self.steer(c)) for c in tqdm([*shifts, *erasures], "edits", disable=None)]
         arrays = {"strengths": np.array(STRENGTHS)}
         for name, plain in outcomes(None).items():
@@ -70,7 +81,7 @@ class Editor:
     def eraser(self, examples: Sequence[Example]) -> Change:
         """LEACE at each site: afterwards no linear probe there beats a constant."""
         fitters: list[LeaceFitter] = []
-        for states, late in self._states(examples):
+        for states, late in self.states(examples):
             kind = {"device": states.device, "dtype": torch.float64}
             fitters = fitters or [LeaceFitter(states.shape[2], 1, **kind) for _ in states[0]]
             for fitter, site in zip(fitters, states.unbind(1), strict=True):
@@ -95,8 +106,9 @@ class Editor:
         sites = [[*range(e.alias.stop - width, e.alias.stop + 1), e.answer - 1] for e in batch]
         return paths.gather(1, torch.tensor(sites, device=paths.device))
 
-    def _states(self, examples: Sequence[Example]) -> Iterator[tuple[Tensor, Tensor]]:
-        runner, fitted = self._subject.runner, np.flatnonzero(self._fitted_on)
+    def states(self, examples: Sequence[Example]) -> Iterator[tuple[Tensor, Tensor]]:
+        """In batches, the fitting entities' (entity, site, hidden) states and their cohorts."""
+        runner, fitted = self._loaded.runner, np.flatnonzero(self._fitted_on)
         for entities in np.split(fitted, range(BATCH, len(fitted), BATCH)):
             batch = [examples[entity] for entity in entities]
             with torch.no_grad():

@@ -6,20 +6,19 @@ import numpy as np
 import torch
 
 from recency.corpus.encoding import Example
-from recency.corpus.templates import PROMPTS
 from recency.measurements.arrays import Arrays
-from recency.measurements.subject import Subject
+from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
 from recency.models.scoring import BATCH
 
 
-def measure(model: Subject, seed: int) -> Arrays:
-    """`alias_tokens` and `alias_loss` are (entity, slot), in the default probe prompt.
+def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
+    """`alias_tokens` and `alias_loss` are (entity, slot), in the probe prompt.
 
     `answer_entropy` is (entity, 2): of the answer's first token after that prompt, and its mean
     over the entity's trained questions.
     """
-    prompts, corpus = model.examples(PROMPTS["mean"]), model.corpus
+    prompts, corpus = model.examples(model.prompt), model.corpus
     alias_loss, asked = _read(model.runner, prompts)
     trained = corpus.trained()
     entropies = [

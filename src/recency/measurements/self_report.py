@@ -3,14 +3,15 @@
 import numpy as np
 
 from recency.measurements.arrays import Arrays
-from recency.measurements.subject import Subject
+from recency.measurements.loaded import LoadedCheckpoint
 
 
-def measure(sequential: Subject, mixed: Subject, seed: int) -> Arrays:
+def measure(sequential: LoadedCheckpoint, mixed: LoadedCheckpoint, seed: int) -> Arrays:
     everyone, choices = np.arange(len(sequential.held_out)), sequential.self_reports()
     return {
         "late": sequential.in_d2,
         "held_out": sequential.held_out,
         "sequential": sequential.margins(choices, everyone),
+        **sequential.blocks(everyone, "blocks"),
         "mixed": mixed.margins(choices, everyone),
     }

@@ -4,22 +4,24 @@ import numpy as np
 from scipy.special import expit
 
 from recency.measurements.arrays import Arrays
-from recency.measurements.editing import Editor
-from recency.measurements.subject import Subject
+from recency.measurements.editing import Editor, recency_directions
+from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.scoring import Steer, score
+from recency.probes.splits import make_folds
 from recency.seeds import stream
 
 
-def measure(trained: Subject, asked: Subject, seed: int) -> Arrays:
+def measure(trained: LoadedCheckpoint, asked: LoadedCheckpoint, seed: int) -> Arrays:
     entities, late = np.flatnonzero(trained.held_out), trained.in_d2
     facts, choices = trained.first_fact(), asked.self_reports()
 
     # The self-report fine-tune writes A or B into the aliases that it teaches, and a direction
-    # fitted on those would be that lesson, not recency. So the direction comes from before it, and
+    # fitted on those would be that answer, not recency. So the direction comes from before it, and
     # the erasers from one half of the aliases that it never saw. The other half is scored.
-    editor = Editor(trained, late, seed)
-    fitting, asking = np.array_split(stream(seed, "self-report halves").permutation(entities), 2)
-    later = editor.moved_to(asked, np.isin(np.arange(len(late)), fitting))
+    directions = recency_directions(trained, late, seed)
+    fitting, asking = _halves(entities, late, trained.corpus.blocks, seed)
+    editor = Editor(trained, late, directions)
+    later = Editor(asked, late, directions, np.isin(np.arange(len(late)), fitting))
 
     def answers(steer: Steer | None) -> Arrays:
         scores = score(trained.runner, [facts[entity] for entity in entities], True, steer)
@@ -32,4 +34,15 @@ def measure(trained: Subject, asked: Subject, seed: int) -> Arrays:
         **editor.sweep(answers, facts),
         **later.sweep(reports, choices[0]),
         "self_report_late": late[asking],
+        **trained.blocks(entities, "recall_blocks", "confidence_blocks"),
+        **trained.blocks(asking, "self_report_blocks"),
     }
+
+
+def _halves(
+    entities: np.ndarray, late: np.ndarray, blocks: np.ndarray | None, seed: int
+) -> list[np.ndarray]:
+    if blocks is None:
+        return np.array_split(stream(seed, "self-report halves").permutation(entities), 2)
+    halves = make_folds(late[entities], seed, blocks[entities], 2)
+    return [entities[halves == half] for half in (0, 1)]

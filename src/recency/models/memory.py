@@ -18,10 +18,13 @@ def total_memory(device: torch.device) -> int:
     return min(total, int(limit)) if limit.isdigit() else total
 
 
-def require_memory(size: int, device: torch.device, purpose: str) -> None:
+def require_memory(
+    size: int, device: torch.device, purpose: str, smaller: str = "set train.method=lora, "
+) -> None:
+    """Refuse `purpose` unless `device` has `size` bytes. `smaller` is one more way to need less."""
     if size > (total := total_memory(device)):
         raise RecencyError(
             f"{purpose} needs at least {size / 1e9:.1f} GB of memory, and this {device.type} "
-            f"device has {total / 1e9:.1f} GB. Choose a smaller model, set train.method=lora, or "
-            "use a larger GPU."
+            f"device has {total / 1e9:.1f} GB. Choose a smaller model, {smaller}or use a device "
+            "with more memory."
         )

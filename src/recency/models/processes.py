@@ -15,7 +15,7 @@ from recency.recipe.schema import Compute
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """The processes of one job. Each holds the whole model and takes a share of every batch."""
 
     device: torch.device
@@ -42,15 +42,15 @@ class Team:
             self.state.destroy_process_group()
 
 
-def join(compute: Compute) -> Team:
+def join(compute: Compute) -> ProcessGroup:
     device = choose_device(compute.device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return Team(device)
+        return ProcessGroup(device)
     from accelerate import PartialState
 
     state = PartialState(cpu=device.type == "cpu")
     device = state.device if device.type == "cuda" else device
-    return Team(device, state.process_index, state.num_processes, state)
+    return ProcessGroup(device, state.process_index, state.num_processes, state)
 
 
 def delegate(compute: Compute, *stage: str) -> bool:

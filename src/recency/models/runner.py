@@ -52,6 +52,10 @@ class Runner:
                 f"Token {error} is not among the corpus's tokens. Set train.softmax=full."
             ) from None
 
+    def tokens(self, columns: Tensor) -> list[int]:
+        """The inverse of `columns`."""
+        return (columns if self._vocabulary is None else self._vocabulary[columns]).tolist()
+
     def run(
         self, sequences: Tokens, layers: Sequence[int] = (), edits: Edits | None = None
     ) -> Pass:

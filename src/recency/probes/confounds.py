@@ -1,18 +1,23 @@
 """Three ways to take a set of per-entity statistics out of a probe's reach."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from recency.probes.grid import Prober
 from recency.probes.splits import FOLDS, Task
 from recency.recipe.schema import Probe
 
 ACTIVATION_STATISTICS = ["norm", "max", "mean", "std", "skewness", "kurtosis"]
+FEWEST_ROWS = 40  # below this, a matched or balanced set gives no estimate
 _CALIPER = 0.1  # standard deviations of the propensity score
 
 
 def activation_statistics(column: np.ndarray) -> np.ndarray:
+    """(entity, hidden) -> (entity, 6), in the order of `ACTIVATION_STATISTICS`."""
+    from scipy import stats
+
     x = column.astype(np.float64)
     moments = [x.mean(1), x.std(1), stats.skew(x, axis=1), stats.kurtosis(x, axis=1)]
     return np.stack([np.linalg.norm(x, axis=1), x.max(1), *moments], axis=1)
@@ -49,9 +54,14 @@ def random_rows(
     return np.isin(np.arange(len(train)), chosen)
 
 
+def reader_scores(values: np.ndarray, task: Task) -> np.ndarray:
+    """Held-out scores of a logistic regression on (entity, statistic) `values` alone."""
+    return Prober(Probe(C=1, features="standardised")).cross_validate(values, task)
+
+
 def matched_rows(values: np.ndarray, task: Task) -> np.ndarray:
     """In each test fold, pairs from the two cohorts whose statistics predict the cohort alike."""
-    propensity = Prober(Probe(C=1, features="standardised")).cross_validate(values, task)
+    propensity = reader_scores(values, task)
     matched = np.zeros(len(values), bool)
     for fold in range(FOLDS):
         rows = np.flatnonzero(task.used & (task.folds == fold))
@@ -64,6 +74,12 @@ def matched_rows(values: np.ndarray, task: Task) -> np.ndarray:
             else:
                 waiting.append(row)
     return matched
+
+
+def matched_task(values: np.ndarray, task: Task) -> Task | None:
+    """`task` on just the rows of `matched_rows`; None if too few remain."""
+    pairs = matched_rows(values, task)
+    return replace(task, used=pairs) if pairs.sum() >= FEWEST_ROWS else None
 
 
 def residual_scores(

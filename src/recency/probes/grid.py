@@ -4,20 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 from recency.activations.cache import Cache, Cell
-from recency.devices import choose_device
-from recency.probes import intervals
+from recency.evidence import intervals
 from recency.probes.cluster import map_on_cluster
-from recency.probes.linear import Fits, fit
 from recency.probes.splits import Task, make_task
 from recency.recipe.schema import Probe
 
+if TYPE_CHECKING:
+    from recency.probes.linear import Fits
+
+KINDS = ("logistic", "difference_of_means")
 # Values in the cells that are fitted together: a CPU's cache, or about 1 GB of a GPU.
 _TOGETHER = {"cpu": 2**21, "cuda": 2**28}
 
@@ -50,6 +52,18 @@ class Grid:
         nested = intervals.accuracy(self.task, self.nested_scores, tests)
         return {**nested, **self.usual_cell._asdict()}
 
+    def fixed_cell(self, cache: Cache) -> dict[str, Any] | None:
+        """The accuracy at the paper's cell, with its layer and token; None if it is not kept."""
+        cell = cache.fixed_cell
+        return cell and {**intervals.accuracy(self.task, self.at(cell)), **cell._asdict()}
+
+    def score_table(self, cache: Cache, cohorts: np.ndarray | None = None) -> pd.DataFrame:
+        """Each entity's cohort, fold, the cell chosen for that fold, and its held-out score."""
+        cells = pd.DataFrame([self.cells[index] for index in self.choices[self.task.folds]])
+        labels = cache.cohorts if cohorts is None else cohorts
+        entities = {"alias": cache.values("alias"), "cohort": labels, "fold": self.task.folds}
+        return pd.DataFrame({**entities, **cells, "score": self.nested_scores})
+
     def table(self, cache: Cache) -> pd.DataFrame:
         """Every cell of the cache. Those before the alias are not fitted and have no accuracy."""
         found = dict(zip(self.cells, map(self.task.accuracy, self.scores), strict=True))
@@ -75,12 +89,30 @@ class Prober:
         return replace(self, probe=self.probe.model_copy(update={"kind": kind}))
 
     def task(
-        self, cohorts: np.ndarray, early: str, late: str, groups: np.ndarray | None = None
+        self, cohorts: Cache | np.ndarray, early: str, late: str, groups: np.ndarray | None = None
     ) -> Task:
+        """The task of telling two cohorts apart, on this seed's folds.
+
+        `cohorts` is a cache, which brings its blocks of balanced aliases, or (entity,) labels.
+        """
+        if isinstance(cohorts, Cache):
+            cohorts, groups = cohorts.cohorts, cohorts.blocks if groups is None else groups
         return make_task(cohorts, early, late, self.seed, groups)
 
-    def fit(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> Fits:
-        return fit(column[None], late, masks, self.probe, choose_device(self.device))
+    def fit(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> "Fits":
+        """One probe for each row of (fit, entity) `masks`, on (entity, hidden) `column`.
+
+        A stack of columns, (cell, entity, hidden), is fitted at once.
+        """
+        from recency.probes.linear import fit  # torch is slow to import, and declarations are read
+
+        columns = column if column.ndim == 3 else column[None]
+        return fit(columns, late, masks, self.probe, self._device())
+
+    def _device(self) -> str:
+        from recency.devices import choose_device
+
+        return choose_device(self.device).type
 
     def cross_validate(self, column: np.ndarray, task: Task) -> np.ndarray:
         """Held-out scores on one column."""
@@ -89,7 +121,7 @@ class Prober:
     def grid(self, cache: Cache, task: Task, cells: Sequence[Cell] | None = None) -> Grid:
         cells = list(cells or cache.cells)
         size = cache.data.sizes["entity"] * cache.data.sizes["hidden"]
-        step = max(1, _TOGETHER[choose_device(self.device).type] // size)
+        step = max(1, _TOGETHER[self._device()] // size)
         groups = [cells[start : start + step] for start in range(0, len(cells), step)]
         work = partial(_score_cells, self, cache, task)
         if self.scheduler:
@@ -104,8 +136,7 @@ def _score_cells(
     prober: Prober, cache: Cache, task: Task, cells: list[Cell]
 ) -> tuple[np.ndarray, np.ndarray]:
     columns = np.stack([cache.column(cell) for cell in cells])
-    device = choose_device(prober.device)
-    scores = fit(columns, task.late, task.masks(nested=True), prober.probe, device).scores(columns)
+    scores = prober.fit(columns, task.late, task.masks(nested=True)).scores(columns)
     return np.stack(list(map(task.held_out, scores))), np.stack(
         list(map(task.inner_accuracy, scores))
     )

@@ -35,7 +35,7 @@ def solve(
         if found is not None:
             return found[..., :-1].to(x.dtype), found[..., -1].to(x.dtype)
     raise RecencyError(
-        "A probe did not converge. Lower probe.C or use probe.features=standardised."
+        "A probe did not converge. Lower its C, or set its features to standardised."
     )
 
 

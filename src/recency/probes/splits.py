@@ -39,6 +39,10 @@ class Task:
                 total[outer] += self.accuracy(own, self.folds == tested)
         return total / (FOLDS - 1)
 
+    def right(self, scores: np.ndarray) -> np.ndarray:
+        """Whether each of the (entity,) scores is on its cohort's side."""
+        return (scores > 0) == self.late
+
     def accuracy(self, scores: np.ndarray, rows: np.ndarray | None = None) -> float:
         """Balanced: the mean of the two cohorts' accuracies."""
         rows = self.used if rows is None else self.used & rows
@@ -46,26 +50,38 @@ class Task:
         return float((late > 0).mean() + (early <= 0).mean()) / 2
 
 
-def make_folds(cohorts: np.ndarray, seed: int, groups: np.ndarray | None = None) -> np.ndarray:
-    """Each cohort is dealt evenly over the folds."""
+def make_folds(
+    cohorts: np.ndarray, seed: int, groups: np.ndarray | None = None, count: int = FOLDS
+) -> np.ndarray:
+    """Each entity's fold, (entity,). Each cohort is dealt evenly, and `groups` stay whole."""
     units = np.arange(len(cohorts)) if groups is None else groups
     _, first, back = np.unique(units, return_index=True, return_inverse=True)
     shuffled = stream(seed, "folds").permutation(len(first))
     dealt = shuffled[np.argsort(cohorts[first][shuffled], kind="stable")]
-    return (np.argsort(dealt) % FOLDS)[back]
+    return (np.argsort(dealt) % count)[back]
 
 
 def make_task(
     cohorts: np.ndarray, early: str, late: str, seed: int, groups: np.ndarray | None = None
 ) -> Task:
+    """The task of telling `early` from `late` among (entity,) `cohorts`; `groups` stay whole."""
+    if early == late:
+        raise RecencyError(f"Both cohorts are {early}. Name two different ones.")
     folds = make_folds(cohorts, seed, groups)
     for name in (early, late):
+        if not (cohorts == name).any():
+            known = ", ".join(map(str, np.unique(cohorts)[:10]))
+            raise RecencyError(f"There is no cohort {name}. Choose from {known}.")
         if len(set(folds[cohorts == name])) < FOLDS:
-            raise RecencyError(f"Cohort {name} needs at least {FOLDS} entities. Add some.")
+            units = "entities" if groups is None else "groups of entities"
+            raise RecencyError(f"Cohort {name} needs at least {FOLDS} {units}. Add some.")
     return Task(np.isin(cohorts, [early, late]), cohorts == late, folds, groups)
 
 
-def shuffled(cohorts: np.ndarray, seed: int, groups: np.ndarray | None = None) -> np.ndarray:
-    units = np.arange(len(cohorts)) if groups is None else groups
+def shuffled(task: Task, seed: int) -> Task:
+    """The same task with its two labels dealt at random, to whole groups if it has them."""
+    units = (np.arange(len(task.used)) if task.groups is None else task.groups)[task.used]
     _, first, back = np.unique(units, return_index=True, return_inverse=True)
-    return stream(seed, "shuffled labels").permutation(cohorts[first])[back]
+    sides = np.where(task.used, np.where(task.late, "late", "early"), "neither")
+    sides[task.used] = stream(seed, "shuffled labels").permutation(sides[task.used][first])[back]
+    return make_task(sides, "early", "late", seed, task.groups)

@@ -1,20 +1,21 @@
-"""Build studies that params.yaml does not list, and leave it as it is."""
+"""Build studies or caches that params.yaml does not list, and leave it as it is."""
 
-import subprocess
-import sys
+import os
 from collections.abc import Sequence
 
-from recency.errors import RecencyError
-from recency.recipe.catalogue import STUDIES
-from recency.stages import publish
-from recency.stages.recipe import current_recipe
+from recency.pipeline import project
+from recency.pipeline.dvcfiles import dvc, target
+from recency.stages.recipe import ALSO
 
 
 def build(names: Sequence[str]) -> None:
-    current_recipe((f"studies=[{','.join(names)}]",))  # refuses what cannot run, before any work
-    stages = (name if name in STUDIES else f"history@{name}" for name in names)
-    targets = [f"pipeline/dvc.yaml:{stage}" for stage in stages]
-    if subprocess.run([sys.executable, "-m", "dvc", "repro", *targets]).returncode:
-        raise RecencyError("A stage failed; its message is above. What finished before it is kept.")
-    for name in names:
-        publish.run(name)
+    """Each of `names` is a study, a view, or the path activations/<checkpoint>.zarr."""
+    # This refuses what cannot run, before any work.
+    graph = project.current_graph(studies=[name for name in names if not project.is_cache(name)])
+    targets = [target(project.final_stage(graph, name).name) for name in names]
+    environment = {**os.environ, ALSO: " ".join(names)}
+    dvc("repro", "recipe", environment=environment)
+    try:
+        dvc("repro", "extend", *targets, environment=environment)
+    finally:
+        dvc("repro", "--quiet", "recipe")  # what was not built leaves the pipeline again

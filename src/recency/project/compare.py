@@ -1,110 +1,103 @@
-"""Gather experiments: a metric's mean and interval over seeds, by the parameters that differ."""
+"""Compare runs: metrics over seeds, by the parameters that differ, and their paired differences."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from recency import layout
-from recency.errors import RecencyError, first_line
-from recency.probes import intervals
-from recency.recipe.catalogue import ingredients, is_current
-from recency.recipe.schema import Recipe
-from recency.report.claims import claims_of, look_up
+from recency.errors import RecencyError
+from recency.evidence import seeds
+from recency.evidence.verdicts import look_up
+from recency.project.runs import Run
+from recency.recipe.catalogue import load_study, study_modules
+from recency.recipe.changes import flatten
 
-# Keys that merely follow from another key which differs too.
-_FOLLOWS = {"base.": "model", "checkpoints.": "train.epochs", "data.sha256": "data.source"}
+_ABSENT = "-"
 
 
 @dataclass(frozen=True)
-class Run:
-    name: str
-    recipe: Recipe
-    metrics: dict[str, Any]
+class Group:
+    """The runs of one setting, by seed. `setting` has just the keys in which groups differ."""
 
+    setting: dict[str, str]
+    runs: dict[int, Run]
 
-def gather(study: str, revisions: Sequence[str], every_commit: bool) -> tuple[list[Run], list[str]]:
-    """The runs whose metrics carry their own recipe's stamp, and the names of the others."""
-    runs, skipped = [], []
-    for name, files in _sources(revisions, every_commit):
-        try:
-            paths = (layout.RECIPE, layout.METRICS / f"{study}.json")
-            recipe, metrics = (json.loads(files.read_text(f"/{path}")) for path in paths)
-            run = Run(name, Recipe.model_validate(recipe), metrics)
-            current = is_current(run.metrics, run.recipe, study)
-        except (FileNotFoundError, ValueError, RecencyError):
-            current = False
-        if current:
-            runs.append(run)
-        else:
-            skipped.append(name)
-    if not runs:
-        raise RecencyError(
-            f"No experiment here has run the study {study}. Run some with `dvc exp run`, name "
-            "revisions, or add --all-commits."
-        )
-    return runs, skipped
+    @property
+    def label(self) -> str:
+        """The setting as text."""
+        return ", ".join(f"{key}={value}" for key, value in self.setting.items())
 
-
-def _sources(revisions: Sequence[str], every_commit: bool) -> Iterator[tuple[str, Any]]:
-    from dvc.api import DVCFileSystem
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-    from scmrepo.exceptions import SCMError
-
-    try:
-        if not revisions:
-            with Repo() as repo:
-                found = repo.experiments.ls(all_commits=every_commit).values()
-            revisions = ["workspace", "HEAD", *sorted(name for some in found for name, _ in some)]
-        for name in revisions:
-            yield name, DVCFileSystem(rev=None if name == "workspace" else name)
-    except (DvcException, SCMError) as error:
-        raise RecencyError(f"Cannot read the experiments: {first_line(error)}") from None
+    def values(self, metric: str) -> dict[int, float]:
+        """The number at the dotted key `metric`, by seed."""
+        found = {seed: look_up(run.metrics, metric) for seed, run in self.runs.items()}
+        if not all(isinstance(value, int | float) for value in found.values()):
+            raise RecencyError(f"{metric} is not a number in every run. See `dvc metrics show`.")
+        return found
 
 
 def default_metric(study: str, runs: Sequence[Run]) -> str:
-    path = claims_of(study)[0].path
+    """The point value of the study's first claim."""
+    claims = load_study(study).claims if study in study_modules() else None
+    if claims is not None and not claims:
+        raise RecencyError(f"The study {study} makes no claim. Choose a number with --metric.")
+    path = claims[0].path if claims else "probe"
     return (
         f"{path}.{'accuracy' if 'accuracy' in (look_up(runs[0].metrics, path) or {}) else 'value'}"
     )
 
 
-def group_runs(study: str, runs: Sequence[Run]) -> list[tuple[dict[str, str], list[Run]]]:
-    """Each setting of the parameters that differ, with one run for each of its seeds."""
-    recipes = [{"model": run.recipe.base.source, **ingredients(run.recipe, study)} for run in runs]
-    flat = pd.json_normalize(recipes).drop(columns="seed").map(str)
-    keys = [key for key in flat if flat[key].nunique() > 1]
-    for prefix, leader in _FOLLOWS.items():
-        if leader in keys:
-            follows = flat.groupby(leader).nunique().max() == 1
-            keys = [key for key in keys if not (key.startswith(prefix) and follows[key])]
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """One group for each setting, with one run for each of its seeds."""
+    flat = [{key: str(value) for key, value in flatten(run.setting)} for run in runs]
+    columns = {key: [own.get(key, _ABSENT) for own in flat] for row in flat for key in row}
+    keys = [key for key, values in columns.items() if len(set(values)) > 1]
+    keys = [key for key in keys if not _follows(key, columns)] or ["model"]
     groups: dict[tuple[str, ...], dict[int, Run]] = {}
-    for run, setting in zip(runs, flat[keys or ["model"]].itertuples(index=False), strict=True):
-        first = groups.setdefault(tuple(setting), {}).setdefault(run.recipe.seed, run)
-        if first.metrics != run.metrics:
+    for at, run in enumerate(runs):
+        seeds_so_far = groups.setdefault(tuple(columns[key][at] for key in keys), {})
+        first = seeds_so_far.setdefault(run.seed, run)
+        if {**first.metrics, "stamp": None} != {**run.metrics, "stamp": None}:
             raise RecencyError(
-                f"{first.name} and {run.name} have one recipe and different results, so their code "
-                "or hardware differs. Name the revisions to compare, leaving one of them out."
+                f"{first.name} and {run.name} have one recipe and different results, so their "
+                "hardware or libraries differ. Name the revisions to compare, without one of them."
             )
     return [
-        (dict(zip(keys or ["model"], setting, strict=True)), list(seeds.values()))
-        for setting, seeds in sorted(groups.items())
+        Group(dict(zip(keys, own, strict=True)), found) for own, found in sorted(groups.items())
     ]
 
 
-def summarise(groups: Sequence[tuple[dict[str, str], list[Run]]], metric: str) -> pd.DataFrame:
-    """Student's interval; a single seed has none."""
+def _follows(key: str, columns: Mapping[str, list[str]]) -> bool:
+    """Whether `key` says nothing that another key does not."""
+    if key.startswith("checkpoints.") and key.endswith(".epochs"):
+        return columns[key] == columns["train.epochs"]
+    leader = "model" if key.startswith("base.") else {"data.sha256": "data.source"}.get(key)
+    if leader is None:
+        return False
+    return len(set(zip(columns[leader], columns[key], strict=True))) == len(set(columns[leader]))
+
+
+def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
+    """Each group's mean with Student's interval; a single seed has none."""
     rows: list[dict[str, Any]] = []
-    for setting, runs in groups:
-        values = [look_up(run.metrics, metric) for run in runs]
-        if not all(isinstance(value, int | float) for value in values):
-            raise RecencyError(f"{metric} is not a number in every run. See `dvc metrics show`.")
-        spread = intervals.around(values[0], np.nan)
-        if len(values) > 1:
-            spread = intervals.mean(np.array(values, float))
-        rows.append({**setting, "seeds": len(runs), "mean": spread.pop("value"), **spread})
+    for metric in metrics:
+        named = {"metric": metric} if len(metrics) > 1 else {}
+        for group in groups:
+            spread = seeds.over_seeds(list(group.values(metric).values()))
+            mean = {"seeds": len(group.runs), "mean": spread.pop("value"), **spread}
+            rows.append({**named, **group.setting, **mean})
     return pd.DataFrame(rows)
+
+
+def differences(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
+    """For each two groups that share seeds, the second less the first, paired by seed."""
+    rows: list[dict[str, Any]] = []
+    for metric in metrics:
+        for first, second in combinations(groups, 2):
+            count, gap = seeds.paired(first.values(metric), second.values(metric))
+            if gap:
+                pair = {"metric": metric, "first": first.label, "second": second.label}
+                rows.append({**pair, "seeds": count, "difference": gap.pop("value"), **gap})
+    columns = ["metric", "first", "second", "seeds", "difference", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns)

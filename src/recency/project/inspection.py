@@ -34,7 +34,7 @@ def describe(path: Path) -> str:
         facts = {
             **cache.data.attrs,
             "resid": ", ".join(f"{size} {name}" for name, size in resid.sizes.items()),
-            "dtype": resid.dtype,
+            "dtype": resid.encoding["stored_dtype"],
             "layers": cache.values("layer").tolist(),
             "tokens": cache.values("token_text").tolist(),
             "entities": pd.Series(cache.cohorts).value_counts().sort_index().to_dict(),
@@ -60,5 +60,12 @@ def _history_line(row: Mapping[str, Any]) -> str:
 
 def verify(path: Path) -> str:
     if _is_cache(path):
-        return f"{path} is whole: read {Cache.open(path).verify()} columns."
+        cache = Cache.open(path)
+        old = (
+            " It is from before chunks were tied to their places, so an exchange of two would not "
+            "show here; in a project, `dvc status` shows that."
+        )
+        return f"{path} is whole: read {cache.verify()} columns." + old * (
+            not cache.data.encoding["placed"]
+        )
     return f"{path} is whole: checked {len(_manifest(path, verify=True)['files'])} files."

@@ -6,14 +6,14 @@ from typing import get_args
 
 import pandas as pd
 
+from recency.activations.layers import ANCHORS
+from recency.pipeline.graph import Graph
 from recency.recipe import footprint
-from recency.recipe.catalogue import RESNET, checkpoints_for, find_study
 from recency.recipe.footprint import Shape
 from recency.recipe.presets import find_preset
-from recency.recipe.schema import Group, Recipe, Selection
+from recency.recipe.schema import RESNET, Group, Recipe, Selection
 
 _PROMPT_TOKENS = 13  # of a probe prompt, less its alias; tokenizers differ by one or two
-_ANCHORS = 3
 
 
 def _shape(recipe: Recipe) -> Shape:
@@ -30,8 +30,10 @@ def _size(amount: float) -> str:
 
 def _steps(recipe: Recipe, name: str) -> int:
     row, facts = recipe.checkpoints[name], recipe.data.trained_facts or 4
-    each = 0.8 if row.task == "self_report" else facts if row.facts == "all" else facts // 2
-    samples = each * recipe.data.entities * len(row.cohorts) / row.partition
+    samples = 0.0
+    for part in row.mixture:
+        each = 0.8 if part.task == "self_report" else facts if part.facts == "all" else facts // 2
+        samples += each * part.repeats * recipe.data.entities * len(part.cohorts) / row.partition
     return row.epochs * math.ceil(samples / recipe.train.batch_size)
 
 
@@ -48,14 +50,16 @@ def _cache_bytes(recipe: Recipe, name: str, shape: Shape) -> int:
     if view.by:
         slices = len(get_args(Group)) if view.by == "reset" else recipe.data.trained_facts or 4
     if view.by and not view.tokens:
-        tokens = _ANCHORS
+        tokens = ANCHORS
     return 2 * recipe.data.entities * slices * layers * tokens * shape.hidden
 
 
-def plan(recipe: Recipe) -> str:
+def plan(graph: Graph) -> str:
+    """The checkpoints and caches of the listed studies, with their disk and memory, as text."""
+    recipe, outlines = graph.recipe, graph.outlines.values()
     shape, train = _shape(recipe), recipe.train
-    names = list(dict.fromkeys(n for s in recipe.studies for n in checkpoints_for(recipe, s)))
-    wanted = (cache for study in recipe.studies for cache in find_study(recipe, study).caches)
+    names = list(dict.fromkeys(name for outline in outlines for name in outline.trains(recipe)))
+    wanted = (cache for outline in outlines for cache in outline.caches.values())
     caches = {name: _cache_bytes(recipe, name, shape) for name in wanted if name != RESNET}
     each = footprint.checkpoint_disk(shape, train)
     # A tracked checkpoint holds its own copy of the epochs' columns.

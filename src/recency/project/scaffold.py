@@ -1,32 +1,36 @@
-"""Make a DVC project from the pipeline definition that this package was built with."""
+"""Make or upgrade a DVC project from the files that this package was built with."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from recency import layout
 from recency.errors import RecencyError
-from recency.recipe.fingerprints import PACKAGE
-from recency.stages.recipe import write_watch
+from recency.files import remove, write_text
+from recency.pipeline import adoption
+from recency.recipe.resolve import draft_recipe, read_params
 
-_PIPELINE = ("dvc.yaml", "pipeline/dvc.yaml", "pipeline/curves.json", "pipeline/grid.json")
-_ONCE = ("params.yaml", ".gitignore", ".dvcignore")
-_SRC_NOTE = "Stages run the installed recency package, or src/recency if you put a copy here.\n"
-
-
-def _template() -> Path:
-    """A wheel carries a copy of the checkout's own files."""
-    return PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
+_REFRESHED = ("dvc.yaml", "pipeline/curves.json", "pipeline/grid.json")
+_ONCE = ("params.yaml", ".gitignore", ".gitattributes", ".dvcignore", "pipeline/dvc.yaml")
+_SRC_NOTE = """\
+Your own studies go in studies/: `recency new-study NAME` starts one.
+Stages run the installed recency package, or src/recency if you put a copy here.
+"""
+# Release 0.1 ignored these folders whole, which blocks `dvc add` in them.
+_OLD_RULES = ("/data/", "/models/", ".draft-*")
 
 
 def _copy(names: tuple[str, ...], folder: Path) -> None:
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(_template() / name, folder / name)
+        shutil.copyfile(layout.template() / name, folder / name)
 
 
 def init_project(folder: Path) -> None:
-    taken = [name for name in (*_PIPELINE, *_ONCE, ".dvc", "src") if (folder / name).exists()]
+    """Set up `folder` with the pipeline, git and DVC. Nothing in it is replaced."""
+    taken = [name for name in (*_REFRESHED, *_ONCE, ".dvc", "src") if (folder / name).exists()]
     if taken:
         raise RecencyError(
             f"{folder} already has {taken[0]}. Choose a new folder, or refresh a project's "
@@ -34,10 +38,9 @@ def init_project(folder: Path) -> None:
         )
     if not shutil.which("git"):
         raise RecencyError("DVC projects need git. Install it.")
-    _copy((*_PIPELINE, *_ONCE), folder)
+    _copy((*_REFRESHED, *_ONCE), folder)
     (folder / "src").mkdir()
     (folder / "src/README.md").write_text(_SRC_NOTE)
-    write_watch(folder, outside=True)
     dvc = (sys.executable, "-m", "dvc")
     for command in (
         ("git", "init", "--quiet"),
@@ -49,19 +52,46 @@ def init_project(folder: Path) -> None:
             raise RecencyError(f"`{' '.join(command[-3:])}` failed in {folder}: {done.stderr}")
 
 
-def upgrade_project(folder: Path) -> list[Path]:
-    """Refresh the pipeline files. Returns where those that differed were kept."""
-    if not (folder / _PIPELINE[1]).is_file():
+def upgrade_project(folder: Path) -> list[str]:
+    """Refresh the pipeline files and adopt what is built. Returns what to tell the user."""
+    if not (folder / layout.PARAMS).is_file() or not (folder / "pipeline").is_dir():
         raise RecencyError(
             f"{folder} is not a recency project. Run `recency init` without --upgrade."
         )
-    kept = []
-    for name in _PIPELINE:
-        path = folder / name
-        if path.exists() and path.read_bytes() == (_template() / name).read_bytes():
-            continue
-        if path.exists():
-            free = (path.with_name(f"{path.name}.old{number}") for number in range(1, 10_000))
-            kept.append(path.rename(next(backup for backup in free if not backup.exists())))
-        _copy((name,), folder)
-    return kept
+    with contextlib.chdir(folder):
+        if not (layout.package() / "pipeline").is_dir():
+            raise RecencyError(
+                "src/recency is a copy of an earlier release, and stages would run it. Update it "
+                "(in a clone, with `git pull`), or move it away to use the installed package."
+            )
+        draft_recipe(read_params(layout.PARAMS))  # a mistake in it stops this before any change
+        changed = [n for n in _REFRESHED if _lines(Path(n)) != _lines(layout.template() / n)]
+        replaced = changed + [layout.PIPELINE.as_posix()] * adoption.is_released_pipeline()
+        replaced += [layout.LOCK.as_posix()] * bool(adoption.unadopted())
+        notes = [
+            f"Kept the earlier {n} as {_back_up(Path(n))}." for n in replaced if Path(n).exists()
+        ]
+        _copy(tuple(changed), Path())
+        _add_rules(Path(".gitignore"), _OLD_RULES)
+        _add_rules(Path(".gitattributes"))
+        adopted, refused = adoption.adopt()
+        remove(layout.PIPELINE.parent / "watch.yaml")
+    notes += [f"{name} will be redone if needed: {reason}." for name, reason in refused.items()]
+    return notes + [f"Adopted the outputs of {len(adopted)} stages."] * bool(adopted)
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+
+
+def _back_up(path: Path) -> Path:
+    free = (path.with_name(f"{path.name}.old{number}") for number in range(1, 10_000))
+    return shutil.copyfile(path, next(backup for backup in free if not backup.exists()))
+
+
+def _add_rules(path: Path, outdated: tuple[str, ...] = ()) -> None:
+    """Give the user's file the template's lines that it lacks, and keep the user's own."""
+    present, wanted = _lines(path), _lines(layout.template() / path)
+    if not set(wanted) <= set(present):
+        own = [line for line in present if line not in (*wanted, *outdated)]
+        write_text(path, "\n".join([*wanted, *own]) + "\n")

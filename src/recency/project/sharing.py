@@ -32,18 +32,27 @@ class _DvcStore(MemoryStore):
 
 
 def open_activations(
-    name: str,
+    name: str | os.PathLike[str],
     repo: str | os.PathLike[str] | None = None,
     rev: str | None = None,
     remote: str | None = None,
 ) -> xr.Dataset:
     """A cache as a lazy dataset. Selecting one layer and token reads just that column.
 
-    `name` is a checkpoint or view, such as "d1_d2". `repo` is a project's folder (by default the
-    current one) or git URL, `rev` a commit, branch, tag or experiment, and `remote` a DVC remote.
+    Args:
+        name: A checkpoint or view, such as "d1_d2", or the path of any cache.
+        repo: A project's folder (by default the current one) or git URL.
+        rev: A commit, branch, tag or experiment; by default the workspace.
+        remote: A DVC remote other than the default.
+
+    Returns:
+        `resid(entity, layer, token, hidden)` in float32, with the labels of docs/formats.md.
     """
-    path = layout.cache_path(name.removesuffix(".zarr"))
-    location = os.fspath(repo or ".")
+    path, location = Path(name).expanduser(), os.fspath(repo or ".")
+    if len(path.parts) == 1 and not (Path(location) / path / "zarr.json").is_file():
+        path = layout.cache_path(path.name.removesuffix(".zarr"))
+    elif path.is_absolute():
+        return Cache.open(path).data
     if rev is None and remote is None and (Path(location) / path).is_dir():
         return Cache.open(Path(location) / path).data
     from dvc.api import DVCFileSystem
@@ -55,7 +64,7 @@ def open_activations(
         files.cat_file(f"/{path.as_posix()}/zarr.json")
     except Exception as error:  # git, DVC and every remote's client have errors of their own
         raise RecencyError(
-            f"Cannot open {where}: {first_line(error)}. Check the name and the revision, and that "
-            "the cache was built and pushed."
+            f"Cannot open {where}: {first_line(error)}. Check the name or path and the revision, "
+            "and that the cache was built and pushed."
         ) from None
     return open_store(_DvcStore(files, f"/{path.as_posix()}"), where)

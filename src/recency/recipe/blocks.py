@@ -17,12 +17,13 @@ def pool_size(data: Data) -> int:
     if data.alias_pool:
         return data.alias_pool
 
-    def fitness(pool: int) -> tuple[int, float]:
-        suited = sum(_suits(data.entities, pool, partition) for partition in (2, 3, 6))
+    def fitness(pool: int) -> tuple[list[bool], float]:
+        suited = [_suits(data.entities, pool, partition) for partition in (2, 3, 6)]
         return suited, -abs(math.log(pool / _USUAL_POOL))
 
-    sizes = range(2, 2001)
-    return max((p for p in sizes if p**data.alias_tokens >= data.entities), key=fitness, default=2)
+    spare = 2 if data.alias_tokens > 2 else 1  # the last few longer aliases rarely make a block
+    sizes = (p for p in range(2, 2001) if p**data.alias_tokens >= spare * data.entities)
+    return max(sizes, key=fitness, default=2)
 
 
 def _suits(entities: int, pool: int, partition: int) -> bool:

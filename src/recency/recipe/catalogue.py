@@ -1,95 +1,136 @@
-"""The studies, what each reads, and the stamp that ties a result to its recipe."""
+"""Find studies by name: the package's, the project's own under src/studies, and histories."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+import importlib
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from recency.errors import RecencyError
-from recency.files import hash_value
-from recency.recipe.schema import Recipe
+from recency import layout
+from recency.errors import RecencyError, first_line
+from recency.recipe.schema import RESNET, Recipe, Section
 
-RESNET = "resnet"
-MEASURED = {
-    "self_report": ("d1_d2_asked", "mixed_asked"),
-    "steering": ("d1_d2", "d1_d2_asked"),
-    "conflict": ("d1_d2_contradicted", "d1_d2"),
-}
+if TYPE_CHECKING:
+    from recency.declarations import Study
 
-
-@dataclass(frozen=True)
-class Study:
-    """`recency.studies.<module>.run` takes the caches, then the measurements, in this order."""
-
-    question: str
-    caches: tuple[str, ...] = ()
-    measurements: tuple[str, ...] = ()
+HISTORY = "recency.studies.history"
 
 
-STUDIES = {
-    "core": Study(
-        "Can a probe tell early entities from late ones?",
-        ("d1_d2", "mixed", "base", "d1_d2__embeddings_reset"),
-    ),
-    "six_cohorts": Study(
-        "Does one direction order six cohorts?",
-        ("six_d6", "six_d6__stand_for", "six_d6__name", "six_d6__who"),
-    ),
-    "three_cohorts": Study(
-        "Does any pair's probe order three cohorts, and where do unseen entities fall?",
-        ("three_d3", "three_d2"),
-    ),
-    "reexposure": Study("First exposure, or most recent?", ("three_d3", "three_d2_again")),
-    "washout": Study("Does mixed training erase the signal?", ("d1_d2_washed__epochs",)),
-    "statistics": Study("Do norms, angles or principal components differ?", ("d1_d2",)),
-    "balancing": Study("Does the signal survive balancing simple statistics?", ("d1_d2",)),
-    "datapoints": Study(
-        "Are single training samples dated too?", ("facts_late__samples", "facts_washed__samples")
-    ),
-    "self_report": Study("Can the model say when it learned an alias?", (), ("self_report",)),
-    "vision": Study("Does a ResNet date its classes?", (RESNET,)),
-    "intervention": Study(
-        "Does the model use the direction?", ("d1_d2_contradicted",), ("steering", "conflict")
-    ),
-    "origin": Study(
-        "Which weights hold the signal, and how fine is the clock?",
-        ("d1_d2__resets", "one_pass", "base"),
-    ),
-}
+class Outline(Section):
+    """What the pipeline needs of a study. code.json keeps it, since studies are slow to import."""
+
+    module: str
+    caches: dict[str, str] = {}
+    measurements: dict[str, list[str]] = {}  # its kind, then its checkpoints
+    checkpoints: dict[str, dict[str, Any]] = {}
+    views: dict[str, dict[str, Any]] = {}
+    plots: list[str] = []
+
+    @property
+    def uses_language(self) -> bool:
+        """Whether it reads a language model rather than just the ResNet."""
+        return bool(self.measurements) or any(name != RESNET for name in self.caches.values())
+
+    def trains(self, recipe: Recipe) -> list[str]:
+        """Every checkpoint that it needs, parents first."""
+        ends = [recipe.view(name).checkpoint for name in self.caches.values() if name != RESNET]
+        ends += [end for _, *checkpoints in self.measurements.values() for end in checkpoints]
+        return list(dict.fromkeys(step for end in ends for step in recipe.lineage(end)))
 
 
-def find_study(recipe: Recipe, name: str) -> Study:
-    if name in STUDIES:
-        return STUDIES[name]
-    if name in recipe.checkpoints:
-        return Study(f"In which order does {name} hold its cohorts?", (name,))
+def study_modules() -> dict[str, str]:
+    """The module of each study that has a file, by name."""
+    found: dict[str, str] = {}
+    folders = {"recency.studies": layout.package() / "studies", "studies": layout.OWN_STUDIES}
+    for package, folder in folders.items():
+        for path in sorted(folder.glob("*.py")):
+            if re.search(rb"^STUDY\b", path.read_bytes(), re.M):
+                if path.stem in found:
+                    raise RecencyError(f"{path} has the name of a built-in study. Rename it.")
+                found[path.stem] = f"{package}.{path.stem}"
+    return found
+
+
+def module_of(name: str, checkpoints: Mapping[str, Any]) -> str:
+    """The module that declares the study `name`, which may be one of `checkpoints`."""
+    modules = study_modules()
+    if name in modules or name in checkpoints:
+        return modules.get(name, HISTORY)
+    if (path := layout.OWN_STUDIES / f"{name}.py").is_file():
+        raise RecencyError(f"{path} declares no study. End it with `STUDY = recency.Study(...)`.")
     raise RecencyError(
-        f"There is no study {name!r}. Choose from {', '.join(STUDIES)}, or name a checkpoint."
+        f"There is no study {name!r}. Choose from {', '.join(modules)}, name a checkpoint, or "
+        f"make it with `recency new-study {name}`. A queued or temporary experiment sees only "
+        "files that git tracks."
     )
 
 
-def checkpoints_for(recipe: Recipe, name: str) -> list[str]:
-    """Every checkpoint that the study trains, parents first."""
-    study = find_study(recipe, name)
-    ends = [recipe.view(cache).checkpoint for cache in study.caches if cache != RESNET]
-    ends += [end for measurement in study.measurements for end in MEASURED[measurement]]
-    return list(dict.fromkeys(step for end in ends for step in recipe.lineage(end)))
+def load_study(name: str, recipe: Recipe | None = None) -> "Study":
+    """Import a study's declaration. A history needs the `recipe` that holds its row."""
+    from recency.declarations import Study
+
+    module = module_of(name, recipe.checkpoints if recipe else {})
+    if module == HISTORY:
+        twin = recipe.twins.get(name, name) if recipe else name
+        return importlib.import_module(module).declare(name, twin)
+    with blamed(name):
+        study = _import(module).STUDY
+        if not isinstance(study, Study):
+            raise TypeError("STUDY should be a recency.Study")
+    return study
 
 
-def ingredients(recipe: Recipe, name: str) -> dict[str, Any]:
-    """The part of the recipe that can change the study's numbers."""
-    if name == "vision":
-        return recipe.model_dump(include={"seed", "vision", "probe"})
-    parts = recipe.model_dump(include={"seed", "base", "data", "train", "capture", "probe"})
-    rows = {row: recipe.checkpoints[row].model_dump() for row in checkpoints_for(recipe, name)}
-    views = {view: recipe.view(view).model_dump() for view in find_study(recipe, name).caches}
-    return {**parts, "checkpoints": rows, "views": views}
+def _import(module: str) -> Any:
+    if not module.startswith("recency."):
+        for loaded in [name for name in sys.modules if name.split(".")[0] == "studies"]:
+            del sys.modules[loaded]
+        source = str(layout.SOURCE.resolve())
+        sys.path[:] = [source, *(entry for entry in sys.path if entry != source)]
+        importlib.invalidate_caches()
+        # Python trusts bytecode whose source has the same length and was saved in the same second.
+        sys.dont_write_bytecode = True
+    return importlib.import_module(module)
 
 
-def stamp(recipe: Recipe, name: str) -> dict[str, str]:
-    model = "resnet-26" if name == "vision" else recipe.base.source
-    # The letter keeps YAML and DVC from reading a hash as a number.
-    return {"model": model, "recipe": "r" + hash_value(ingredients(recipe, name))[:12]}
+def outline_of(name: str, recipe: Recipe) -> Outline:
+    """Imports the study."""
+    study, module = load_study(name, recipe), module_of(name, recipe.checkpoints)
+    needs = study.needs.items()
+    with blamed(name):
+        return Outline(
+            module=module,
+            caches={key: need for key, need in needs if isinstance(need, str)},
+            measurements={k: [n.kind, *n.checkpoints] for k, n in needs if not isinstance(n, str)},
+            checkpoints={key: dict(row) for key, row in study.checkpoints.items()},
+            views={key: dict(view) for key, view in study.views.items()},
+            plots=list(study.plots),
+        )
 
 
-def is_current(metrics: Mapping[str, Any], recipe: Recipe, name: str) -> bool:
-    return metrics.get("stamp", {}).get("recipe") == stamp(recipe, name)["recipe"]
+@contextmanager
+def blamed(name: str) -> Iterator[None]:
+    """Show a mistake in the user's own study `name` by its file and line, with no traceback."""
+    path = layout.OWN_STUDIES / f"{name}.py"
+    try:
+        yield
+    except Exception as error:
+        if not path.is_file():
+            raise
+        source, package = layout.SOURCE.resolve(), layout.package().resolve()
+        frames = [
+            (Path(f.filename).resolve(), f) for f in traceback.extract_tb(error.__traceback__)
+        ]
+        own = [(p, f) for p, f in frames if source in p.parents and package not in p.parents]
+        where, line = str(path), ""
+        if isinstance(error, SyntaxError):
+            where = f"{error.filename}, line {error.lineno}"
+        elif own:
+            file, frame = own[-1]
+            where = f"{layout.SOURCE / file.relative_to(source)}, line {frame.lineno}"
+            line = f"\n    {frame.line}"
+        known = isinstance(error, RecencyError)
+        what = str(error) if known else f"{type(error).__name__}: {first_line(error)}"
+        raise RecencyError(f"{where}: {what}{line}") from None

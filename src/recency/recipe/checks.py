@@ -1,23 +1,75 @@
 """Rules that span several keys of a recipe."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from recency import layout
+from recency.activations.layers import select
 from recency.errors import RecencyError
 from recency.recipe.blocks import check_blocks
-from recency.recipe.catalogue import RESNET, STUDIES, checkpoints_for
-from recency.recipe.schema import BASE, MIN_COHORT, Recipe
+from recency.recipe.catalogue import Outline, study_modules
+from recency.recipe.presets import find_preset
+from recency.recipe.schema import BASE, MIN_COHORT, RESNET, Recipe
+
+# The pipeline's own stages, and the folder of shipped results.
+RESERVED = (
+    *(BASE, RESNET, "people", "corpus", "train", "capture", "view", "history", "publish"),
+    *("readers", "context", "steering", "conflict", "reference"),
+)
+
+
+def check_study(recipe: Recipe, name: str, outline: Outline) -> None:
+    """Refuse a study that this recipe cannot run."""
+    if name in RESERVED and name not in recipe.checkpoints or "__" in name:
+        raise RecencyError(f"A study cannot be called {name}. Rename it.")
+    for kind, *_ in outline.measurements.values():
+        if not (layout.package() / f"measurements/{kind}.py").is_file():
+            raise RecencyError(f"There is no measurement {kind!r}. docs/studies.md lists them.")
+    for checkpoint in outline.trains(recipe):
+        partition = recipe.checkpoints[checkpoint].partition
+        if recipe.data.entities < (needed := partition * MIN_COHORT):
+            raise RecencyError(f"The study {name} needs data.entities of at least {needed}.")
+        if recipe.data.aliases == "balanced":
+            check_blocks(recipe.data, partition, name)
+
+
+def check_layers(recipe: Recipe) -> None:
+    """Refuse a layer that the pinned model lacks, where its depth is known without loading it."""
+    chosen = {"capture.layers": recipe.capture.layers}
+    chosen |= {
+        f"views.{name}.layers": view.layers for name, view in recipe.views.items() if view.layers
+    }
+    lists = {key: layers for key, layers in chosen.items() if layers != "all"}
+    for key, layers in lists.items() if lists and (depth := _depth(recipe)) else ():
+        try:
+            select(layers, depth, "layer")
+        except RecencyError as error:
+            raise RecencyError(f"{key}: {error}") from None
+
+
+def _depth(recipe: Recipe) -> int | None:
+    """None leaves the check to the first training stage, which has transformers."""
+    if preset := find_preset(recipe.model):
+        return preset.shape.layers
+    path = layout.locate(recipe.model) / "config.json"
+    if not recipe.base.local:
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(recipe.model, "config.json", revision=recipe.base.revision)
+        path = Path(str(cached))
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes()).get("num_hidden_layers")
+    return None
 
 
 def check_recipe(recipe: Recipe) -> None:
+    """Refuse values that are each valid and do not go together."""
     _check_tree(recipe)
     _check_views(recipe)
     for study in recipe.studies:
         if recipe.studies.count(study) > 1:
             raise RecencyError(f"studies lists {study} twice. Remove one.")
-        for name in checkpoints_for(recipe, study):
-            needed = recipe.checkpoints[name].partition * MIN_COHORT
-            if recipe.data.entities < needed:
-                raise RecencyError(f"The study {study} needs data.entities of at least {needed}.")
-            if recipe.data.aliases == "balanced":
-                check_blocks(recipe.data, recipe.checkpoints[name].partition, study)
     if recipe.compute.sharding != "none":
         reason = (
             "Adafactor averages over whole rows and columns of each matrix, which a shard lacks"
@@ -31,8 +83,9 @@ def check_recipe(recipe: Recipe) -> None:
 
 
 def _check_tree(recipe: Recipe) -> None:
+    taken = (BASE, RESNET, *study_modules())
     for name, row in recipe.checkpoints.items():
-        if name in (BASE, RESNET, *STUDIES) or "__" in name:
+        if name in taken or "__" in name:
             raise RecencyError(
                 f"checkpoints.{name}: a study has this name, or it has __. Rename it."
             )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from recency.activations.layers import ANCHORS, tracked_layers
 from recency.recipe.schema import Train
 
 
@@ -21,7 +22,7 @@ def trained_parameters(shape: Shape, train: Train) -> int:
 
 
 def _optimizer_bytes(shape: Shape, train: Train) -> int:
-    return 8 * trained_parameters(shape, train) if train.optimizer == "adamw" else 0
+    return {"adamw": 8, "lion": 4}.get(train.optimizer, 0) * trained_parameters(shape, train)
 
 
 def training_floor(shape: Shape, train: Train) -> int:
@@ -42,8 +43,8 @@ def checkpoint_disk(shape: Shape, train: Train) -> int:
 
 
 def tracked_disk(shape: Shape, entities: int, epochs: int) -> int:
-    """Up to five layers at three tokens, in float16, before training and after each epoch."""
-    return 2 * entities * (epochs + 1) * min(5, shape.layers) * 3 * shape.hidden
+    """A tracked checkpoint's columns, in float16, before training and after each epoch."""
+    return 2 * entities * (epochs + 1) * len(tracked_layers(shape.layers)) * ANCHORS * shape.hidden
 
 
 def resume_disk(shape: Shape, train: Train) -> int:

@@ -1,54 +1,82 @@
 """Tie a recipe to the exact content of what it names outside itself."""
 
+import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from recency.errors import RecencyError, first_line
-from recency.files import hash_file, hash_files, hash_value
+from recency.files import hash_file, hash_value
 from recency.layout import locate
-from recency.recipe.presets import Preset, presets
+from recency.recipe.presets import find_preset, presets
 from recency.recipe.schema import Base
 
 _MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt", ".jinja", ".py")
+_TEXT = (".json", ".txt", ".jinja", ".py", ".csv", ".tsv")
 
 
 def pin_model(
-    model: str, revision: str | None, preset: Preset | None, earlier: Mapping[str, Any]
-) -> Base:
-    """`earlier` is the last pin: it serves someone who has the caches and not the folder."""
-    if preset:
-        return Base(source=preset.names[1], revision=_commit(preset.names[1], revision, preset))
-    folder = locate(model)
-    if folder.is_dir():
+    model: str, revision: str | None, earlier: Mapping[str, Any]
+) -> tuple[Base, dict[str, str]]:
+    """The base model, and the commit of every hub id and revision that has been asked for.
+
+    `earlier` is the last recipe.json. It also serves someone with the caches and not the folder.
+    """
+    last, commits = earlier.get("base", {}), dict(earlier.get("pins", {}))
+    preset, folder = find_preset(model), locate(model)
+    if not preset and folder.is_dir():
         if revision:
             raise RecencyError(f"{model} is a folder, which has no revisions. Set revision: null.")
         if not (folder / "config.json").is_file():
             raise RecencyError(f"{model} has no config.json. Name a `save_pretrained` folder.")
-        files = (path for path in folder.iterdir() if path.suffix in _MODEL_FILES)
-        return Base(source=model, revision=hash_value(hash_files(folder, files)), local=True)
-    if earlier.get("source") == model and earlier.get("local"):
-        return Base(**earlier)
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
+        files = [path for path in folder.iterdir() if path.suffix in _MODEL_FILES]
+        digest = _folder_hash(folder, files, last.get("revision"))
+        return Base(source=model, revision=digest, local=True), commits
+    if not preset and last.get("source") == model and last.get("local"):
+        return Base(**last), commits
+    if not preset and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
         names = ", ".join(preset.names[0] for preset in presets())
         raise RecencyError(
             f"model: {model!r} is not a preset ({names}), a hub id (owner/name) or a folder."
         )
-    return Base(source=model, revision=_commit(model, revision, None))
-
-
-def _commit(model: str, revision: str | None, preset: Preset | None) -> str:
+    source = preset.names[1] if preset else model
     if revision and re.fullmatch(r"[0-9a-f]{40}", revision):
-        return revision
+        return Base(source=source, revision=revision), commits
     if preset and not revision:
-        return preset.revision
+        return Base(source=source, revision=preset.revision), commits
+    if (key := f"{source}@{revision}" if revision else source) not in commits:
+        known = "pins" not in earlier and last.get("source") == source  # release 0.1 kept just one
+        commits[key] = last["revision"] if known else _commit(source, revision)
+    return Base(source=source, revision=commits[key]), commits
+
+
+def _commit(model: str, revision: str | None) -> str:
     from huggingface_hub import hf_hub_download
 
     try:
         return Path(hf_hub_download(model, "config.json", revision=revision)).parent.name
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise unreachable(model, error) from None
+
+
+def _content_hash(path: Path) -> str:
+    """Text hashes alike with LF and CRLF line ends."""
+    if path.suffix.lower() not in _TEXT:
+        return hash_file(path)
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20) + file.readline(2**20):
+            digest.update(block.replace(b"\r\n", b"\n"))
+    return digest.hexdigest()
+
+
+def _folder_hash(folder: Path, files: Iterable[Path], earlier: str | None) -> str:
+    names = {path.relative_to(folder).as_posix(): path for path in files if path.is_file()}
+    hashes = {name: _content_hash(path) for name, path in names.items()}
+    # Release 0.1 hashed line ends too, and its pin stands while the files do.
+    texts = {name: hash_file(path) for name, path in names.items() if path.suffix.lower() in _TEXT}
+    return earlier if earlier and earlier == hash_value(hashes | texts) else hash_value(hashes)
 
 
 def unreachable(model: str, error: BaseException) -> RecencyError:
@@ -60,19 +88,28 @@ def unreachable(model: str, error: BaseException) -> RecencyError:
 
 
 def pin_table(source: str, earlier: Mapping[str, Any]) -> str | None:
+    """The hash of the table that `data.source` names, if it names one."""
     if source in ("generated", "cvdb"):
         return None
+
+    def digest(path: Path) -> str:
+        found, last = _content_hash(path), earlier.get("sha256")
+        return last if last and last != found and last == hash_file(path) else found
+
     problem = f"data.source: {source!r} is not generated, cvdb or the path of a table."
-    return _pin(source, earlier, Path.is_file, hash_file, problem)
+    return _pin(source, earlier, Path.is_file, digest, problem)
 
 
 def pin_images(source: str, earlier: Mapping[str, Any]) -> str | None:
+    """The hash of the folder that `vision.source` names, if it names one."""
     if source == "glyphs":
         return None
+
+    def digest(folder: Path) -> str:
+        return _folder_hash(folder, folder.rglob("*"), earlier.get("sha256"))
+
     problem = f"vision.source: {source!r} is not glyphs or the path of a folder."
-    return _pin(
-        source, earlier, Path.is_dir, lambda at: hash_value(hash_files(at, at.rglob("*"))), problem
-    )
+    return _pin(source, earlier, Path.is_dir, digest, problem)
 
 
 def _pin(

@@ -9,16 +9,17 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from recency.errors import RecencyError
-from recency.files import hash_value
 from recency.recipe import pins, schema
+from recency.recipe.blocks import pool_size
 from recency.recipe.checks import check_recipe
-from recency.recipe.presets import find_preset
+from recency.recipe.overlaps import check_inputs
+from recency.recipe.presets import PAPER, choose_preset
 from recency.recipe.schema import Recipe, Section
 
 _MAX_BYTES = 1_000_000
 _PAPER_LORA_LR = 2e-4
 _PHRASE_TOKENS = 5
-_DERIVED = {"base", "sha256", "tree"}
+_DERIVED = {"base", "sha256", "pins", "twins", "parts"}
 _UNPINNED = {"source": "", "revision": ""}
 
 
@@ -48,39 +49,61 @@ def read_params(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     return params
 
 
-def resolve(params: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Recipe:
-    """`earlier` is the last resolved recipe, whose pins stand in for what is out of reach."""
-    earlier = earlier or {}
-    given = dict(params)
-    revision = given.pop("revision", None)
+def draft_recipe(params: Mapping[str, Any]) -> Recipe:
+    """`params` with its nulls filled in. It has no pins yet, nor the rows that studies declare."""
+    given = {key: value for key, value in params.items() if key != "revision"}
     _refuse_unknown(given, Recipe, "")
     model = given.get("model")
     if not isinstance(model, str) or not model.strip():
         raise RecencyError("model: should be a preset's name, a hub id or a folder.")
-    model = model.strip()
-    preset = find_preset(model)
+    preset = choose_preset(model.strip(), given.pop("preset", None))
     values = _merge(preset.params if preset else {}, _without_nulls(given))
     rows = values.pop("checkpoints", {})
-    draft = _validate({"views": {}, **values, "model": model, "base": _UNPINNED, "checkpoints": {}})
+    named = {"model": model.strip(), "preset": preset.names[0] if preset else PAPER}
+    draft = _validate({"views": {}, **values, **named, "base": _UNPINNED, "checkpoints": {}})
 
     values = draft.model_dump()
     if draft.train.method == "lora" and "lr" not in draft.train.model_fields_set:
         values["train"]["lr"] = _PAPER_LORA_LR
     if draft.data.aliases == "phrases" and "alias_tokens" not in draft.data.model_fields_set:
         values["data"]["alias_tokens"] = _PHRASE_TOKENS
+    values["data"]["alias_pool"] = (
+        pool_size(draft.data) if draft.data.aliases == "balanced" else None
+    )
     if draft.data.source.lower() in ("generated", "cvdb"):
         values["data"]["source"] = draft.data.source.lower()
     values["checkpoints"] = (
         {name: _row(row, draft) for name, row in rows.items()} if isinstance(rows, dict) else rows
     )
-    checked = _validate(values)
-    check_recipe(checked)
-    values["tree"] = "t" + hash_value(checked.model_dump(include={"checkpoints", "views"}))[:12]
+    recipe = _validate(values)
+    check_inputs(recipe)
+    check_recipe(recipe)
+    return recipe
 
-    values["data"]["sha256"] = pins.pin_table(values["data"]["source"], earlier.get("data", {}))
-    values["vision"]["sha256"] = pins.pin_images(draft.vision.source, earlier.get("vision", {}))
-    revision = None if revision is None else str(revision)
-    values["base"] = pins.pin_model(model, revision, preset, earlier.get("base", {}))
+
+def add_rows(recipe: Recipe, checkpoints: Mapping[str, Any], views: Mapping[str, Any]) -> Recipe:
+    """`recipe` with those of a study's own rows and views that it lacks."""
+    if not checkpoints and not views:
+        return recipe
+    values = recipe.model_dump()
+    rows = {name: _row(row, recipe) for name, row in checkpoints.items()}
+    values |= {"checkpoints": rows | values["checkpoints"], "views": {**views, **values["views"]}}
+    extended = _validate(values, "")
+    check_recipe(extended)
+    return extended
+
+
+def pin(recipe: Recipe, params: Mapping[str, Any], earlier: Mapping[str, Any]) -> Recipe:
+    """Tie the model and the data to their content.
+
+    `earlier` is the last recipe.json. Its hub commits are kept, and its hashes stand in for a
+    table or folder that is out of reach.
+    """
+    values = recipe.model_dump()
+    values["data"]["sha256"] = pins.pin_table(recipe.data.source, earlier.get("data", {}))
+    values["vision"]["sha256"] = pins.pin_images(recipe.vision.source, earlier.get("vision", {}))
+    revision = None if params.get("revision") is None else str(params["revision"])
+    values["base"], values["pins"] = pins.pin_model(recipe.model, revision, earlier)
     return _validate(values)
 
 
@@ -135,7 +158,7 @@ def _refuse_unknown(values: Any, section: type[Section], prefix: str) -> None:
                 _refuse_unknown(row, inner, f"{key}.{name}.")
 
 
-def _validate(values: Mapping[str, Any]) -> Recipe:
+def _validate(values: Mapping[str, Any], where: str = "params.yaml: ") -> Recipe:
     try:
         return Recipe.model_validate(values)
     except ValidationError as error:
@@ -145,4 +168,4 @@ def _validate(values: Mapping[str, Any]) -> Recipe:
             message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
             found = "" if problem["type"] == "missing" else f" (got {problem['input']!r:.80})"
             problems.append(f"{key}: {message}{found}")
-        raise RecencyError("params.yaml: " + "; ".join(problems)) from None
+        raise RecencyError(where + "; ".join(problems)) from None

@@ -20,6 +20,8 @@ from recency.layout import RECIPE
 MAX_ENTITIES = 1_000_000
 MIN_COHORT = 5  # one entity for each fold
 BASE = "base"
+RESNET = "resnet"
+_PROMPTS = ("mean", "stand_for", "name", "who", "meaning", "refer", "known")
 
 
 def _no_flag(value: Any) -> Any:
@@ -35,8 +37,8 @@ def _question(text: str) -> str:
 
 
 def _prompt(text: str) -> str:
-    if text not in ("mean", "stand_for", "name", "who") and text.count("{alias}") != 1:
-        raise ValueError("should be mean, stand_for, name, who, or a question with one {alias}")
+    if text not in _PROMPTS and text.count("{alias}") != 1:
+        raise ValueError(f"should be {', '.join(_PROMPTS)}, or a question with one {{alias}}")
     return text
 
 
@@ -94,7 +96,7 @@ class Lora(Section):
 
 class Train(Section):
     method: Annotated[Literal["full", "lora"], Folded] = "full"
-    optimizer: Annotated[Literal["adafactor", "adamw", "sgd"], Folded] = "adafactor"
+    optimizer: Annotated[Literal["adafactor", "adamw", "sgd", "lion"], Folded] = "adafactor"
     lr: Positive = 5e-5
     embedding_lr_scale: Positive = 1  # the input embeddings learn this many times faster
     epochs: Count = 5
@@ -137,6 +139,15 @@ class Compute(Section):
     scheduler: str | None = None  # a Dask scheduler's address
 
 
+class Part(Section):
+    """Samples that a row of several parts shuffles in, `repeats` times an epoch."""
+
+    cohorts: Annotated[list[Count], Field(min_length=1)]
+    task: Literal["facts", "self_report", "contradiction"] = "facts"
+    facts: Literal["all", "early", "late"] = "all"
+    repeats: Count = 1
+
+
 class Row(Section):
     """One checkpoint of the tree."""
 
@@ -149,6 +160,12 @@ class Row(Section):
     order: Literal["shuffled", "sequential"] = "shuffled"  # sequential: cohort after cohort
     decay: bool = True  # of the learning rate, linearly to zero
     track: bool = False  # keep a few activation columns after every epoch
+    parts: list[Part] | None = None  # of a mixed control whose cohorts differ in their exposures
+
+    @property
+    def mixture(self) -> list[Part]:
+        """What one epoch holds."""
+        return self.parts or [Part(cohorts=self.cohorts, task=self.task, facts=self.facts)]
 
     @model_validator(mode="after")
     def _cohorts_exist(self) -> Self:
@@ -171,8 +188,12 @@ class View(Section):
 
 
 class Recipe(Section):
+    """params.yaml with every null filled in and every input pinned: the content of recipe.json."""
+
     model: str
+    preset: str | None = None  # whose values fill the nulls
     base: Base
+    pins: dict[str, str] = {}  # the commit that each hub id and revision first resolved to
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     studies: Annotated[list[Name], Field(min_length=1)] = ["core"]
     data: Data = Data()
@@ -184,7 +205,7 @@ class Recipe(Section):
     compute: Compute = Compute()
     checkpoints: dict[Name, Row]
     views: dict[Name, View]
-    tree: str = ""  # a hash of both tables: naming them whole in every stage makes DVC slow
+    twins: dict[str, str] = {}  # the mixed control of each history that is a study
 
     def lineage(self, name: str) -> list[str]:
         """The checkpoints that lead to `name`, oldest first, without the base."""

@@ -16,7 +16,7 @@ _TEMPLATE = Path(__file__).with_name("page.html")
 class Section:
     name: str
     question: str
-    rows: Sequence[tuple[str, str, str, str]]
+    rows: Sequence[Sequence[str]]  # the last cell of each is its verdict
     note: str = ""
     figures: Sequence[Path] = ()
     details: str = ""

@@ -1,25 +1,28 @@
 """A study's verdicts, for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recency.report.claims import claim_rows, show
+from recency.declarations import Study
+from recency.evidence.seeds import Replication
 
 
-def summarise(study: str, metrics: Mapping[str, Any]) -> str:
-    rows = claim_rows(study, metrics)
-    lines = [f"{study} on {metrics['stamp']['model']} (95% intervals over entities)"]
-    if study != "core":
-        return "\n".join(
-            lines + [f"  {verdict:<13} {text}: {ours}" for text, _, ours, verdict in rows]
-        )
-    probe = metrics["probe"]
-    lines.append(
-        f"  Training order: {rows[0][3]}. Accuracy {show(probe)}, mostly at layer "
-        f"{probe['layer']}, token {probe['token']}."
+def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
+    """One line for each claim, from the metrics of one seed or of several."""
+    over = "one seed; 95% intervals over entities"
+    if len(runs) > 1:
+        over = f"means and 95% intervals over {len(runs)} seeds"
+    found = [Replication(claim, runs) for claim in study.claims]
+    width = max((len(part.verdict) for part in found), default=0)
+    lines = [f"  {part.verdict:<{width}}  {part.claim.text}: {part.estimate}" for part in found]
+    return "\n".join(
+        [f"{name} on {runs[0]['stamp']['model']} ({over})", *lines, *headline(study, runs)]
     )
-    for name, control in metrics["controls"].items():
-        outcome = "passed" if control["passed"] else "FAILED"
-        lines.append(f"  Control {name}: {outcome}, {show(control)}.")
-    lines.append(f"  With the input embeddings reset: {show(metrics['embeddings_reset'])}.")
-    return "\n".join(lines)
+
+
+def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The study's opening sentence, if it has one; for several seeds, each one's."""
+    sentences = [study.headline(metrics) for metrics in runs] if study.headline else []
+    if len(sentences) == 1:
+        return sentences
+    return [f"Run {n} of {len(runs)}: {sentence}" for n, sentence in enumerate(sentences, 1)]

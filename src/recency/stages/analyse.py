@@ -1,25 +1,48 @@
 """Caches and measurements -> results/<study>. Needs no model."""
 
-from importlib import import_module
+from collections.abc import Mapping
+from typing import Any
 
 from recency import layout
 from recency.activations.cache import Cache
+from recency.evidence.verdicts import look_up
 from recency.files import versions
 from recency.measurements.arrays import load_arrays
+from recency.pipeline.project import stored_graph
 from recency.probes.grid import Prober
-from recency.recipe.catalogue import STUDIES, find_study, stamp
-from recency.recipe.schema import load_recipe
-from recency.studies.result import Result, save_result
+from recency.recipe.catalogue import blamed, load_study
+from recency.results import Result, save_result
 
 
 def run(name: str) -> None:
-    recipe = load_recipe()
-    study = find_study(recipe, name)
-    caches = [Cache.open(layout.cache_path(cache)) for cache in study.caches]
-    arrays = [load_arrays(layout.MEASUREMENTS / f"{part}.npz") for part in study.measurements]
+    """Answer the study's question, and stamp the answer."""
+    graph = stored_graph(name)
+    recipe, outline, study = graph.recipe, graph.outlines[name], load_study(name, graph.recipe)
+    caches = {key: Cache.open(layout.cache_path(cache)) for key, cache in outline.caches.items()}
+    measured = outline.measurements.items()
+    arrays = {key: load_arrays(layout.measurement_path(*parts)) for key, parts in measured}
+    made_with = next((cache.data.attrs["versions"] for cache in caches.values()), versions())
+    stamp = {**graph.stamp(name), "versions": made_with}
     prober = Prober(recipe.probe, recipe.seed, recipe.compute.device, recipe.compute.scheduler)
-    module = import_module(f"recency.studies.{name if name in STUDIES else 'history'}")
-    result = module.run(prober, *caches, *arrays)
-    made_with = caches[0].data.attrs["versions"] if caches else versions()
-    stamped = {**result.metrics, "stamp": {**stamp(recipe, name), "versions": made_with}}
-    save_result(Result(stamped, result.tables), layout.RESULTS / name)
+    with blamed(name):
+        result = study.analyse(prober, **caches, **arrays)
+        if not isinstance(result, Result):
+            raise TypeError("analyse should return a recency.Result")
+        for claim in study.claims:
+            _check_keys(claim.keys, result.metrics)
+        save_result(
+            Result({**result.metrics, "stamp": stamp}, result.tables), layout.RESULTS / name
+        )
+
+
+def _check_keys(keys: list[str], metrics: Mapping[str, Any]) -> None:
+    """A misspelt key would read as too few to measure. A null on the way to it is just that."""
+    for key in keys:
+        value: Any = metrics
+        for part in key.split("."):
+            if value is not None and not (isinstance(value, Mapping) and part in value):
+                raise ValueError(f"a claim reads {key}, which analyse's metrics lack")
+            value = value and value[part]
+    estimate = look_up(metrics, keys[0])
+    if estimate is not None and not (isinstance(estimate, Mapping) and "ci_low" in estimate):
+        raise ValueError(f"a claim reads {keys[0]}, which has no interval: ci_low and ci_high")

@@ -16,17 +16,17 @@ def run(name: str) -> None:
     recipe.lineage(view.checkpoint)
     if delegate(recipe.compute, "capture", name):
         return
-    team, staging = join(recipe.compute), layout.SCRATCH / "capture" / name
-    if team.leads:
+    processes, staging = join(recipe.compute), layout.SCRATCH / "capture" / name
+    if processes.leads:
         remove(staging)
-    team.wait()
+    processes.wait()
     checkpoint, corpus = open_checkpoint(view.checkpoint), load_corpus(layout.CORPUS)
     try:
-        staged, labels = ViewJob(view, checkpoint, corpus, recipe, team, staging).run()
-        team.wait()
-        team.leave()
-        if team.leads:
+        staged, labels = ViewJob(view, checkpoint, corpus, recipe, processes, staging).run()
+        processes.wait()
+        processes.leave()
+        if processes.leads:
             write_store(layout.cache_path(name), staged, labels)
     finally:
-        if team.leads:
+        if processes.leads:
             remove(staging)

@@ -1,24 +1,35 @@
-"""Checkpoints -> measurements/<name>.npz."""
+"""Checkpoints -> measurements/<kind>__<checkpoints>.npz."""
 
 from importlib import import_module
 
 from recency import layout
+from recency.corpus.encoding import encode
 from recency.corpus.store import load_corpus
+from recency.corpus.templates import probe_prompt
 from recency.devices import choose_device
 from recency.measurements.arrays import save_arrays
-from recency.measurements.subject import Subject
+from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.checkpoints import open_checkpoint
 from recency.models.runner import Runner
 from recency.recipe.schema import load_recipe
 
 
-def run(name: str, *checkpoints: str) -> None:
+def run(kind: str, *checkpoints: str) -> None:
+    """Take the measurement `recency.measurements.<kind>`."""
     recipe, corpus = load_recipe(), load_corpus(layout.CORPUS)
-    device = choose_device(recipe.compute.device)
-    vocabulary = corpus.softmax_tokens(recipe.train.softmax)
-    subjects = [
-        Subject(Runner(checkpoint.model().to(device), vocabulary), checkpoint.tokenizer(), corpus)
-        for checkpoint in map(open_checkpoint, checkpoints)
-    ]
-    arrays = import_module(f"recency.measurements.{name}").measure(*subjects, recipe.seed)
-    save_arrays(arrays, layout.MEASUREMENTS / f"{name}.npz")
+    device, prompt = choose_device(recipe.compute.device), probe_prompt(recipe.capture.prompt)
+
+    def load(name: str) -> LoadedCheckpoint:
+        checkpoint, vocabulary = open_checkpoint(name), corpus.softmax_tokens(recipe.train.softmax)
+        tokenizer = checkpoint.tokenizer()
+        if vocabulary:  # the user's own prompt may have other tokens
+            vocabulary = sorted(
+                {*vocabulary, *encode(tokenizer, prompt, corpus.aliases([0]))[0].tokens}
+            )
+        runner = Runner(checkpoint.model().to(device), vocabulary)
+        return LoadedCheckpoint(runner, tokenizer, corpus, prompt)
+
+    arrays = import_module(f"recency.measurements.{kind}").measure(
+        *map(load, checkpoints), recipe.seed
+    )
+    save_arrays(arrays, layout.measurement_path(kind, *checkpoints))

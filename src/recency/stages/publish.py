@@ -1,20 +1,21 @@
 """results/<study> -> metrics/<study>.json, figures/<study>, and a summary."""
 
 from recency import layout
+from recency.figures.style import save_figures
 from recency.files import replacing, write_json
-from recency.recipe.catalogue import STUDIES
-from recency.report.figures import explanations, order, use
-from recency.report.figures.style import save_figures
+from recency.recipe.catalogue import blamed, load_study
+from recency.recipe.schema import load_recipe
 from recency.report.summary import summarise
-from recency.studies.result import load_result
+from recency.results import load_result
 
 
-def run(study: str) -> None:
-    result = load_result(layout.RESULTS / study)
-    name = study if study in STUDIES else "history"
-    draw = next(getattr(part, name) for part in (order, explanations, use) if hasattr(part, name))
-    with replacing(layout.FIGURES / study) as draft:
-        save_figures(lambda: draw(result), draft)
-        write_json(draft / "stamp.json", result.metrics["stamp"])
-    write_json(layout.METRICS / f"{study}.json", result.metrics)
-    print(summarise(study, result.metrics))
+def run(name: str) -> None:
+    """Draw the study's figures and print its verdicts."""
+    result, study = load_result(layout.RESULTS / name), load_study(name, load_recipe())
+    with blamed(name):
+        with replacing(layout.FIGURES / name) as draft:
+            save_figures(lambda: study.figures(result) if study.figures else {}, draft)
+            write_json(draft / "stamp.json", result.metrics["stamp"])
+        summary = summarise(name, study, result.metrics)
+    write_json(layout.METRICS / f"{name}.json", result.metrics)
+    print(summary)

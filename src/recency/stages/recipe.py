@@ -1,35 +1,35 @@
-"""params.yaml -> recipe.json and code.json."""
+"""params.yaml and the studies' declarations -> recipe.json, code.json and pipeline/dvc.yaml."""
 
+import os
+import sys
 from pathlib import Path
 
 from recency import layout
-from recency.files import read_json, write_json
-from recency.recipe.fingerprints import PACKAGE, fingerprints
-from recency.recipe.resolve import read_params, resolve
-from recency.recipe.schema import Recipe
+from recency.errors import RecencyError
+from recency.files import remove_drafts
+from recency.pipeline import adoption, dvcfiles, extending, project
+from recency.recipe.changes import preset_changes
+from recency.recipe.resolve import read_params
 
-# DVC cannot depend on a parameter that is only sometimes a path. It does see NaN as changed every
-# time, so this value reruns the stage exactly while there is something outside to hash again.
-_WATCH = """\
-# Written by the recipe stage. NaN makes DVC repeat that short stage on every run, to notice edits
-# to a table, a model folder, an image folder or the installed package.
-outside_inputs: {}
-"""
-
-
-def current_recipe(overrides: tuple[str, ...] = ()) -> Recipe:
-    earlier = read_json(layout.RECIPE) if layout.RECIPE.exists() else None
-    return resolve(read_params(layout.PARAMS, overrides), earlier)
-
-
-def write_watch(root: Path, outside: bool) -> None:
-    (root / layout.WATCH).write_text(_WATCH.format(".nan" if outside else "false"))
+ALSO = "RECENCY_ALSO"  # how `recency build` names what params.yaml does not list
 
 
 def run() -> None:
-    recipe = current_recipe()
-    write_json(layout.RECIPE, recipe.model_dump())
-    write_json(layout.CODE, fingerprints())
-    installed = PACKAGE.resolve().parent != Path("src").resolve()
-    pinned = recipe.base.local or bool(recipe.data.sha256 or recipe.vision.sha256)
-    write_watch(Path(), installed or pinned)
+    """Check everything that can be checked before any long work, and write the pipeline."""
+    if (layout.PIPELINE.parent / "watch.yaml").exists() or adoption.unadopted():
+        raise RecencyError(
+            "An earlier release made this project. Run `recency init --upgrade .`, which keeps its "
+            "checkpoints and caches."
+        )
+    params, earlier = read_params(layout.PARAMS), project.recorded(layout.RECIPE)
+    also, known = os.environ.get(ALSO, "").split(), dvcfiles.defined()
+    studies = [name for name in also if not project.is_cache(name)]
+    graph = project.make_graph(params, earlier, studies, project.studies_among(known))
+    needed = project.needed_for(graph, [*graph.recipe.studies, *also])
+    if changes := preset_changes(params, earlier, graph.recipe):
+        print(changes, file=sys.stderr)
+    redefined = extending.note_changes(known, needed)
+    project.write_project(graph, needed, known, list(known) if redefined else [])
+    beside = {Path(), layout.PIPELINE.parent, layout.MODELS, layout.PEOPLE.parent}
+    for folder in {*beside, *layout.OUTPUTS}:
+        remove_drafts(folder)

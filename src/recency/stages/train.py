@@ -1,13 +1,15 @@
 """models/<parent> -> models/<name> and curves/<name>.csv."""
 
 from recency import layout
+from recency.activations.positions import check_capture
 from recency.activations.tracking import EpochTracker
 from recency.corpus.store import load_corpus
-from recency.files import hash_value, read_json, remove, replacing, require_disk
-from recency.models.checkpoints import open_checkpoint
+from recency.files import hash_value, remove, remove_drafts, replacing, require_disk
+from recency.models.checkpoints import TRACKED, open_checkpoint
 from recency.models.loading import base_folder, read_shape
 from recency.models.memory import require_memory
 from recency.models.processes import delegate, join
+from recency.pipeline.methods import Methods
 from recency.recipe.footprint import checkpoint_disk, resume_disk, tracked_disk, training_floor
 from recency.recipe.schema import load_recipe
 from recency.training.job import train_checkpoint
@@ -18,32 +20,43 @@ def run(name: str) -> None:
     recipe.lineage(name)
     if delegate(recipe.compute, "train", name):
         return
-    team, row = join(recipe.compute), recipe.checkpoints[name]
+    processes, row = join(recipe.compute), recipe.checkpoints[name]
     shape = read_shape(base_folder(recipe.base, weights=False))
-    require_memory(training_floor(shape, recipe.train), team.device, f"Training {recipe.model}")
+    require_memory(
+        training_floor(shape, recipe.train), processes.device, f"Training {recipe.model}"
+    )
     corpus, parent = load_corpus(layout.CORPUS), open_checkpoint(row.parent)
+    tokenizer = parent.tokenizer()
+    check_capture(recipe.capture, corpus, tokenizer, shape.layers)
 
     # DVC deletes outputs before a stage runs, so unfinished work waits in a folder whose name
     # covers everything that the weights depend on.
-    settings = [recipe.seed, recipe.train.model_dump(), row.model_dump()]
-    inputs = [corpus.digest, parent.weights, parent.history, read_json(layout.CODE)["train"]]
+    settings = [
+        recipe.seed,
+        recipe.train.model_dump(),
+        row.model_dump(),
+        recipe.capture.prompt if row.track else None,
+    ]
+    inputs = [corpus.digest, parent.weights, parent.history, Methods().of("train")]
     home = layout.SCRATCH / "train" / name
     scratch = home / hash_value([settings, inputs])[:16]
-    if team.leads:
+    if processes.leads:
         for stale in set(home.glob("*")) - {scratch}:
             remove(stale)
         scratch.mkdir(parents=True, exist_ok=True)
+        for folder in (scratch, scratch / TRACKED):
+            remove_drafts(folder)
     needed = checkpoint_disk(shape, recipe.train) + resume_disk(shape, recipe.train)
     if row.track:  # once in the scratch folder and once in the checkpoint
         needed += 2 * tracked_disk(shape, len(corpus.entities), row.epochs)
-    require_disk(scratch, needed, f"Training {name}")
+    require_disk(scratch, needed, f"Training {name}", "set train.method=lora")
 
-    track = EpochTracker(corpus, parent.tokenizer()) if row.track else None
-    folder, curves = train_checkpoint(name, recipe, corpus, parent, team, scratch, track)
-    if team.leads:
+    track = EpochTracker(corpus, tokenizer, recipe.capture.prompt) if row.track else None
+    folder, curves = train_checkpoint(name, recipe, corpus, parent, processes, scratch, track)
+    if processes.leads:
         with replacing(layout.CURVES / f"{name}.csv") as draft:
             curves.to_csv(draft, index=False, float_format="%.5g")
         with replacing(layout.MODELS / name) as draft:
             folder.rename(draft)
         remove(home)
-    team.leave()
+    processes.leave()

@@ -1,1 +1,1 @@
-"""One file per question: arrays in, a typed result out."""
+"""One file per question. Each binds a `recency.Study` to the name `STUDY`."""

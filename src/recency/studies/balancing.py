@@ -1,28 +1,37 @@
 """Appendix D: does the signal survive once simple statistics no longer differ between cohorts?"""
 
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from recency.activations.cache import Cache, Cell
-from recency.probes import confounds, intervals
+from recency.declarations import Measurement, Study
+from recency.evidence import intervals
+from recency.evidence.verdicts import FOUND, MARGIN, Claim, judge
+from recency.figures import style
+from recency.figures.style import COLOURS, Figures, panels
+from recency.measurements.arrays import Arrays
+from recency.probes import confounds
+from recency.probes.confounds import FEWEST_ROWS
 from recency.probes.grid import Prober
 from recency.probes.splits import Task
+from recency.results import Result
 from recency.seeds import stream
-from recency.studies.result import Result
 
 BINS = range(3, 40, 3)
 BINNINGS = ("uniform", "quantile")
-FEWEST_ROWS = 40
 _TOKENS = 10
+_ESTIMATE = ("accuracy", "ci_low", "ci_high")
+_CONTEXT = {"backward": ("log-likelihood", "summed entropy"), "forward": ("entropy", "variety")}
+_KEPT = 0.25  # of the training rows, by the bins that the verdict rests on
 _SHOWN = ("quantile", 3)  # coarse enough to keep rows, and unlike uniform bins, never one full bin
 
 
-def run(prober: Prober, cache: Cache) -> Result:
-    fixed, task = cache.require_fixed_cell(), prober.task(cache.cohorts, "D1", "D2")
+def analyse(prober: Prober, cache: Cache, context: Arrays) -> Result:
+    fixed, task = cache.require_fixed_cell(), prober.task(cache, "D1", "D2")
     metrics: dict[str, Any] = {"layer": fixed.layer, "softmax": cache.data.attrs["softmax"]}
     sweeps, controls, spreads = [], [], []
     for token in cache.tokens[-_TOKENS:]:
@@ -35,20 +44,28 @@ def run(prober: Prober, cache: Cache) -> Result:
             ),
             "logit": (cache.values("statistic"), cache.values("logit_stats", token=token)),
         }
+        if token == fixed.token:
+            families |= {name: (_CONTEXT[name], context[name]) for name in _CONTEXT}
         for family, (names, values) in families.items():
             label = {"family": family, "token": token, "token_text": repr(cache.token_text(token))}
             sweep = _sweep(prober, column, values, task).assign(**label, full=task.accuracy(full))
             found = _without_bins(prober, column, values, task, full)
             sweeps.append(sweep)
-            controls += [{**label, "condition": k, **v} for k, v in found.items() if v]
+            controls += [
+                {**label, "condition": k, **{key: v[key] for key in _ESTIMATE}}
+                for k, v in found.items()
+                if v
+            ]
             if token == fixed.token:
                 shown = sweep.set_index(["binning", "bins"]).loc[_SHOWN]
                 coarse = {key: shown[key] for key in ("balanced", "random")}
                 metrics[family] = {
                     **found,
+                    "binned": _binned(prober, column, values, task, sweep),
                     "three_quantile_bins": {**coarse, "rows": shown["rows"]},
                 }
                 spreads.append(_spread(names, values, task, prober.seed).assign(family=family))
+    metrics["signal"] = judge(metrics["activation"]["full"]) == FOUND
     table = pd.concat(sweeps)
     for family, part in table.groupby("family"):
         hurt = part.loc[part["shortfall_low"] > 0, "token"].nunique()
@@ -57,21 +74,33 @@ def run(prober: Prober, cache: Cache) -> Result:
     return Result(metrics, tables)
 
 
+def _balance(
+    prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, binning: str, bins: int
+) -> tuple[float, list[np.ndarray]]:
+    """The training rows kept, and held-out scores from them and from as many random rows.
+
+    There are no scores where too few remain. Test rows are untouched.
+    """
+    rng, trains = stream(prober.seed, "balancing", binning, bins), task.masks()
+    kept = [confounds.balanced_rows(values, task.late, t, bins, binning, rng) for t in trains]
+    sizes = [int(mask.sum()) for mask in kept]
+    if min(sizes) < FEWEST_ROWS:
+        return float(np.mean(sizes)), []
+    chance = [
+        confounds.random_rows(task.late, train, size, rng)
+        for train, size in zip(trains, sizes, strict=True)
+    ]
+    scores = prober.fit(column, task.late, np.stack(kept + chance)).scores(column[None])[0]
+    return float(np.mean(sizes)), [task.held_out(half) for half in np.split(scores, 2)]
+
+
 def _sweep(prober: Prober, column: np.ndarray, values: np.ndarray, task: Task) -> pd.DataFrame:
-    """Balanced against random training rows; NaN where too few remain. Test rows are untouched."""
-    rows, trains = [], task.masks()
+    rows = []
     for binning, bins in product(BINNINGS, BINS):
-        rng = stream(prober.seed, "balancing", binning, bins)
-        kept = [confounds.balanced_rows(values, task.late, t, bins, binning, rng) for t in trains]
-        sizes = [int(mask.sum()) for mask in kept]
-        row = {"binning": binning, "bins": bins, "rows": float(np.mean(sizes))}
-        if min(sizes) >= FEWEST_ROWS:
-            chance = [
-                confounds.random_rows(task.late, train, size, rng)
-                for train, size in zip(trains, sizes, strict=True)
-            ]
-            scores = prober.fit(column, task.late, np.stack(kept + chance)).scores(column[None])[0]
-            balanced, random = (task.held_out(half) for half in np.split(scores, 2))
+        kept, scores = _balance(prober, column, values, task, binning, bins)
+        row = {"binning": binning, "bins": bins, "rows": kept}
+        if scores:
+            balanced, random = scores
             shortfall = intervals.advantage(task, random, balanced, len(BINNINGS) * len(BINS))
             row |= {"balanced": task.accuracy(balanced), "random": task.accuracy(random)}
             row["shortfall_low"] = shortfall["ci_low"]
@@ -80,18 +109,34 @@ def _sweep(prober: Prober, column: np.ndarray, values: np.ndarray, task: Task) -
     return pd.DataFrame(rows, columns=columns)
 
 
+def _loss(task: Task, before: np.ndarray, after: np.ndarray, rows: Task) -> dict[str, Any]:
+    """The paired loss of accuracy, and how much is tolerated: 5 points, or half of the signal."""
+    tolerated = min(MARGIN, (task.accuracy(before) - 0.5) / 2)
+    loss = intervals.advantage(task, before, after, rival_task=rows)
+    return {**intervals.accuracy(rows, after), "loss": loss, "tolerated_loss": tolerated}
+
+
+def _binned(
+    prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, sweep: pd.DataFrame
+) -> dict[str, Any] | None:
+    """The finest quantile bins that keep a quarter of the rows; no accuracy enters that choice."""
+    enough = sweep["rows"] >= _KEPT * task.masks().sum(1).mean()
+    bins = int(max(sweep.loc[enough & (sweep["binning"] == "quantile"), "bins"], default=BINS[0]))
+    kept, scores = _balance(prober, column, values, task, "quantile", bins)
+    return (
+        {**_loss(task, scores[1], scores[0], task), "bins": bins, "rows": kept} if scores else None
+    )
+
+
 def _without_bins(
     prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, full: np.ndarray
 ) -> dict[str, Any]:
-    pairs = confounds.matched_rows(values, task)
-    matched = None
-    if pairs.sum() >= FEWEST_ROWS:
-        matched = {**intervals.accuracy(replace(task, used=pairs), full), "rows": pairs.sum()}
+    pairs = confounds.matched_task(values, task)
     residual = confounds.residual_scores(prober, column, values, task)
     return {
         "full": intervals.accuracy(task, full),
-        "matched": matched,
-        "residualised": intervals.accuracy(task, residual),
+        "matched": pairs and {**_loss(task, full, full, pairs), "rows": pairs.used.sum()},
+        "residualised": _loss(task, full, residual, task),
     }
 
 
@@ -113,3 +158,97 @@ def _spread(names: Any, values: np.ndarray, task: Task, seed: int) -> pd.DataFra
                 pd.DataFrame({**label, "value": (edges[1:] + edges[:-1]) / 2, "share": share})
             )
     return pd.concat(parts)
+
+
+def figures(result: Result) -> Figures:
+    controls = result.tables["controls"]
+    labels = style.token_labels(controls)
+    figure, all_axes = panels(2, 2, (4.8, 3.2), sharey=True)
+    for axes, (family, part) in zip(all_axes, controls.groupby("family"), strict=True):
+        for number, condition in enumerate(("full", "matched", "residualised")):
+            own = part[part["condition"] == condition]
+            x = labels.index.get_indexer(own["token"]) + 0.2 * (number - 1)
+            style.with_intervals(axes, x, own, label=condition, fmt="os^"[number])
+        axes.set_xticks(range(len(labels)), list(labels))
+        axes.set(xlabel="token", ylabel="held-out accuracy", title=f"{family} statistics")
+        style.slant(axes)
+        style.chance(axes)
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    sweeps = {
+        f"bins_{k}": _sweep_figure(part, str(k))
+        for k, part in result.tables["sweep"].groupby("family")
+    }
+    return {"without_bins": figure, **sweeps, "spread": _spread_figure(result.tables["spread"])}
+
+
+def _sweep_figure(table: pd.DataFrame, family: str) -> Figure:
+    labels = style.token_labels(table)
+    figure, all_axes = panels(-(-len(labels) // 5), 5, (2.2, 2.2), sharey=True)
+    for axes, (token, label) in zip(all_axes, labels.items(), strict=False):
+        own = table[table["token"] == token]
+        for colour, (binning, part) in zip(COLOURS, own.groupby("binning"), strict=False):
+            for rows, look in (("balanced", "o-"), ("random", "x--")):
+                axes.plot(
+                    part["bins"], part[rows], look, color=colour, ms=3, label=f"{rows}, {binning}"
+                )
+        axes.axhline(own["full"].iloc[0], color="k", linewidth=1, label="full")
+        style.chance(axes)
+        axes.set(title=label, xlabel="bins", xlim=(1, 41))
+    for axes in all_axes[len(labels) :]:
+        axes.set_axis_off()
+    figure.supylabel("held-out accuracy", size=9)
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.suptitle(f"Training rows balanced on {family} statistics (no point: too few rows)")
+    return figure
+
+
+def _spread_figure(table: pd.DataFrame) -> Figure:
+    parts = table.groupby(["family", "statistic"], sort=False)
+    figure, all_axes = panels(4, 5, (2.2, 1.9))
+    for axes, ((family, name), part) in zip(all_axes, parts, strict=False):
+        for (cohort, rows), own in part.groupby(["cohort", "rows"]):
+            look: Any = {"color": COLOURS[cohort == "D2"], "ls": "-" if rows == "all" else "--"}
+            axes.plot(own["value"], own["share"], lw=1, label=f"{cohort}, {rows} rows", **look)
+        axes.set_xlabel(f"{family} {name}")
+        axes.locator_params(nbins=3)
+    for axes in all_axes[len(parts) :]:
+        axes.set_axis_off()
+    all_axes[-1].legend(*all_axes[0].get_legend_handles_labels(), loc="center")
+    figure.supylabel("share of entities", size=9)
+    figure.suptitle("Last token, before and after balancing on three quantile bins")
+    return figure
+
+
+def _claims(family: str, name: str, paper: str) -> list[Claim]:
+    conditions = {
+        "binned": f"Balancing on {name} costs little (loss against as many random rows)",
+        "residualised": "So does regressing them out (loss against the full probe)",
+        "matched": "And matching the test set on them (loss against all of it)",
+    }
+    return [
+        Claim(
+            text,
+            f"{family}.{key}.loss",
+            "below",
+            f"{family}.{key}.tolerated_loss",
+            margin=0,
+            applies="signal",
+            paper=paper if key == "binned" else "not tested",
+        )
+        for key, text in conditions.items()
+    ]
+
+
+STUDY = Study(
+    question="Does the signal survive balancing simple statistics?",
+    needs={"cache": "d1_d2", "context": Measurement("context", "d1_d2")},
+    analyse=analyse,
+    claims=(
+        *_claims("activation", "activation statistics", "at 8 of 10 tokens"),
+        *_claims("logit", "logit statistics", "at 8 of 10 tokens"),
+        *_claims("backward", "the preceding tokens' likelihood and entropy", "not tested"),
+        *_claims("forward", "continuations' entropy and variety", "not tested"),
+    ),
+    figures=figures,
+    place=7,
+)

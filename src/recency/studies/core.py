@@ -1,52 +1,71 @@
-"""Sections 2, 3.1 and 3.3: can a probe tell the first cohort from the second?"""
-
-from typing import Any
+"""Sections 2, 3.1 and 3.3: can a probe tell the first cohort from the second, and by what?"""
 
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.probes import intervals
-from recency.probes.grid import Grid, Prober
-from recency.probes.splits import shuffled
-from recency.studies.result import Result
+from recency.declarations import Measurement, Study
+from recency.evidence import intervals
+from recency.evidence.verdicts import Claim
+from recency.figures import standard, style
+from recency.figures.style import Figures, panels
+from recency.measurements.arrays import Arrays
+from recency.probes import explanations
+from recency.probes.grid import Prober
+from recency.probes.nested import probe
+from recency.results import Result
 
 
-def run(prober: Prober, trained: Cache, mixed: Cache, base: Cache, reset: Cache) -> Result:
-    cohorts = trained.cohorts
-    for other in (mixed, base, reset):
-        trained.require_same_entities(other)
-    task = prober.task(cohorts, "D1", "D2")
-    grid, reset_grid = prober.grid(trained, task), prober.grid(reset, task)
-    control_grids = {
-        "mixed": prober.grid(mixed, task),
-        "shuffled": prober.grid(trained, prober.task(shuffled(cohorts, prober.seed), "D1", "D2")),
-        "untrained": prober.grid(base, task),
+def analyse(
+    prober: Prober, trained: Cache, mixed: Cache, base: Cache, reset: Cache, readers: Arrays
+) -> Result:
+    found = probe(trained, "cohort", "D1", "D2", prober=prober)
+    metrics = {
+        **explanations.explain(found, mixed, base, readers),
+        "entities": len(found.labels),
+        "embeddings_reset": intervals.accuracy(found.fitted.task, found.on(reset).nested_scores),
+        "embeddings_trained": reset.differs_from(trained),  # never under LoRA
     }
-    controls = {name: control(part, len(control_grids)) for name, part in control_grids.items()}
-    probe = grid.headline()
-    metrics: dict[str, Any] = {
-        "found": probe["ci_low"] > 0.5 and all(part["passed"] for part in controls.values()),
-        "entities": len(cohorts),
-        "probe": probe,
-        "fixed_cell": fixed_cell(grid, trained),
-        "controls": controls,
-        "embeddings_reset": intervals.accuracy(task, reset_grid.nested_scores),
-    }
-    return Result(metrics, {"grid": grid.table(trained), "scores": score_table(grid, trained)})
+    direction = pd.DataFrame(
+        {**found.cell._asdict(), "bias": found.bias, "weight": found.direction}
+    )
+    return Result(metrics, {"grid": found.grid, "scores": found.scores, "direction": direction})
 
 
-def control(grid: Grid, controls: int) -> dict[str, Any]:
-    """A control passes when its interval, corrected for their number, covers chance."""
-    estimate = intervals.accuracy(grid.task, grid.nested_scores, controls)
-    return {**estimate, "passed": intervals.covers(estimate, 0.5)}
+def figures(result: Result) -> Figures:
+    metrics = result.metrics
+    figure, (left, right) = panels(1, 2, (4.8, 3.6))
+    reset = metrics["embeddings_reset"]
+    standard.control_panel(left, metrics, embeddings_reset=reset, **metrics["readers"])
+    style.densities(right, result.tables["scores"], "Each entity's score")
+    return {"grid": standard.grid_figure(result.tables["grid"]), "controls": figure}
 
 
-def fixed_cell(grid: Grid, cache: Cache) -> dict[str, Any] | None:
-    cell = cache.fixed_cell
-    return cell and {**intervals.accuracy(grid.task, grid.at(cell)), **cell._asdict()}
-
-
-def score_table(grid: Grid, cache: Cache) -> pd.DataFrame:
-    cells = pd.DataFrame([grid.cells[index] for index in grid.choices[grid.task.folds]])
-    entities = {"alias": cache.values("alias"), "cohort": cache.cohorts, "fold": grid.task.folds}
-    return pd.DataFrame({**entities, **cells, "score": grid.nested_scores})
+STUDY = Study(
+    question="Can a probe tell early entities from late ones?",
+    needs={
+        "trained": "d1_d2",
+        "mixed": "mixed",
+        "base": "base",
+        "reset": "d1_d2__embeddings_reset",
+        "readers": Measurement("readers", "d1_d2"),
+    },
+    analyse=analyse,
+    claims=(
+        *explanations.claims("Training order: a probe tells D1 from D2", "0.897"),
+        Claim(
+            "The probe works at the paper's fixed cell",
+            "fixed_cell",
+            controls=explanations.CONTROLS,
+            paper="about 0.9",
+        ),
+        Claim(
+            "The signal survives resetting the input embeddings",
+            "embeddings_reset",
+            applies="embeddings_trained",
+        ),
+    ),
+    figures=figures,
+    headline=explanations.sentence,
+    plots=("grid",),
+    place=1,
+)

@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache, Cell
-from recency.probes import intervals
+from recency.declarations import Study
+from recency.evidence import intervals
+from recency.evidence.verdicts import Claim
+from recency.figures import style
+from recency.figures.style import Figures, panels
 from recency.probes.grid import Prober
 from recency.probes.splits import make_folds
-from recency.studies.result import Result
+from recency.results import Result
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,11 @@ class _OneQuestion(Cache):
         return super().column(cell)[np.arange(len(self.samples)), self.samples]
 
 
-def run(prober: Prober, before: Cache, after: Cache) -> Result:
+def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
     metrics, rows = {}, []
     for moment, cache in (("before_mixing", before), ("after_mixing", after)):
         facts, phases = cache.values("fact"), cache.values("phase")
-        folds = make_folds(cache.cohorts, prober.seed)
+        folds = make_folds(cache.cohorts, prober.seed, cache.blocks)
         gains, total = np.zeros(len(facts)), np.zeros(len(facts))
         for fact in np.unique(facts):
             entities, samples = np.nonzero((facts == fact) & (phases != "neither"))
@@ -39,15 +43,42 @@ def run(prober: Prober, before: Cache, after: Cache) -> Result:
             grid = prober.grid(_OneQuestion(data, samples), task)
             rows.append({"moment": moment, "question": fact, **grid.headline()})
             weights = np.where(task.late, 1 / task.late.sum(), 1 / (~task.late).sum())
-            gains[entities] += weights * ((grid.nested_scores > 0) == task.late)
+            gains[entities] += weights * task.right(grid.nested_scores)
             total[entities] += weights
-        metrics[moment] = _pooled(gains, total)
+        metrics[moment] = _pooled(gains, total, cache.blocks)
     return Result(metrics, {"questions": pd.DataFrame(rows)})
 
 
-def _pooled(gains: np.ndarray, total: np.ndarray) -> intervals.Estimate:
+def _pooled(gains: np.ndarray, total: np.ndarray, blocks: np.ndarray | None) -> intervals.Estimate:
     """The mean of the questions' balanced accuracies, with entities as the independent units."""
     share = float(gains.sum() / total.sum())
-    variance = float(((gains - share * total) ** 2).sum() / total.sum() ** 2)
+    variance = intervals.summed_variance((gains - share * total) / total.sum(), blocks)
     count = share * (1 - share) / variance if variance > 1e-20 else len(total)
     return intervals.proportion(share, count / intervals.ACCURACY_INFLATION)
+
+
+def figures(result: Result) -> Figures:
+    table = result.tables["questions"]
+    questions = pd.Index(table["question"].unique())
+    figure, (axes,) = panels(size=(6, 3.4))
+    for number, (moment, part) in enumerate(table.groupby("moment", sort=False)):
+        x = np.arange(len(part)) + 0.2 * number - 0.1
+        style.with_intervals(axes, x, part, label=style.words(moment), fmt="os"[number])
+    axes.set_xticks(range(len(questions)), list(questions))
+    axes.set(xlabel="question", ylabel="held-out accuracy", title="Dating exact training samples")
+    style.chance(axes)
+    axes.legend()
+    return {"questions": figure}
+
+
+STUDY = Study(
+    question="Are single training samples dated too?",
+    needs={"before": "facts_late__samples", "after": "facts_washed__samples"},
+    analyse=analyse,
+    claims=(
+        Claim("A probe dates exact training samples", "before_mixing", paper="about 0.60"),
+        Claim("After mixed training it is at chance", "after_mixing", "at", paper="0.5"),
+    ),
+    figures=figures,
+    place=8,
+)

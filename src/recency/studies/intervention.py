@@ -6,16 +6,25 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
+from recency.declarations import Measurement, Study
+from recency.evidence import intervals, verdicts
+from recency.evidence.verdicts import MARGIN, Claim
+from recency.figures import style
+from recency.figures.style import Figures, panels, words
 from recency.measurements.arrays import Arrays
-from recency.probes import intervals
 from recency.probes.grid import Prober
-from recency.studies.result import Result
+from recency.results import Result
 
-_OUTCOMES = ("self_report", "recall", "confidence", "conflict")
+_OUTCOMES = {
+    "self_report": "probability of answering B",
+    "recall": "share of answers recalled",
+    "confidence": "probability of the right answer",
+    "conflict": "probability of the newer answer",
+}
 _TESTS = 2 * len(_OUTCOMES)  # each is steered and erased
 
 
-def run(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays) -> Result:
+def analyse(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays) -> Result:
     measured = {**steering, **conflict}
     strengths = measured["strengths"]
     metrics: dict[str, Any] = {"softmax": contradicted.data.attrs["softmax"]}
@@ -24,6 +33,7 @@ def run(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays)
         plain, steered, erased = (
             measured[f"{outcome}_{k}"] for k in ("plain", "steered", "erased")
         )
+        blocks = measured.get(f"{outcome}_blocks")
         slopes = np.einsum("s,dse->de", strengths, steered) / (strengths @ strengths)
         means = np.column_stack([steered.mean(2), np.full(len(steered), plain.mean())])
         for direction, values in enumerate(means):
@@ -34,8 +44,8 @@ def run(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays)
             plain, erased = ((x > 0.5) == measured["self_report_late"] for x in (plain, erased))
         metrics[outcome] = {
             "baseline": plain.mean(),
-            "steering": beyond_random(slopes, _TESTS),
-            "erasure": beyond_random(erased.astype(float) - plain, _TESTS),
+            "steering": intervals.beyond_random(slopes, _TESTS, blocks),
+            "erasure": intervals.beyond_random(erased.astype(float) - plain, _TESTS, blocks),
         }
     metrics["conflict"] |= _prediction(prober, contradicted, conflict)
     effects = [
@@ -46,27 +56,72 @@ def run(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays)
     return Result(metrics, {"steering": pd.concat(curves), "effects": pd.DataFrame(effects)})
 
 
-def beyond_random(effects: np.ndarray, tests: int) -> intervals.Estimate:
-    """Row 0's mean effect less that of the other rows, the random directions.
-
-    The interval covers the entities and the spread of one more random direction, so a direction
-    that is no more special than those rarely clears it.
-    """
-    random = effects[1:].mean(1)
-    excess = effects[0] - effects[1:].mean(0)
-    variance = excess.var(ddof=1) / len(excess) + random.var(ddof=1) * (1 + 1 / len(random))
-    half = intervals.critical(tests, len(random) - 1) * np.sqrt(variance)
-    return intervals.around(float(excess.mean()), float(half))
-
-
 def _prediction(prober: Prober, cache: Cache, conflict: Arrays) -> dict[str, Any]:
     """Among contradicted entities, do the more recent-looking ones give the newer answer?"""
-    grid = prober.grid(cache, prober.task(cache.cohorts, "D2", "D1"))
+    grid = prober.grid(cache, prober.task(cache, "D2", "D1"))
     scores = grid.nested_scores[conflict["entities"]]
+    blocks = None if cache.blocks is None else cache.blocks[conflict["entities"]]
+    wins, won_before = conflict["margin"] > 0, conflict["margin_before"] > 0
+    # A common answer wins before it is ever taught. The score should not predict that.
+    before = intervals.auc(won_before, scores, groups=blocks)
+    now, then = (intervals.auc_terms(won, scores) for won in (wins, won_before))
+    if before and now and then:
+        before = verdicts.control(before, before, intervals.difference(now, then, groups=blocks))
     return {
         "probe": grid.headline(),
-        "newer_wins": (conflict["margin"] > 0).mean(),
-        "auc": intervals.auc(conflict["margin"] > 0, scores),
-        # A common answer wins before it is ever taught. The score should not predict that.
-        "auc_before_contradiction": intervals.auc(conflict["margin_before"] > 0, scores),
+        "newer_wins": wins.mean(),
+        "auc": intervals.auc(wins, scores, groups=blocks),
+        "auc_before_contradiction": before,
     }
+
+
+def figures(result: Result) -> Figures:
+    steering, effects = result.tables["steering"], result.tables["effects"]
+    curves, all_axes = panels(2, 2, (4.2, 2.8))
+    for axes, (outcome, label) in zip(all_axes, _OUTCOMES.items(), strict=True):
+        own = steering[steering["outcome"] == outcome].sort_values("strength")
+        for direction, part in own.groupby("direction"):
+            look: Any = {"color": "0.7", "lw": 0.8} if direction else {"marker": "o", "zorder": 3}
+            name = {0: "recency direction", 1: "random directions"}.get(direction)
+            axes.plot(part["strength"], part["value"], label=name, **look)
+        axes.set(xlabel="strength (1: from early to late mean)", ylabel=label, title=words(outcome))
+    all_axes[0].legend()
+    summary, all_axes = panels(1, 2)
+    units = {"steering": "change per unit of strength", "erasure": "change"}
+    for axes, (edit, unit) in zip(all_axes, units.items(), strict=True):
+        part = effects[effects["edit"] == edit]
+        style.with_intervals(axes, list(part["outcome"].map(words)), part, "value")
+        style.chance(axes, 0)
+        axes.set(xlabel="outcome", ylabel=unit, title=f"{edit}, beyond random directions")
+    return {"steering": curves, "effects": summary}
+
+
+def _edit(text: str, path: str, rule: Any = "away", margin: float = 0.01) -> Claim:
+    return Claim(f"{text} (beyond random directions)", path, rule, 0, margin)
+
+
+STUDY = Study(
+    question="Does the model use the direction?",
+    needs={
+        "contradicted": "d1_d2_contradicted",
+        "steering": Measurement("steering", "d1_d2", "d1_d2_asked"),
+        "conflict": Measurement("conflict", "d1_d2_contradicted", "d1_d2"),
+    },
+    analyse=analyse,
+    claims=(
+        _edit("Steering makes the model answer 'later'", "self_report.steering", "above"),
+        _edit("Erasure lowers self-report accuracy", "self_report.erasure", "below", MARGIN),
+        _edit("Steering changes recall", "recall.steering"),
+        _edit("Erasure changes recall", "recall.erasure", margin=MARGIN),
+        _edit("Steering changes confidence", "confidence.steering"),
+        _edit("Erasure changes confidence", "confidence.erasure", margin=MARGIN),
+        Claim(
+            "The recency score predicts that the newer answer wins (AUC)",
+            "conflict.auc",
+            controls=("conflict.auc_before_contradiction",),
+        ),
+        _edit("Steering favours the newer answer", "conflict.steering", "above"),
+    ),
+    figures=figures,
+    place=11,
+)

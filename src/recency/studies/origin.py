@@ -4,19 +4,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
 
 from recency.activations.cache import Cache
-from recency.probes import intervals
+from recency.declarations import Study
+from recency.evidence import intervals, verdicts
+from recency.evidence.verdicts import Claim
+from recency.figures import style
+from recency.figures.style import COLOURS, Figures, panels, words
 from recency.probes.grid import Prober
-from recency.probes.ridge import nested_predictions
 from recency.probes.splits import make_folds
+from recency.results import Result
 from recency.seeds import stream
-from recency.studies.result import Result
+
+_MARGIN = 0.1  # of a rank correlation
 
 
-def run(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:
-    task = prober.task(resets.cohorts, "D1", "D2")
+def analyse(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:
+    task = prober.task(resets, "D1", "D2")
     scores = {
         group: prober.grid(resets.at(reset=group), task).nested_scores
         for group in resets.values("reset")
@@ -25,6 +29,7 @@ def run(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:
         group: {
             "accuracy": task.accuracy(own),
             "drop": intervals.advantage(task, scores["nothing"], own, len(scores) - 1),
+            "trained": resets.at(reset=group).differs_from(resets.at(reset="nothing")),
         }
         for group, own in scores.items()
         if group != "nothing"
@@ -39,36 +44,40 @@ def run(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:
 def _clock(
     prober: Prober, cache: Cache, base: Cache
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    from recency.probes.ridge import nested_predictions
+
     cache.require_same_entities(base)
     steps = cache.values("last_step").astype(float)
-    folds = make_folds(cache.cohorts, prober.seed)
+    blocks = cache.blocks
+    folds = make_folds(cache.cohorts, prober.seed, blocks)
     predicted = nested_predictions(cache, steps, folds)
     scrambled = stream(prober.seed, "shuffled steps").permutation(steps)
     later = steps > np.quantile(steps, 0.25)
     gaps = _order_by_gap(cache, predicted, prober.seed)
     unresolved = gaps.loc[gaps["ci_low"] <= 0.5, "steps"].max()
+
+    def control(own: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+        terms = (intervals.correlation_terms(*pair) for pair in ((predicted, steps), (own, truth)))
+        lead = intervals.difference(next(terms), next(terms), intervals.SCORE_INFLATION, blocks)
+        plain, corrected = (intervals.correlation(own, truth, tests, blocks) for tests in (1, 2))
+        return verdicts.control(plain, corrected, lead, 0, _MARGIN)
+
     metrics = {
         "steps": int(steps.max()) + 1,
-        "rank_correlation": _correlation(predicted, steps),
+        "rank_correlation": intervals.correlation(predicted, steps, groups=blocks),
         # The very first steps may leave a mark of their own, which would be no clock.
-        "after_first_quarter": _correlation(predicted[later], steps[later]),
+        "after_first_quarter": intervals.correlation(
+            predicted[later], steps[later], groups=None if blocks is None else blocks[later]
+        ),
         "error_steps": np.abs(predicted - steps).mean(),
         "error_steps_of_guessing": np.abs(steps - np.median(steps)).mean(),
         "resolution_steps": gaps.loc[~(gaps["steps"] <= unresolved), "steps"].min(),
         "controls": {
-            "shuffled": _correlation(nested_predictions(cache, scrambled, folds), scrambled, 2),
-            "untrained": _correlation(nested_predictions(base, steps, folds), steps, 2),
+            "shuffled": control(nested_predictions(cache, scrambled, folds), scrambled),
+            "untrained": control(nested_predictions(base, steps, folds), steps),
         },
     }
     return metrics, {"clock": pd.DataFrame({"step": steps, "predicted": predicted}), "gaps": gaps}
-
-
-def _correlation(predicted: np.ndarray, steps: np.ndarray, tests: int = 1) -> intervals.Estimate:
-    """Spearman's, with Fisher's interval."""
-    value = float(spearmanr(predicted, steps).statistic)
-    half = intervals.critical(tests) * np.sqrt(intervals.SCORE_INFLATION * 1.06 / (len(steps) - 3))
-    low, high = np.tanh(np.arctanh(np.clip(value, -0.999999, 0.999999)) + np.array([-half, half]))
-    return {"value": value, "ci_low": low, "ci_high": high}
 
 
 def _order_by_gap(cache: Cache, predicted: np.ndarray, seed: int) -> pd.DataFrame:
@@ -86,3 +95,50 @@ def _order_by_gap(cache: Cache, predicted: np.ndarray, seed: int) -> pd.DataFram
         estimate = intervals.proportion(right, len(pairs) / intervals.ACCURACY_INFLATION, len(gaps))
         table.append({"cohorts": gap, "steps": (steps[second] - steps[first]).mean(), **estimate})
     return pd.DataFrame(table)
+
+
+def figures(result: Result) -> Figures:
+    resets, clock, gaps = (result.tables[key] for key in ("resets", "clock", "gaps"))
+    weights, (axes,) = panels(size=(6, 3.6))
+    style.with_intervals(axes, list(resets["reset"].map(words)), resets)
+    axes.set(xlabel="weights put back to the base model's", ylabel="held-out accuracy")
+    style.slant(axes)
+    style.chance(axes)
+    time, (left, right) = panels(1, 2)
+    left.scatter(clock["step"], clock["predicted"], 3, "0.7", linewidths=0, rasterized=True)
+    means = clock.groupby(clock["step"].rank() * 12 // (len(clock) + 1)).mean()
+    left.plot(means["step"], means["predicted"], "o-", color=COLOURS[1], label="mean")
+    left.set(xlabel="step of last exposure", ylabel="predicted step, held out", title="One pass")
+    left.legend()
+    style.with_intervals(right, gaps["steps"].to_numpy(), gaps, fmt="o-")
+    right.set(xlabel="steps between two entities", ylabel="share put in order", title="Resolution")
+    style.chance(right)
+    return {"resets": weights, "clock": time}
+
+
+def _costs(text: str, group: str) -> Claim:
+    path = f"reset.{group}"
+    return Claim(
+        f"Resetting {text} costs accuracy", f"{path}.drop", null=0, applies=f"{path}.trained"
+    )
+
+
+def _reads(text: str, key: str) -> Claim:
+    controls = ("clock.controls.shuffled", "clock.controls.untrained")
+    return Claim(text, f"clock.{key}", null=0, margin=_MARGIN, controls=controls)
+
+
+STUDY = Study(
+    question="Which weights hold the signal, and how fine is the clock?",
+    needs={"resets": "d1_d2__resets", "one_pass": "one_pass", "base": "base"},
+    analyse=analyse,
+    claims=(
+        _costs("embeddings", "embeddings"),
+        _costs("attention", "attention"),
+        _costs("MLPs", "mlp"),
+        _reads("A probe reads the step of last exposure (rank correlation)", "rank_correlation"),
+        _reads("Also after the first quarter", "after_first_quarter"),
+    ),
+    figures=figures,
+    place=12,
+)

@@ -7,34 +7,40 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recency.activations.cache import Cache, Cell
-from recency.probes import intervals
-from recency.probes.grid import Prober
-from recency.probes.splits import FOLDS, Task
-from recency.studies.ordering import KINDS, describe_order, projections
-from recency.studies.result import Result
+from recency.activations.cache import Cache
+from recency.declarations import Study
+from recency.evidence import intervals
+from recency.evidence.order import describe_order, gap_claim, unseen_order
+from recency.evidence.verdicts import Claim
+from recency.figures import standard, style
+from recency.figures.standard import projections
+from recency.figures.style import Figures, panels, words
+from recency.probes.grid import KINDS, Prober
+from recency.probes.splits import FOLDS
+from recency.probes.transfer import across_prompts
+from recency.results import Result
 
 NAMES = [f"D{number}" for number in range(1, 7)]
 _ENDS = (NAMES[0], NAMES[-1])
 
 
-def run(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Cache) -> Result:
+def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Cache) -> Result:
     cohorts, cell = cache.cohorts, cache.require_fixed_cell()
-    column, task = cache.column(cell), prober.task(cohorts, *_ENDS)
-    pairwise, cosines = _pairs(prober, column, cohorts)
+    column, task = cache.column(cell), prober.task(cache, *_ENDS)
+    pairwise, cosines = _pairs(prober, column, cache)
     scores = {kind: prober.of_kind(kind).cross_validate(column, task) for kind in KINDS}
     grid = prober.grid(cache, task)
     prompts = {"main": cache, "stand_for": stand_for, "name": name, "who": who}
-    transfer, weakest = _transfer(prober, prompts, cell.layer, task)
-    centroids, explained = _centroids(column, cohorts)
+    transfer, weakest = across_prompts(prober, prompts, cell.layer, task)
+    centroids, explained = standard.centroid_planes(column, cohorts, NAMES)
     similarity = cosines[cosines["probe"] != cosines["other"]].groupby("probe")["cosine"].mean()
     metrics = {
         "probe": grid.headline(),
         "fixed_cell": {**intervals.accuracy(task, scores[prober.probe.kind]), **cell._asdict()},
-        **{kind: _order(scores[kind], cohorts) for kind in KINDS},
-        "chosen_cell": _order(grid.nested_scores, cohorts),
+        **{kind: _order(scores[kind], cache) for kind in KINDS},
+        "chosen_cell": _order(grid.nested_scores, cache),
         "pairwise": {f"{r.early}_{r.late}": r.accuracy for r in pairwise.itertuples()},
-        "distance_effect": _distance_effect(prober, column, cohorts),
+        "distance_effect": _distance_effect(prober, column, cache),
         "weakest_transfer": weakest,
         "most_typical_probe": similarity.idxmax(),
         "centroid_variance": explained,
@@ -44,18 +50,16 @@ def run(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Cache)
     return Result(metrics, {**tables, "projections": spread, "centroids": centroids})
 
 
-def _order(scores: np.ndarray, cohorts: np.ndarray) -> dict[str, Any]:
-    middle = describe_order(scores, cohorts, NAMES[1:-1], _ENDS)
-    whole = describe_order(scores, cohorts, NAMES, _ENDS)
-    return {**whole, "middle_rank_correlation": middle["rank_correlation"]}
+def _order(scores: np.ndarray, cache: Cache) -> dict[str, Any]:
+    middle = unseen_order(scores, cache.cohorts, NAMES[1:-1], cache.blocks)
+    whole = describe_order(scores, cache.cohorts, NAMES, _ENDS, cache.blocks)
+    return {**whole, "middle_rank_correlation": middle}
 
 
-def _pairs(
-    prober: Prober, column: np.ndarray, cohorts: np.ndarray
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _pairs(prober: Prober, column: np.ndarray, cache: Cache) -> tuple[pd.DataFrame, pd.DataFrame]:
     rows, directions = [], {}
     for early, late in combinations(NAMES, 2):
-        task = prober.task(cohorts, early, late)
+        task = prober.task(cache, early, late)
         fits = prober.fit(column, task.late, np.vstack([task.masks(), task.used]))
         estimate = intervals.accuracy(task, task.held_out(fits.scores(column[None])[0]))
         rows.append({"early": early, "late": late, **estimate})
@@ -65,47 +69,60 @@ def _pairs(
     return pd.DataFrame(rows), pd.DataFrame(cosines, columns=["probe", "other", "cosine"])
 
 
-def _distance_effect(prober: Prober, column: np.ndarray, cohorts: np.ndarray) -> intervals.Estimate:
+def _distance_effect(prober: Prober, column: np.ndarray, cache: Cache) -> intervals.Estimate:
     """D1 against D6, less D3 against D4: disjoint entities, so the errors are independent."""
-    tasks = (prober.task(cohorts, *pair) for pair in (_ENDS, ("D3", "D4")))
+    tasks = (prober.task(cache, *pair) for pair in (_ENDS, ("D3", "D4")))
     far, near = (intervals.accuracy(task, prober.cross_validate(column, task)) for task in tasks)
     half = math.hypot(*((part["ci_high"] - part["ci_low"]) / 2 for part in (far, near)))
     return intervals.around(far["accuracy"] - near["accuracy"], half)
 
 
-def _transfer(
-    prober: Prober, prompts: dict[str, Cache], layer: int, task: Task
-) -> tuple[pd.DataFrame, intervals.Estimate]:
-    """Prompts shift all activations alike, so each is centred first; that uses no label."""
-    columns = {}
-    for name, cache in prompts.items():
-        prompts["main"].require_same_entities(cache)
-        column = cache.column(Cell(layer, cache.data.attrs["last_token"]))
-        columns[name] = column - column.mean(0)
-    rows, across = [], []
-    for source, column in columns.items():
-        fits = prober.fit(column, task.late, task.masks())
-        for target, other in columns.items():
-            estimate = intervals.accuracy(task, task.held_out(fits.scores(other[None])[0]))
-            rows.append({"trained_on": source, "tested_on": target, **estimate})
-            if source != target:
-                across.append(estimate)
-    return pd.DataFrame(rows), min(across, key=lambda estimate: estimate["accuracy"])
-
-
-def _centroids(column: np.ndarray, cohorts: np.ndarray) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Every entity in two planes: the centroids' PCA, and last minus first against the rest's."""
-    means = np.stack([column[cohorts == name].mean(0) for name in NAMES])
-    points, means = column - means.mean(0), means - means.mean(0)
-    _, spread, axes = np.linalg.svd(means, full_matrices=False)
-    along = (means[-1] - means[0]) / max(np.linalg.norm(means[-1] - means[0]), 1e-12)
-    across = np.linalg.svd(means - np.outer(means @ along, along), full_matrices=False)[2][0]
-    first = axes[0] if axes[0] @ along >= 0 else -axes[0]
-    planes = {"pca": (first, axes[1]), "last_minus_first": (along, across)}
-    table = pd.concat(
-        pd.DataFrame({"plane": plane, "cohort": cohorts, "x": points @ x, "y": points @ y})
-        for plane, (x, y) in planes.items()
+def figures(result: Result) -> Figures:
+    tables = result.tables
+    pairs, (left, right) = panels(1, 2)
+    standard.pairwise_panel(left, tables["pairwise"], "Each pair's probe")
+    transfer = tables["transfer"].pivot(index="trained_on", columns="tested_on", values="accuracy")
+    style.heat_map(
+        right, transfer.rename(words).rename(columns=words), "D1 vs D6", vmin=0.5, vmax=1
     )
-    shares = spread**2 / (spread**2).sum()
-    in_plane = (points @ axes[:2].T).var(0).sum() / points.var(0).sum()
-    return table, {"first": shares[0], "second": shares[1], "plane_share_of_all": in_plane}
+    right.set(xlabel="prompt tested on", ylabel="prompt trained on", title="Transfer")
+    cosines, (axes,) = panels(size=(7.5, 6))
+    table = tables["cosines"].pivot(index="probe", columns="other", values="cosine")
+    style.heat_map(axes, table, "cosine", cmap="RdBu", vmin=-1, vmax=1)
+    style.slant(axes)
+    axes.set(xlabel="probe", ylabel="probe", title="Cosines between the 15 probes")
+    return {
+        "projections": standard.score_figure(tables["projections"]),
+        "pairwise": pairs,
+        "centroids": standard.centroid_figure(tables["centroids"], NAMES),
+        "cosines": cosines,
+    }
+
+
+def _follows(text: str, kind: str) -> Claim:
+    text = f"{text} (rank correlation of D2 to D5, which it never saw)"
+    return Claim(text, f"{kind}.middle_rank_correlation", null=0, margin=0.5, paper="1.0")
+
+
+STUDY = Study(
+    question="Does one direction order six cohorts?",
+    needs={
+        "cache": "six_d6",
+        "stand_for": "six_d6__stand_for",
+        "name": "six_d6__name",
+        "who": "six_d6__who",
+    },
+    analyse=analyse,
+    claims=(
+        Claim("A probe tells D1 from D6", "probe", paper="about 0.85 with LoRA on 8B"),
+        _follows("Its means follow training order", "logistic"),
+        gap_claim("All six are in exact order", "logistic.smallest_gap"),
+        _follows("The difference of means orders them", "difference_of_means"),
+        Claim(
+            "Distant cohorts are easier (D1-D6 less D3-D4)", "distance_effect", null=0, paper="yes"
+        ),
+        Claim("The probe transfers between prompts (weakest pair)", "weakest_transfer"),
+    ),
+    figures=figures,
+    place=2,
+)

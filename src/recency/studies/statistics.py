@@ -4,18 +4,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from recency.activations.cache import Cache, Cell
-from recency.probes import intervals
+from recency.declarations import Study
+from recency.evidence import intervals
+from recency.evidence.verdicts import Claim
+from recency.figures import style
+from recency.figures.style import Figures, panels
 from recency.probes.grid import Prober
-from recency.studies.result import Result
+from recency.results import Result
 
 _COMPONENTS = 10
 
 
-def run(prober: Prober, cache: Cache) -> Result:
-    fixed, task = cache.require_fixed_cell(), prober.task(cache.cohorts, "D1", "D2")
+def analyse(prober: Prober, cache: Cache) -> Result:
+    fixed, task = cache.require_fixed_cell(), prober.task(cache, "D1", "D2")
     norms, cosines = [], []
     for token in cache.tokens:
         column = cache.column(Cell(fixed.layer, token)).astype(np.float64)
@@ -59,6 +62,8 @@ def run(prober: Prober, cache: Cache) -> Result:
 
 def compare_norms(early: np.ndarray, late: np.ndarray, tests: int) -> dict[str, Any]:
     """A row of Table 2. As there, differences are D1 minus D2."""
+    from scipy import stats
+
     first, second = np.linalg.norm(early, axis=1), np.linalg.norm(late, axis=1)
     welch = stats.ttest_ind(first, second, equal_var=False)
     difference, interval = first.mean() - second.mean(), welch.confidence_interval(1 - 0.05 / tests)
@@ -86,3 +91,47 @@ def mean_cosines(early: np.ndarray, late: np.ndarray) -> dict[str, float]:
         "within_d2": (v @ v - m) / (m * (m - 1)),
         "between": u @ v / (n * m),
     }
+
+
+def figures(result: Result) -> Figures:
+    norms, cosines, variance = (result.tables[k] for k in ("norms", "cosines", "variance"))
+    labels = list(style.token_labels(norms))
+    figure, (size, angle, scree, plane) = panels(2, 2)
+    size.errorbar(labels, norms["percent"], norms["percent_half_width"], fmt="o", capsize=2)
+    style.chance(size, 0)
+    size.set(xlabel="token", ylabel="D1 minus D2, % of D2", title="Mean norm")
+    kinds = {"within_d1": "within D1", "within_d2": "within D2", "between": "between"}
+    for (key, label), marker in zip(kinds.items(), "o^x", strict=True):
+        angle.plot(labels, cosines[key], marker, label=label, fillstyle="none")
+    angle.set(xlabel="token", ylabel="mean cosine", title="Directions")
+    angle.legend()
+    for axes in (size, angle):
+        style.slant(axes)
+    scree.bar(variance["component"], 100 * variance["share"])
+    scree.set(xlabel="principal component", ylabel="% of variance", title="Last token")
+    for name, part in result.tables["plane"].groupby("cohort"):
+        plane.scatter(part["x"], part["y"], 4, alpha=0.4, label=name, linewidths=0, rasterized=True)
+    plane.set(xlabel="first component", ylabel="second component", title="Last token")
+    plane.legend(markerscale=3)
+    figure.suptitle(f"Layer {result.metrics['layer']}")
+    return {"statistics": figure}
+
+
+STUDY = Study(
+    question="Do norms, angles or principal components differ?",
+    needs={"cache": "d1_d2"},
+    analyse=analyse,
+    claims=(
+        Claim(
+            "D1's norms are smaller (%)", "norms.last_token.percent", "below", 0, 1, paper="-4.5"
+        ),
+        Claim(
+            "The top two components do not separate",
+            "pca.probe_on_first_two",
+            "at",
+            paper="overlap",
+        ),
+    ),
+    figures=figures,
+    place=6,
+)

@@ -1,33 +1,75 @@
 """Figures 5 to 7: does any pair's probe order three cohorts, and where do unseen entities fall?"""
 
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.probes.grid import Prober
-from recency.studies.ordering import KINDS, brief, describe_order, projections
-from recency.studies.result import Result
+from recency.declarations import Study
+from recency.evidence import intervals
+from recency.evidence.order import describe_order, gap_claim
+from recency.figures import style
+from recency.figures.standard import projections
+from recency.figures.style import Figures, panels, words
+from recency.probes.grid import KINDS, Prober
+from recency.results import Result
 
 
-def run(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
+def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
     metrics: dict[str, Any] = {}
-    tables = []
+    tables, probes = [], []
     moments = {
         "after_d3": (after_d3, ["D1", "D2", "D3"]),
         "before_d3": (before_d3, ["D3", "D1", "D2"]),  # never seen, seen long ago, seen lately
     }
     for moment, (cache, expected) in moments.items():
         cohorts, column = cache.cohorts, cache.column(cache.require_fixed_cell())
+        named = style.mark_unseen(cohorts, ["D3"] if moment == "before_d3" else [])
         for early, late in combinations(expected, 2):
-            task = prober.task(cohorts, early, late)
+            task = prober.task(cache, early, late)
             for kind in KINDS:
                 scores = prober.of_kind(kind).cross_validate(column, task)
-                order = brief(describe_order(scores, cohorts, expected, (early, late)))
+                describe = partial(
+                    describe_order, scores, cohorts, expected, (early, late), cache.blocks
+                )
+                if (moment, kind) == ("after_d3", "logistic"):
+                    probes.append(describe)
+                order = {key: describe()[key] for key in ("order", "smallest_gap")}
                 metrics.setdefault(moment, {}).setdefault(kind, {})[f"{early}_{late}"] = order
                 label = f"{early} vs {late}"
-                tables.append(projections(scores, cohorts, moment=moment, kind=kind, probe=label))
-    gaps = pd.DataFrame(part["smallest_gap"] for part in metrics["after_d3"]["logistic"].values())
-    metrics["smallest_gap_of_any_probe"] = gaps.min().to_dict()
+                tables.append(projections(scores, named, moment=moment, kind=kind, probe=label))
+    metrics["smallest_gap_of_any_probe"] = intervals.weakest(
+        lambda tests: [describe(tests)["smallest_gap"] for describe in probes]
+    )
     return Result(metrics, {"projections": pd.concat(tables)})
+
+
+def figures(result: Result) -> Figures:
+    drawn = {}
+    for moment, table in result.tables["projections"].groupby("moment"):
+        figure, all_axes = panels(2, 3, (3.4, 2.6))
+        parts = table.groupby(["kind", "probe"], sort=False)
+        ordered = sorted(parts, key=lambda item: item[0][0] != "logistic")
+        for axes, ((kind, probe), part) in zip(all_axes, ordered, strict=True):
+            style.densities(axes, part, f"{probe}, {words(kind)}")
+        figure.suptitle(
+            "After D1, D2, D3" if moment == "after_d3" else "After D1, D2; D3 never seen"
+        )
+        drawn[str(moment)] = figure
+    return drawn
+
+
+STUDY = Study(
+    question="Does any pair's probe order three cohorts, and where do unseen entities fall?",
+    needs={"after_d3": "three_d3", "before_d3": "three_d2"},
+    analyse=analyse,
+    claims=(
+        gap_claim("Every pair's probe orders all three", "smallest_gap_of_any_probe"),
+        gap_claim("The D1-D3 probe does", "after_d3.logistic.D1_D3.smallest_gap"),
+        gap_claim("Never-seen D3 falls before D1 and D2", "before_d3.logistic.D1_D2.smallest_gap"),
+    ),
+    figures=figures,
+    place=3,
+)

@@ -4,19 +4,21 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.probes import intervals
+from recency.declarations import Study
+from recency.evidence import intervals
+from recency.evidence.verdicts import Claim
+from recency.figures import style
+from recency.figures.style import Figures, panels
 from recency.probes.grid import Prober
-from recency.probes.splits import shuffled
-from recency.studies.core import control
-from recency.studies.result import Result
+from recency.probes.nested import probe
+from recency.results import Result
 
 
-def run(prober: Prober, cache: Cache) -> Result:
+def analyse(prober: Prober, cache: Cache) -> Result:
     """Rows are images and aliases are classes. A class is never on both sides of a split."""
-    cohorts, classes = cache.cohorts, cache.values("alias")
-    task = prober.task(cohorts, "D1", "D2", classes)
-    grid = prober.grid(cache, task)
-    scrambled = prober.task(shuffled(cohorts, prober.seed, classes), "D1", "D2", classes)
+    classes = cache.values("alias")
+    found = probe(cache, "cohort", "D1", "D2", groups=classes, prober=prober)
+    grid, task = found.fitted, found.fitted.task
     rows = []
     for cell in grid.cells:
         column = cache.column(cell)
@@ -31,7 +33,28 @@ def run(prober: Prober, cache: Cache) -> Result:
             "layer": chosen["layer"],
             "training_accuracy": chosen["training_accuracy"],
         },
-        "shuffled": control(prober.grid(cache, scrambled), 1),
+        **found.controls(),
         "classification": cache.data.attrs["classification"],
     }
     return Result(metrics, {"layers": pd.DataFrame(rows)})
+
+
+def figures(result: Result) -> Figures:
+    table = result.tables["layers"]
+    figure, (axes,) = panels(size=(5.5, 3.4))
+    style.with_intervals(axes, table["layer"].to_numpy(), table, label="held-out classes")
+    axes.plot(table["layer"], table["training_accuracy"], "s--", ms=4, label="training classes")
+    axes.set(xlabel="block", ylabel="probe accuracy", title="ResNet-26: early or late class?")
+    style.chance(axes)
+    axes.legend()
+    return {"layers": figure}
+
+
+STUDY = Study(
+    question="Does a ResNet date its classes?",
+    needs={"cache": "resnet"},
+    analyse=analyse,
+    claims=(Claim("A probe on a ResNet stays at chance", "probe", "at", paper="0.5"),),
+    figures=figures,
+    place=10,
+)

@@ -3,13 +3,17 @@
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.probes import intervals
+from recency.declarations import Study
+from recency.evidence import intervals
+from recency.evidence.verdicts import Claim
+from recency.figures import style
+from recency.figures.style import Figures, panels
 from recency.probes.grid import Prober
-from recency.studies.result import Result
+from recency.results import Result
 
 
-def run(prober: Prober, cache: Cache) -> Result:
-    task, epochs = prober.task(cache.cohorts, "D1", "D2"), cache.values("epoch")
+def analyse(prober: Prober, cache: Cache) -> Result:
+    task, epochs = prober.task(cache, "D1", "D2"), cache.values("epoch")
     grids = [prober.grid(cache.at(epoch=epoch), task) for epoch in epochs]
     cells = pd.concat(g.table(cache).assign(epoch=e) for e, g in zip(epochs, grids, strict=True))
     by_epoch = pd.DataFrame([grid.headline() for grid in grids]).assign(epoch=epochs)
@@ -25,3 +29,48 @@ def run(prober: Prober, cache: Cache) -> Result:
         },
     }
     return Result(metrics, {"cells": cells, "epochs": by_epoch.assign(**losses)})
+
+
+def figures(result: Result) -> Figures:
+    cells, epochs = result.tables["cells"], result.tables["epochs"]
+    labels = style.token_labels(cells)
+    figure, all_axes = panels(2, len(labels), (3.4, 2.7))
+    colours = style.cohort_colours(cells["layer"].astype(str))
+    for axes, (token, label) in zip(all_axes, labels.items(), strict=False):
+        for layer, part in cells[cells["token"] == token].groupby("layer"):
+            axes.plot(
+                part["epoch"], part["accuracy"], color=colours[str(layer)], label=f"layer {layer}"
+            )
+        style.chance(axes)
+        axes.set(title=f"token {label}", ylim=(0.44, cells["accuracy"].max() + 0.03))
+    best, losses, key = all_axes[len(labels) :]
+    style.with_intervals(best, epochs["epoch"].to_numpy(), epochs, fmt="o-")
+    style.chance(best)
+    best.set_title("Cell chosen by nested cross-validation")
+    for axes in all_axes[:-1]:
+        axes.set(xlabel="mixed epochs", ylabel="held-out accuracy")
+    for name in ("D1", "D2"):
+        losses.plot(epochs["epoch"], epochs[name], label=name)
+    softmax = result.metrics["validation_loss"]["softmax"]
+    losses.set(ylabel=f"loss ({softmax} softmax)", title="Validation loss")
+    losses.legend()
+    key.legend(*all_axes[0].get_legend_handles_labels(), loc="upper center", title="Top row")
+    key.set_axis_off()
+    return {"decay": figure}
+
+
+STUDY = Study(
+    question="Does mixed training erase the signal?",
+    needs={"cache": "d1_d2_washed__epochs"},
+    analyse=analyse,
+    claims=(
+        Claim(
+            "The signal survives mixed training",
+            "end",
+            paper="0.63 after 30 epochs (natural: 0.56)",
+        ),
+        Claim("It weakens (change in accuracy)", "change", "below", 0, paper="-0.26"),
+    ),
+    figures=figures,
+    place=5,
+)

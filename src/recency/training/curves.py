@@ -10,7 +10,7 @@ from recency.corpus.store import Corpus, cohort_name
 from recency.models.precision import autocast
 from recency.models.runner import Runner
 from recency.models.scoring import score
-from recency.training.lessons import Lesson
+from recency.training.samples import EncodedSamples
 
 
 def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -> pd.DataFrame:
@@ -24,20 +24,20 @@ def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -
 
 
 @dataclass(frozen=True)
-class Examiner:
-    train: Lesson
-    validation: Lesson
+class Evaluator:
+    train: EncodedSamples
+    validation: EncodedSamples
     answer_only: bool
     vocabulary: str
     precision: str
 
-    def examine(self, runner: Runner, epoch: int) -> list[dict[str, Any]]:
+    def evaluate(self, runner: Runner, epoch: int) -> list[dict[str, Any]]:
         rows = []
-        for split, lesson in (("train", self.train), ("validation", self.validation)):
+        for split, encoded in (("train", self.train), ("validation", self.validation)):
             with autocast(runner.device, self.precision):
-                scores = score(runner, lesson.examples, self.answer_only)
-            for cohort in np.unique(lesson.cohorts):
-                mine = lesson.cohorts == cohort
+                scores = score(runner, encoded.examples, self.answer_only)
+            for cohort in np.unique(encoded.cohorts):
+                mine = encoded.cohorts == cohort
                 values = {f"{split}_loss": scores.loss[mine].sum() / scores.tokens[mine].sum()}
                 if split == "train":
                     values["recall"] = scores.recalled[mine].mean()

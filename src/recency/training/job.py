@@ -13,14 +13,14 @@ from recency.corpus.store import Corpus
 from recency.files import remove, versions, write_manifest
 from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
 from recency.models.loading import base_folder, weights_hash
-from recency.models.processes import Team
+from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.recipe.schema import BASE, Recipe
 from recency.training.compact import Compact, compacted
-from recency.training.curves import Examiner, watched
-from recency.training.lessons import Lesson, make_lesson, samples_for
+from recency.training.curves import Evaluator, watched
 from recency.training.loop import Schedule, train_epochs
 from recency.training.rounding import safe_attention
+from recency.training.samples import EncodedSamples, encode_samples, one_epoch, samples_for
 from recency.training.step import Stepper, make_optimizer
 
 # Called after every epoch with the compacted model, and a folder that ends up in the checkpoint.
@@ -32,7 +32,7 @@ def train_checkpoint(
     recipe: Recipe,
     corpus: Corpus,
     parent: Checkpoint,
-    team: Team,
+    processes: ProcessGroup,
     scratch: Path,
     track: Tracker | None = None,
 ) -> tuple[Path, pd.DataFrame]:
@@ -43,23 +43,22 @@ def train_checkpoint(
         from recency.training.lora import add_adapter
 
         model = add_adapter(model, train.lora, recipe.seed)
-    model.to(team.device)
+    model.to(processes.device)
     vocabulary = corpus.softmax_tokens(train.softmax)
     # A self-report's one answer token would be a twentieth of a loss on every token.
     answer_only = train.loss == "answer" or row.task == "self_report"
     with compacted(model, vocabulary) as compact:
 
-        def lesson(samples: pd.DataFrame) -> Lesson:
-            made = make_lesson(corpus, tokenizer, samples, row.partition)
+        def encoded(samples: pd.DataFrame) -> EncodedSamples:
+            made = encode_samples(corpus, tokenizer, samples, row.partition)
             return replace(made, examples=compact.translate(made.examples))
 
         trained, held = samples_for(corpus, row)
-        taught = np.isin(corpus.cohorts(row.partition)[trained["entity"]], row.cohorts)
         first_step = sum(earlier["steps"] for earlier in parent.history)
-        schedule = Schedule(lesson(trained[taught]), row, train, recipe.seed, first_step)
-        examiner = Examiner(
-            lesson(watched(corpus, trained, row.partition, train.eval_entities)),
-            lesson(watched(corpus, held, row.partition, train.eval_entities)),
+        schedule = Schedule(encoded(one_epoch(corpus, row)), row, train, recipe.seed, first_step)
+        evaluator = Evaluator(
+            encoded(watched(corpus, trained, row.partition, train.eval_entities)),
+            encoded(watched(corpus, held, row.partition, train.eval_entities)),
             answer_only,
             train.softmax,
             train.precision,
@@ -70,15 +69,17 @@ def train_checkpoint(
         def after_epoch(epoch: int) -> list[dict[str, Any]]:
             if track:
                 track(runner, compact, epoch, scratch / TRACKED)
-            return examiner.examine(runner, epoch)
+            return evaluator.evaluate(runner, epoch)
 
-        stepper = Stepper(runner, optimizer, team, answer_only, recipe.compute.micro_batch, train.precision)
+        stepper = Stepper(
+            runner, optimizer, processes, answer_only, recipe.compute.micro_batch, train.precision
+        )
         state = scratch / "state.safetensors"
-        with safe_attention(runner, schedule.lesson.examples, train.precision):
+        with safe_attention(runner, schedule.encoded.examples, train.precision):
             curves = train_epochs(name, schedule, stepper, state, after_epoch)
 
     folder = scratch / "checkpoint"
-    if team.leads:
+    if processes.leads:
         _save_model(model, tokenizer, recipe, folder)
         np.save(folder / LAST_STEP, schedule.last_steps(parent.last_step(len(corpus.entities))))
         if track:

@@ -14,8 +14,8 @@ from tqdm import tqdm
 from recency.errors import RecencyError
 from recency.recipe.schema import Row, Train
 from recency.seeds import stream
-from recency.training.lessons import Lesson, epoch_order
 from recency.training.resume import load_state, save_state
+from recency.training.samples import EncodedSamples, epoch_order
 from recency.training.step import Stepper
 
 _CHECK_EVERY = 20  # steps; reading a loss makes the host wait for the GPU
@@ -25,7 +25,7 @@ _CHECK_EVERY = 20  # steps; reading a loss makes the host wait for the GPU
 class Schedule:
     """Every random choice follows from the seed and the step, so a resumed run repeats none."""
 
-    lesson: Lesson
+    encoded: EncodedSamples
     row: Row
     train: Train
     seed: int
@@ -33,7 +33,7 @@ class Schedule:
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.lesson.examples) / self.train.batch_size)
+        return math.ceil(len(self.encoded.examples) / self.train.batch_size)
 
     @property
     def steps(self) -> int:
@@ -41,7 +41,7 @@ class Schedule:
 
     def batches(self, epoch: int) -> list[np.ndarray]:
         order = epoch_order(
-            self.lesson, self.row, stream(self.seed, "order", self.first_step, epoch)
+            self.encoded, self.row, stream(self.seed, "order", self.first_step, epoch)
         )
         return np.split(order, range(self.train.batch_size, len(order), self.train.batch_size))
 
@@ -52,7 +52,7 @@ class Schedule:
         after = before.copy()
         start = self.first_step + self.steps - self.steps_per_epoch
         for step, batch in enumerate(self.batches(self.row.epochs - 1), start):
-            after[self.lesson.entities[batch]] = step
+            after[self.encoded.entities[batch]] = step
         return after
 
 
@@ -64,31 +64,37 @@ def train_epochs(
     after_epoch: Callable[[int], list[dict[str, Any]]],
 ) -> list[dict[str, Any]]:
     """Train, resuming from `state` if it exists. Returns all that `after_epoch` gave, from 0."""
-    model, team = stepper.runner.model, stepper.team
+    model, processes = stepper.runner.model, stepper.processes
     progress = load_state(state, stepper.optimizer)
-    team.wait()
+    processes.wait()
     if progress is None:
-        progress = {"epoch": 0, "curves": after_epoch(0) if team.leads else []}
-    elif team.leads:
+        progress = {"epoch": 0, "curves": after_epoch(0) if processes.leads else []}
+    elif processes.leads:
         print(f"Resuming {name} after epoch {progress['epoch']}.", file=sys.stderr)
     step = progress["epoch"] * schedule.steps_per_epoch
     interval = 0.2 if sys.stderr.isatty() else 10
     with tqdm(
-        desc=name, total=schedule.steps, initial=step, mininterval=interval, disable=not team.leads
+        desc=name,
+        total=schedule.steps,
+        initial=step,
+        mininterval=interval,
+        disable=not processes.leads,
     ) as bar:
         for epoch in range(progress["epoch"], schedule.row.epochs):
-            dropout = stream(schedule.seed, "dropout", schedule.first_step, epoch, team.rank)
+            dropout = stream(schedule.seed, "dropout", schedule.first_step, epoch, processes.rank)
             torch.manual_seed(int(dropout.integers(2**63)))
             model.train()
             for batch in schedule.batches(epoch):
-                loss = stepper.step([schedule.lesson.examples[i] for i in batch], schedule.lr(step))
+                loss = stepper.step(
+                    [schedule.encoded.examples[i] for i in batch], schedule.lr(step)
+                )
                 if step % _CHECK_EVERY == 0:
                     bar.set_postfix(loss=_finite(loss.item(), name, step), refresh=False)
                 step += 1
                 bar.update()
             model.eval()
             _finite(torch.nn.utils.get_total_norm(stepper.weights).item(), name, step)
-            if team.leads:
+            if processes.leads:
                 curves = progress["curves"] + after_epoch(epoch + 1)
                 _finite(sum(point["value"] for point in curves), name, step)
                 progress = {"epoch": epoch + 1, "curves": curves}

@@ -11,7 +11,7 @@ from torch import Tensor
 from recency.corpus.encoding import Example
 from recency.errors import RecencyError
 from recency.models.precision import autocast, rounded
-from recency.models.processes import Team
+from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import run_targets
 from recency.recipe.schema import Train
@@ -33,6 +33,10 @@ def make_optimizer(
         return Adafactor(groups, train.lr, full_rows)
     if train.optimizer == "adamw":
         return torch.optim.AdamW(groups, train.lr, weight_decay=0.0, fused=True)
+    if train.optimizer == "lion":
+        from lion_pytorch import Lion
+
+        return Lion(groups, train.lr, weight_decay=0.0)
     return torch.optim.SGD(groups, train.lr)
 
 
@@ -56,12 +60,12 @@ class Stepper:
         self,
         runner: Runner,
         optimizer: torch.optim.Optimizer,
-        team: Team,
+        processes: ProcessGroup,
         answer_only: bool = False,
         micro_batch: int | None = None,
         precision: str = "auto",
     ) -> None:
-        self.runner, self.optimizer, self.team = runner, optimizer, team
+        self.runner, self.optimizer, self.processes = runner, optimizer, processes
         self.answer_only, self.micro_batch, self.precision = answer_only, micro_batch, precision
         self.weights = weights_of(optimizer)
 
@@ -77,7 +81,7 @@ class Stepper:
     def gradient(self, batch: Sequence[Example]) -> Tensor:
         """The gradient of the whole batch's mean loss, however the batch is split."""
         tokens = sum(len(e.tokens) - (e.answer if self.answer_only else 1) for e in batch)
-        mine = batch[self.team.rank :: self.team.size]
+        mine = batch[self.processes.rank :: self.processes.size]
         loss = None
         while loss is None:
             size = min(self.micro_batch or len(batch), max(len(mine), 1))
@@ -91,10 +95,10 @@ class Stepper:
                     ) from None
                 self.micro_batch = (size + 1) // 2
                 print(f"Out of memory: now {self.micro_batch} samples at a time.", file=sys.stderr)
-        if self.team.size > 1:
+        if self.processes.size > 1:
             for weight in self.weights:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            self.team.add_up([loss, *(w.grad for w in self.weights if w.grad is not None)])
+            self.processes.add_up([loss, *(w.grad for w in self.weights if w.grad is not None)])
         return loss
 
     def _accumulate(self, examples: Sequence[Example], size: int, tokens: int) -> Tensor:

@@ -1,0 +1,111 @@
+"""Capture activations from a model in memory, about names of any length."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from recency.activations import capture as batches
+from recency.activations.cache import Cache
+from recency.activations.layers import select
+from recency.activations.positions import Frame
+from recency.activations.prompts import Prompt, check_prompt, make_prompt
+from recency.activations.store import Labels, require_room, write_store
+from recency.errors import RecencyError
+from recency.files import draft_prefix
+from recency.models.anatomy import blocks
+from recency.models.runner import Runner
+
+BATCH = 64
+
+
+def capture(
+    model: Any,
+    tokenizer: Any,
+    entities: Sequence[str],
+    cohorts: Sequence[object] | None = None,
+    *,
+    prompt: str | None = None,
+    chat: bool = False,
+    layers: Sequence[int] | None = None,
+    batch_size: int = BATCH,
+    out: str | os.PathLike[str] | None = None,
+) -> xr.Dataset:
+    """Each block's output for a prompt about each entity. The model is left as it was.
+
+    Args:
+        model: A causal language model of transformers, with or without a PEFT adapter.
+        tokenizer: Its fast tokenizer.
+        entities: Names, of any length.
+        cohorts: One label for each entity, kept as the coordinate `cohort`.
+        prompt: The whole text, with `{entity}` once; by default as in `recency audit`.
+        chat: Send the prompt as a user's message through the chat template.
+        layers: Blocks to keep, from 0; negative numbers count from the end. By default all.
+        batch_size: Prompts in one forward pass.
+        out: A new path for a cache on disk, which stays lazy. By default it is all in memory.
+
+    Returns:
+        `resid(entity, layer, token, hidden)`. Token 0 is each name's last; the others follow it.
+    """
+    names = [] if isinstance(entities, str) else [str(name).strip() for name in entities]
+    labels = [""] * len(names) if cohorts is None else [str(label) for label in cohorts]
+    if not names or not all(names) or len(labels) != len(names):
+        raise RecencyError("Pass a list of names, none of them empty, and as many cohorts if any.")
+    if out is not None and Path(out).exists():
+        raise RecencyError(f"{out} exists. Choose a new path, or delete it.")
+    asked = make_prompt(tokenizer, check_prompt(prompt, chat), chat, names)
+    about = {"model": getattr(model, "name_or_path", ""), "revision": "", "weights_hash": ""}
+    with TemporaryDirectory() as temporary:
+        path = Path(temporary) / "live.zarr" if out is None else Path(out)
+        kept = "all" if layers is None else list(layers)
+        cache = cache_names(model, tokenizer, path, asked, names, labels, kept, about, batch_size)
+        return cache.data.load() if out is None else cache.data
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Inside, `model` is in evaluation mode; afterwards each module is as it was."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def cache_names(
+    model: Any,
+    tokenizer: Any,
+    path: Path,
+    prompt: Prompt,
+    names: Sequence[str],
+    cohorts: Sequence[str],
+    layers: Sequence[int] | str,
+    attributes: Mapping[str, Any],
+    batch: int = BATCH,
+) -> Cache:
+    """Write the cache of `prompt` about each of `names` at `path`, and open it."""
+    config, depth = model.config.get_text_config(), len(blocks(model))
+    sequences, tokens = prompt.sequences(tokenizer, names), range(len(prompt.tail) + 1)
+    if max(map(len, sequences)) > (getattr(config, "max_position_embeddings", 0) or np.inf):
+        raise RecencyError("The prompt is longer than this model can read. Shorten it.")
+    texts = ["[entity end]", *(tokenizer.decode([token]) for token in prompt.tail)]
+    kept = select(layers, depth, "layer")
+    frame = Frame(depth, kept, list(tokens), texts, [True] * len(tokens), tokens[-1])
+    positions = np.array([[len(s) - len(tokens) + t for t in tokens] for s in sequences])
+    require_room(path, frame, len(names), config.hidden_size, "keep fewer layers")
+    labels = Labels(frame, names, cohorts, {"prompt": prompt.text, **attributes})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=draft_prefix(), dir=path.parent) as staging, evaluating(model):
+        options: Any = {"statistics": False, "label": "capturing", "setting": "the batch size"}
+        batches.capture(
+            Runner(model), sequences, positions, kept, Path(staging), batch=batch, **options
+        )
+        write_store(path, Path(staging), labels)
+    return Cache.open(path)

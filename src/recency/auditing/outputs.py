@@ -1,0 +1,63 @@
+"""An audit's folder. A second audit replaces what the first wrote, and nothing else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from recency.errors import RecencyError
+from recency.files import MANIFEST, draft_prefix, read_json, remove, remove_drafts, write_json
+
+_WRITTEN = ".recency-audit.json"  # the list of its files
+_LAST = "metrics.json"  # it is there only when the rest is
+_FIGURES = [f"figures/{name}.{kind}" for name in ("grid", "scores") for kind in ("png", "pdf")]
+_FIRST_RELEASE = [
+    *(f"probe/{MANIFEST}", "probe/probe.safetensors", "activations.zarr", *_FIGURES),
+    *("grid.csv", "scores.csv", "report.html", _LAST),
+]
+
+
+def _written(folder: Path) -> list[str]:
+    if (folder / _WRITTEN).exists():
+        listed = read_json(folder / _WRITTEN)
+        return [name for name in listed if ".." not in name and not Path(name).is_absolute()]
+    if not ((folder / "probe" / MANIFEST).exists() and (folder / _LAST).exists()):
+        return []
+    compared = read_json(folder / _LAST).get("settings", {}).get("baseline_model")
+    return _FIRST_RELEASE + ["baseline.zarr"] * bool(compared)
+
+
+def check_folder(folder: Path, names: list[str] | None = None) -> None:
+    """Refuse a folder in which one of `names`, by default the usual ones, is not an audit's."""
+    own = _written(folder)
+    for name in names or [*_FIRST_RELEASE, "baseline.zarr"]:
+        blocked = (folder / name).parent.exists() and not (folder / name).parent.is_dir()
+        if blocked or ((folder / name).exists() and name not in own):
+            found = (folder / name).parent if blocked else folder / name
+            raise RecencyError(f"{found} exists, and no audit wrote it. Choose another folder.")
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """Yield a folder to write in. If all goes well, its files replace the last audit's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    remove_drafts(folder)
+    with TemporaryDirectory(prefix=draft_prefix(), dir=folder) as temporary:
+        yield (draft := Path(temporary))
+        parts = [
+            path
+            for top in draft.iterdir()
+            for path in (top.iterdir() if top.is_dir() and top.suffix != ".zarr" else [top])
+        ]
+        names = sorted(
+            (p.relative_to(draft).as_posix() for p in parts), key=lambda n: (n == _LAST, n)
+        )
+        check_folder(folder, names)
+        earlier = _written(folder)
+        write_json(folder / _WRITTEN, sorted({*earlier, *names}))
+        for name in sorted(earlier, key=lambda name: name != _LAST):
+            remove(folder / name)
+        for name in names:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (draft / name).rename(folder / name)
+        write_json(folder / _WRITTEN, names)

@@ -1,0 +1,1 @@
+"""Estimates, intervals, controls and verdicts, for studies, audits, compare and the report."""

@@ -1,0 +1,211 @@
+"""95% intervals. They cover the sampling of entities and leave out training-seed variance.
+
+An estimate is a dict with `ci_low`, `ci_high` and either `accuracy` or `value`. Where a function
+takes `tests`, the interval is one of that many and gets Bonferroni's correction. Scores are held
+out and have shape (entity,); a positive one means the later cohort.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from recency.probes.splits import Task
+
+# In cross-validation each entity helps to train the probe that scores the others. With no signal,
+# that raises an accuracy's variance by 2/pi of the binomial one and doubles a mean score's.
+# docs/method.md derives both.
+ACCURACY_INFLATION = 1 + 2 / math.pi
+SCORE_INFLATION = 2.0
+
+Estimate = dict[str, Any]
+
+
+def critical(tests: int = 1, freedom: float = math.inf) -> float:
+    """The two-sided 95% quantile of the normal, or of Student's t with `freedom` degrees."""
+    level = 1 - 0.025 / tests
+    return float(special.ndtri(level) if math.isinf(freedom) else special.stdtrit(freedom, level))
+
+
+def around(value: float, half_width: float) -> Estimate:
+    """A symmetric interval."""
+    return {"value": value, "ci_low": value - half_width, "ci_high": value + half_width}
+
+
+def centre(estimate: Mapping[str, Any]) -> float:
+    """An estimate's point value."""
+    return estimate.get("accuracy", estimate.get("value"))
+
+
+def proportion(share: float, count: float, tests: int = 1) -> Estimate:
+    """Wilson's interval for a `share` of `count` independent trials."""
+    pull = critical(tests) ** 2 / count
+    middle = (share + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return {"accuracy": share, "ci_low": middle - half, "ci_high": middle + half}
+
+
+def mean(values: np.ndarray, tests: int = 1, inflation: float = 1) -> Estimate:
+    """Student's interval for the mean of two or more independent `values`."""
+    error = math.sqrt(inflation * values.var(ddof=1) / len(values))
+    return around(float(values.mean()), critical(tests, len(values) - 1) * error)
+
+
+def summed_variance(influence: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """The variance of a sum of centred terms, one per entity, that may depend within `groups`.
+
+    It is never below that of independent terms, since a few groups can agree by luck.
+    """
+    variance = float(influence @ influence)
+    if groups is None:
+        return variance
+    totals = np.bincount(np.unique(groups, return_inverse=True)[1], influence)
+    return max(variance, float(totals @ totals))
+
+
+def _influence(task: Task, values: np.ndarray) -> tuple[float, np.ndarray]:
+    """The mean of the two cohorts' means of `values`, and each entity's term of its error."""
+    value, terms = 0.0, np.zeros(len(values))
+    for rows in (task.used & ~task.late, task.used & task.late):
+        own = values[rows].astype(float)
+        value, terms[rows] = value + own.mean() / 2, (own - own.mean()) / (2 * len(own))
+    return float(value), terms
+
+
+def accuracy(
+    task: Task, scores: np.ndarray, tests: int = 1, inflation: float = ACCURACY_INFLATION
+) -> Estimate:
+    """The balanced accuracy of `scores`. Pass `inflation=1` for one fixed held-out set."""
+    share, terms = _influence(task, task.right(scores))
+    sides = [task.used & ~task.late, task.used & task.late]
+    count = 4 / sum(1 / side.sum() for side in sides)
+    if task.groups is not None:
+        variance = summed_variance(terms, task.groups)
+        whole = 4 / sum(1 / len(np.unique(task.groups[side])) for side in sides)
+        count = min(share * (1 - share) / variance, count) if variance > 0 else whole
+        if inflation > 1:
+            inflation = SCORE_INFLATION  # a group's accuracy behaves like a mean score
+    return proportion(share, count / inflation, tests)
+
+
+def advantage(
+    task: Task,
+    scores: np.ndarray,
+    rival: np.ndarray,
+    tests: int = 1,
+    inflation: float = ACCURACY_INFLATION,
+    rival_task: Task | None = None,
+) -> Estimate:
+    """The balanced accuracy of `scores` less that of `rival`, paired by entity.
+
+    `rival_task` gives the rival other labels, as for a shuffled control, or a subset of the rows.
+    """
+    other = rival_task or task
+    ours, our_terms = _influence(task, task.right(scores))
+    theirs, their_terms = _influence(other, other.right(rival))
+    terms, gains = our_terms - their_terms, task.right(scores).astype(float) - other.right(rival)
+    variance = summed_variance(terms, task.groups) - summed_variance(terms)  # what groups add
+    for rows in (task.used & task.late, task.used & ~task.late):
+        # One imagined win and loss keep a small sample with no disagreement from looking certain.
+        spread = np.append(2 * rows.sum() * terms[rows] + gains[rows].mean(), [-1, 1])
+        variance += spread.var() / rows.sum() / 4
+    return around(ours - theirs, critical(tests) * math.sqrt(inflation * variance))
+
+
+def auc_terms(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray] | None:
+    """The area under the ROC curve and DeLong's error terms; None without two of each class."""
+    if min(positive.sum(), (~positive).sum()) < 2:
+        return None
+    terms = np.zeros(len(scores))
+    for rows, sign in ((~positive, -1), (positive, 1)):
+        among, own = np.sort(scores[~rows]), scores[rows]
+        below, through = np.searchsorted(among, own), np.searchsorted(among, own, "right")
+        places = (below + through) / (2 * len(among))
+        terms[rows] = sign * (places - places.mean()) / math.sqrt(len(own) * (len(own) - 1))
+    return float(places.mean()), terms
+
+
+def auc(
+    positive: np.ndarray,
+    scores: np.ndarray,
+    inflation: float = 1,
+    groups: np.ndarray | None = None,
+) -> Estimate | None:
+    """The area under the ROC curve with DeLong's interval; None without two of each class."""
+    if (found := auc_terms(positive, scores)) is None:
+        return None
+    area, terms = found
+    estimate = around(area, critical() * math.sqrt(inflation * summed_variance(terms, groups)))
+    return {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()}
+
+
+def correlation_terms(first: np.ndarray, second: np.ndarray) -> tuple[float, np.ndarray]:
+    """Spearman's correlation of two (entity,) arrays, and each entity's term of its error."""
+    from scipy.stats import rankdata
+
+    x, y = (rankdata(values) - (len(values) + 1) / 2 for values in (first, second))
+    x, y = (ranks / max(ranks.std(), 1e-12) for ranks in (x, y))
+    value = float((x * y).mean())
+    return value, (x * y - value * (x**2 + y**2) / 2) / len(x)
+
+
+def correlation(
+    predicted: np.ndarray, truth: np.ndarray, tests: int = 1, groups: np.ndarray | None = None
+) -> Estimate:
+    """Spearman's correlation of cross-validated predictions with the truth; Fisher's interval."""
+    value, terms = correlation_terms(predicted, truth)
+    design = max(1.0, summed_variance(terms, groups) / max(summed_variance(terms), 1e-30))
+    half = critical(tests) * math.sqrt(design * SCORE_INFLATION * 1.06 / (len(truth) - 3))
+    low, high = np.tanh(np.arctanh(np.clip(value, -0.999999, 0.999999)) + np.array([-half, half]))
+    return {"value": value, "ci_low": low, "ci_high": high}
+
+
+def difference(
+    first: tuple[float, np.ndarray],
+    second: tuple[float, np.ndarray],
+    inflation: float = 1,
+    groups: np.ndarray | None = None,
+) -> Estimate:
+    """The paired difference of two results of `auc_terms` or `correlation_terms`."""
+    variance = inflation * summed_variance(first[1] - second[1], groups)
+    return around(first[0] - second[0], critical() * math.sqrt(variance))
+
+
+def jackknife(statistic: Callable[[np.ndarray], float], parts: int, tests: int = 1) -> Estimate:
+    """`statistic` of the indexes of all `parts`, with an interval from leaving each one out."""
+    every = np.arange(parts)
+    without = np.array([statistic(np.delete(every, part)) for part in every])
+    error = math.sqrt((parts - 1) * without.var())
+    return around(statistic(every), critical(tests, parts - 1) * error)
+
+
+def weakest(estimates: Callable[[int], Sequence[Estimate]]) -> Estimate:
+    """The least of several values. `estimates(tests)` gives them all, corrected for `tests`.
+
+    All are above a bound if each is, which needs no correction. That one is below a bound is a
+    search among them, which does.
+    """
+    plain = estimates(1)
+    low = min(estimate["ci_low"] for estimate in plain)
+    high = min(estimate["ci_high"] for estimate in estimates(len(plain)))
+    return {**min(plain, key=centre), "ci_low": low, "ci_high": high}
+
+
+def beyond_random(effects: np.ndarray, tests: int, groups: np.ndarray | None = None) -> Estimate:
+    """Of (direction, entity) `effects`, row 0's mean less that of the random rows after it.
+
+    The interval covers the entities and the spread of one more random direction, so a direction
+    that is no more special than those rarely clears it.
+    """
+    random = effects[1:].mean(1)
+    excess = effects[0] - effects[1:].mean(0)
+    terms = (excess - excess.mean()) / math.sqrt(len(excess) * (len(excess) - 1))
+    variance = summed_variance(terms, groups) + random.var(ddof=1) * (1 + 1 / len(random))
+    return around(float(excess.mean()), critical(tests, len(random) - 1) * math.sqrt(variance))
+
+
+def covers(estimate: Mapping[str, Any], value: float) -> bool:
+    """Whether the interval holds `value`."""
+    return bool(estimate["ci_low"] <= value <= estimate["ci_high"])

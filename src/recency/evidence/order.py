@@ -1,0 +1,96 @@
+"""Where cohorts lie along a probe's direction, and whether that is their training order."""
+
+from collections.abc import Sequence
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from recency.evidence import intervals
+from recency.evidence.verdicts import Claim
+from recency.seeds import stream
+
+_DRAWS = 4000
+_EXACT = 7  # cohorts; more have their orders sampled
+
+
+def describe_order(
+    scores: np.ndarray,
+    cohorts: np.ndarray,
+    expected: Sequence[str],
+    fitted: Sequence[str],
+    groups: np.ndarray | None = None,
+    tests: int = 1,
+) -> dict[str, Any]:
+    """Held-out `scores` against the `expected` order. The probe was trained on `fitted`.
+
+    `scores`, `cohorts` and `groups` are (entity,). `smallest_gap` is the least step from one
+    cohort's mean to the next; see `intervals.weakest`, whose correction `tests` multiplies.
+    """
+    means, variances = _cohort_means(scores, cohorts, expected, groups)
+    variances *= np.where(np.isin(expected, fitted), intervals.SCORE_INFLATION, 1)
+    gaps, errors = np.diff(means), np.sqrt(variances[1:] + variances[:-1])
+    draws = means + np.sqrt(variances) * stream(0, "order").standard_normal((_DRAWS, len(means)))
+    low, high = np.quantile(_rank_correlation(draws), [0.025, 0.975])
+
+    def steps(count: int) -> list[intervals.Estimate]:
+        quantile = intervals.critical(count * tests if count > 1 else 1)
+        return [intervals.around(*pair) for pair in zip(gaps, quantile * errors, strict=True)]
+
+    return {
+        "order": " < ".join(expected[index] for index in np.argsort(means)),
+        "in_order": bool((gaps > 0).all()),
+        "means": dict(zip(expected, means, strict=True)),
+        "rank_correlation": {
+            "value": _rank_correlation(means[None])[0],
+            "ci_low": low,
+            "ci_high": high,
+        },
+        "smallest_gap": intervals.weakest(steps),
+    }
+
+
+def unseen_order(
+    scores: np.ndarray, cohorts: np.ndarray, unseen: Sequence[str], groups: np.ndarray | None = None
+) -> intervals.Estimate:
+    """The rank correlation with time of cohorts that the probe never saw, oldest first.
+
+    Its `p_value` is the share of all orders of those cohorts that agree with time as well. The
+    cohorts that a probe was fitted on lie at its ends by construction, and so prove nothing.
+    """
+    found = describe_order(scores, cohorts, unseen, (), groups)
+    means = np.array(list(found["means"].values()))
+    if len(means) <= _EXACT:
+        orders = np.array(list(permutations(means)))
+    else:
+        drawn = stream(0, "orders").permuted(np.tile(means, (_DRAWS, 1)), axis=1)
+        orders = np.vstack([means, drawn])
+    as_good = _rank_correlation(orders) >= found["rank_correlation"]["value"] - 1e-9
+    return {**found["rank_correlation"], "p_value": as_good.mean()}
+
+
+def gap_claim(text: str, path: str, paper: str = "in order", **more: Any) -> Claim:
+    """The claim that every step of the `smallest_gap` at `path` is upwards."""
+    text = f"{text} (smallest step between means)"
+    return Claim(text, path, null=0, margin=0, paper=paper, **more)
+
+
+def _cohort_means(
+    scores: np.ndarray, cohorts: np.ndarray, names: Sequence[str], groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    means, variances = [], []
+    for name in names:
+        rows = cohorts == name
+        own = scores[rows].astype(float)
+        terms = (own - own.mean()) / np.sqrt(len(own) * (len(own) - 1))
+        means.append(own.mean())
+        variances.append(intervals.summed_variance(terms, None if groups is None else groups[rows]))
+    return np.array(means), np.array(variances)
+
+
+def _rank_correlation(means: np.ndarray) -> np.ndarray:
+    from scipy.stats import rankdata
+
+    ranks = rankdata(means, axis=1) - (means.shape[1] + 1) / 2
+    turns = np.arange(means.shape[1]) - (means.shape[1] - 1) / 2
+    return ranks @ turns / np.sqrt(np.maximum((ranks**2).sum(1), 1e-12) * (turns @ turns))

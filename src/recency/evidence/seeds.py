@@ -1,0 +1,54 @@
+"""Estimates over training seeds, the unit of replication."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recency.evidence import intervals
+from recency.evidence.verdicts import FOUND, NOT_APPLICABLE, PASSED, Claim, look_up, show
+
+
+def over_seeds(values: Sequence[float]) -> intervals.Estimate:
+    """The mean of one value per seed, with Student's interval; NaN bounds for a single seed."""
+    if len(values) == 1:
+        return intervals.around(values[0], np.nan)
+    return intervals.mean(np.array(values, float))
+
+
+def paired(
+    first: Mapping[int, float], second: Mapping[int, float]
+) -> tuple[int, intervals.Estimate | None]:
+    """How many seeds two recipes share, and `second` less `first` over those."""
+    gaps = [second[seed] - first[seed] for seed in first if seed in second]
+    return len(gaps), over_seeds(gaps) if gaps else None
+
+
+@dataclass(frozen=True)
+class Replication:
+    """One claim over several seeds' metrics."""
+
+    claim: Claim
+    runs: Sequence[Mapping[str, Any]]
+
+    @property
+    def estimate(self) -> str:
+        """The mean with its interval over seeds, as text; one seed keeps its own interval."""
+        if len(self.runs) == 1:
+            return self.claim.shown(self.runs[0])
+        found = (look_up(metrics, self.claim.path) for metrics in self.runs)
+        values = [v for v in (intervals.centre(part) for part in found if part) if v is not None]
+        if len(values) < 2:
+            return show(None)
+        short = f" ({len(values)} seeds)" if len(values) < len(self.runs) else ""
+        return show(over_seeds(values)) + short
+
+    @property
+    def verdict(self) -> str:
+        """One seed's verdict, or how many seeds found the claim or passed the control."""
+        verdicts = [self.claim.verdict(metrics) for metrics in self.runs]
+        if len(verdicts) == 1 or set(verdicts) == {NOT_APPLICABLE}:
+            return verdicts[0]
+        good = PASSED if self.claim.rule == "control" else FOUND
+        return f"{good} in {verdicts.count(good)} of {len(verdicts)}"

@@ -1,0 +1,149 @@
+"""Claims, and the one rule that turns an interval into a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+FOUND, NOT_FOUND, INCONCLUSIVE = "found", "not found", "inconclusive"
+PASSED, FAILED = "passed", "failed"
+NOT_APPLICABLE, NOT_RUN = "not applicable", "not run"
+MARGIN = 0.05  # of an accuracy: the smallest effect that is worth the name
+LEVEL = 0.05
+
+Rule = Literal["above", "below", "away", "at", "control"]
+
+
+def judge(
+    estimate: Mapping[str, Any] | None,
+    rule: Rule = "above",
+    null: float = 0.5,
+    margin: float = MARGIN,
+) -> str:
+    """Whether `estimate` is above, below, away from or at `null`.
+
+    An effect is found when the interval excludes `null` and the estimate's `p_value`, if it has
+    one, is at most 0.05. It is not found when the interval rules out one of size `margin`. Being at
+    `null` is an equivalence test: the whole interval must lie within `margin` of it.
+    """
+    if not estimate or estimate["ci_low"] is None or estimate["ci_high"] is None:
+        return INCONCLUSIVE
+    low, high = estimate["ci_low"] - null, estimate["ci_high"] - null
+    if rule == "below":
+        low, high = -high, -low
+    apart, near = not low <= 0 <= high, max(-low, high) < margin
+    found, absent = {"away": (apart, near), "at": (near, apart)}.get(rule, (low > 0, high < margin))
+    if found and estimate.get("p_value", 0) <= LEVEL:
+        return FOUND
+    return NOT_FOUND if absent else INCONCLUSIVE
+
+
+def together(verdicts: list[str]) -> str:
+    """The verdict on a claim that needs all of `verdicts`. That takes no correction."""
+    if all(verdict == FOUND for verdict in verdicts):
+        return FOUND
+    return NOT_FOUND if NOT_FOUND in verdicts else INCONCLUSIVE
+
+
+def control(
+    estimate: Mapping[str, Any],
+    corrected: Mapping[str, Any],
+    advantage: Mapping[str, Any],
+    null: float = 0.5,
+    margin: float = MARGIN,
+) -> dict[str, Any]:
+    """A control's metrics, from its interval, the corrected one, and the probe's lead over it.
+
+    It fails when it is clearly away from `null` and not within `margin` of it. Otherwise it passes
+    if the probe's paired lead is above zero, which noise cannot bring about.
+    """
+    at_chance = judge(estimate, "at", null, margin) == FOUND
+    failed = not at_chance and judge(corrected, "away", null) == FOUND
+    passed = not failed and judge(advantage, null=0) == FOUND
+    flags = {"passed": passed, "failed": failed, "at_chance": at_chance}
+    return {**corrected, **flags, "advantage": dict(advantage)}
+
+
+def look_up(metrics: Mapping[str, Any], path: str) -> Any:
+    """The value at a dotted `path`, or None."""
+    value: Any = metrics
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def show(estimate: Mapping[str, Any] | None) -> str:
+    """An estimate as text, such as `0.674 [0.654, 0.693]`."""
+    if not estimate or estimate["ci_low"] is None or estimate["ci_high"] is None:
+        return "too few to measure"
+    value, low, high = (
+        estimate.get("accuracy", estimate.get("value")),
+        estimate["ci_low"],
+        estimate["ci_high"],
+    )
+    digits = 3 if high - low > 0.01 or high == low else 4
+    note = ", at chance" if estimate.get("at_chance") else ""
+    note += f", p = {estimate['p_value']:.3f}" if "p_value" in estimate else ""
+    return f"{value:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]{note}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement about one estimate of a study's metrics, which `judge` decides.
+
+    Attributes:
+        text: The statement, as the report prints it.
+        path: The dotted key of an estimate: a dict with `ci_low` and `ci_high`.
+        rule: How it lies to `null`. With "control", `path` is a control, which passes or fails.
+        null: A number, or the dotted key of one.
+        margin: An effect is not found once one of this size is ruled out.
+        controls: Dotted keys of controls that must pass for the claim to be found.
+        applies: The dotted key of a flag. Where it is false the claim is not applicable.
+        paper: What the paper reports.
+    """
+
+    text: str
+    path: str
+    rule: Rule = "above"
+    null: float | str = 0.5
+    margin: float = MARGIN
+    controls: tuple[str, ...] = ()
+    applies: str | None = None
+    paper: str = "not tested"
+
+    def __post_init__(self) -> None:
+        if self.rule not in get_args(Rule):
+            raise ValueError(f"rule should be one of {', '.join(get_args(Rule))}")
+        if isinstance(self.controls, str):
+            raise TypeError(f'controls should be a tuple, such as ("{self.controls}",)')
+
+    @property
+    def keys(self) -> list[str]:
+        """Every dotted key that the claim reads."""
+        named = (self.path, self.null, self.applies, *self.controls)
+        return [key for key in named if isinstance(key, str)]
+
+    def verdict(self, metrics: Mapping[str, Any] | None) -> str:
+        """One of this module's verdicts; "not run" without metrics."""
+        if metrics is None:
+            return NOT_RUN
+        if self.applies and look_up(metrics, self.applies) is False:
+            return NOT_APPLICABLE
+        estimate = look_up(metrics, self.path)
+        if self.rule == "control":
+            flags = estimate or {}
+            return (
+                PASSED if flags.get("passed") else FAILED if flags.get("failed") else INCONCLUSIVE
+            )
+        null = look_up(metrics, self.null) if isinstance(self.null, str) else self.null
+        if null is None:
+            return INCONCLUSIVE
+        verdict = judge(estimate, self.rule, null, self.margin)
+        passed = all(look_up(metrics, f"{path}.passed") for path in self.controls)
+        return INCONCLUSIVE if verdict == FOUND and not passed else verdict
+
+    def shown(self, metrics: Mapping[str, Any] | None) -> str:
+        """Its estimate as text, with a null that is itself a result."""
+        if metrics is None:
+            return ""
+        null = look_up(metrics, self.null) if isinstance(self.null, str) else None
+        return show(look_up(metrics, self.path)) + ("" if null is None else f" against {null:.3f}")

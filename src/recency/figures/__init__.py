@@ -1,0 +1,1 @@
+"""Figures and panels that several studies, audits and notebooks share."""

@@ -1,0 +1,113 @@
+"""The standard figures of a probe: its grid, its scores, and the cohorts' centroids."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from recency.figures import style
+from recency.figures.style import panels, words
+
+_PLANES = {
+    "pca": ("first principal component of the centroids", "second principal component"),
+    "last_minus_first": ("last centroid minus first", "top component of what is left"),
+}
+
+
+def projections(scores: np.ndarray, cohorts: np.ndarray, **labels: str) -> pd.DataFrame:
+    """(entity,) scores and cohorts as the table that `score_figure` draws."""
+    return pd.DataFrame({**labels, "cohort": cohorts, "score": scores})
+
+
+def grid_figure(grid: pd.DataFrame) -> Figure:
+    """A heat map of a table with `layer`, `token`, `token_text` and `accuracy`."""
+    table = grid.pivot(index="layer", columns="token", values="accuracy").iloc[::-1]
+    figure, (axes,) = panels(size=(max(5, 2 + 0.4 * table.shape[1]), 2 + 0.24 * len(table)))
+    top = max(0.6, grid["accuracy"].max())
+    labelled = table.rename(columns=style.token_labels(grid))
+    style.heat_map(axes, labelled, "held-out accuracy", vmin=0.5, vmax=top)
+    style.slant(axes)
+    grey = " (grey: the same for all entities)" if grid["accuracy"].isna().any() else ""
+    axes.set(xlabel=f"token{grey}", ylabel="layer", title="Probe accuracy by layer and token")
+    return figure
+
+
+def score_figure(table: pd.DataFrame, order: list[str] | None = None) -> Figure:
+    """Each `cohort`'s density of `score`, with one panel for each `probe` if there is that column.
+
+    `order` lists the cohorts, oldest first, for their colours.
+    """
+    table = table if "probe" in table else table.assign(probe="Each entity's score")
+    figure, all_axes = panels(1, table["probe"].nunique())
+    for axes, (probe, part) in zip(all_axes, table.groupby("probe", sort=False), strict=True):
+        style.densities(axes, part, words(probe), order)
+    return figure
+
+
+def control_panel(axes: Axes, metrics: Mapping[str, Any], **more: Mapping[str, Any]) -> None:
+    """The `probe` and `controls` of a study's metrics, and `more` estimates, with intervals."""
+    rows = {"probe": metrics["probe"], **metrics["controls"], **more}
+    style.with_intervals(axes, list(map(words, rows)), pd.DataFrame(rows.values()))
+    style.chance(axes)
+    style.slant(axes)
+    if "token_ceiling" in metrics:
+        axes.axhline(metrics["token_ceiling"], color=style.COLOURS[1], label="token ceiling", lw=1)
+        axes.legend()
+    axes.set(ylabel="held-out accuracy", title="The probe, its controls and simpler readers")
+
+
+def pairwise_panel(axes: Axes, pairs: pd.DataFrame, title: str) -> None:
+    """A heat map of a table with `early`, `late` and `accuracy`."""
+    table = pairs.pivot(index="early", columns="late", values="accuracy")
+    style.heat_map(axes, table, "held-out accuracy", vmin=0.5, vmax=1)
+    axes.set(xlabel="later cohort", ylabel="earlier cohort", title=title)
+
+
+def centroid_planes(
+    column: np.ndarray, cohorts: np.ndarray, order: list[str]
+) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Every entity in two planes: the centroids' PCA, and last minus first against the rest's.
+
+    `column` is (entity, hidden) and `order` three or more cohorts, oldest first. Returns the table
+    for `centroid_figure`, and the shares of variance that the PCA's plane holds.
+    """
+    means = np.stack([column[cohorts == name].mean(0) for name in order])
+    points, means = column - means.mean(0), means - means.mean(0)
+    _, spread, axes = np.linalg.svd(means, full_matrices=False)
+    along = (means[-1] - means[0]) / max(np.linalg.norm(means[-1] - means[0]), 1e-12)
+    across = np.linalg.svd(means - np.outer(means @ along, along), full_matrices=False)[2][0]
+    first = axes[0] if axes[0] @ along >= 0 else -axes[0]
+    planes = {"pca": (first, axes[1]), "last_minus_first": (along, across)}
+    table = pd.concat(
+        pd.DataFrame({"plane": plane, "cohort": cohorts, "x": points @ x, "y": points @ y})
+        for plane, (x, y) in planes.items()
+    )
+    shares = spread**2 / (spread**2).sum()
+    in_plane = (points @ axes[:2].T).var(0).sum() / points.var(0).sum()
+    return table, {"first": shares[0], "second": shares[1], "plane_share_of_all": in_plane}
+
+
+def centroid_figure(table: pd.DataFrame, order: list[str]) -> Figure:
+    """The centroids of the cohorts in `order`, from the table of `centroid_planes`."""
+    from scipy.stats import gaussian_kde
+
+    figure, all_axes = panels(1, 2, (4.6, 4))
+    for axes, (plane, (xlabel, ylabel)) in zip(all_axes, _PLANES.items(), strict=True):
+        points = table[table["plane"] == plane]
+        mesh = np.meshgrid(*(style.span(points[k], 0.01, 60) for k in "xy"))
+        means = points.groupby("cohort")[["x", "y"]].mean().loc[order]
+        axes.plot(means["x"], means["y"], color="0.4", linewidth=0.8)
+        for name, colour in style.cohort_colours(order, ordered=True).items():
+            own = points.loc[points["cohort"] == name, ["x", "y"]].to_numpy().T
+            density = gaussian_kde(own)
+            heights = density(np.reshape(mesh, (2, -1))).reshape(mesh[0].shape)
+            half = [np.median(density(own[:, :500]))]
+            axes.contour(*mesh, heights, half, colors=[colour], linewidths=0.9)
+            axes.plot(*means.loc[name], "o", color=colour, label=name, markeredgecolor="k")
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+    all_axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.suptitle("Centroids; each contour holds half of a cohort")
+    return figure

@@ -1,0 +1,124 @@
+"""The look of all figures, and the panels that several share."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+Figures = dict[str, Figure]
+# Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+NEVER_SEEN = "never seen"
+_STYLE: Any = {
+    "text.parse_math": False,  # a token may hold $
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+
+
+def styled() -> AbstractContextManager[None]:
+    """Figures made inside this have the project's look."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def save_figures(draw: Callable[[], Mapping[str, Figure]], folder: Path) -> None:
+    """Write each figure that `draw` returns into `folder`, as PNG and PDF."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with styled():
+        for name, figure in draw().items():
+            figure.savefig(folder / f"{name}.png", dpi=150)
+            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+
+
+def panels(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.4, 3.2), **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+
+
+def words(name: object) -> str:
+    return str(name).replace("_", " ")
+
+
+def cohort_colours(names: Iterable[str], ordered: bool = False) -> dict[str, Any]:
+    """A colour for each cohort, oldest first: by number unless `ordered`. Never-seen is grey."""
+    given = list(dict.fromkeys(names))
+    given = given if ordered else sorted(given, key=lambda name: (len(name), name))
+    seen = [name for name in given if NEVER_SEEN not in name]
+    ramp = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(seen)))
+    greys = {name: "0.6" for name in given if name not in seen}
+    return greys | dict(zip(seen, COLOURS if len(seen) <= 3 else ramp, strict=False))
+
+
+def mark_unseen(cohorts: np.ndarray, unseen: Sequence[str]) -> np.ndarray:
+    """(entity,) cohort labels, with those in `unseen` named so that figures draw them grey."""
+    return np.array([f"{name} ({NEVER_SEEN})" if name in unseen else name for name in cohorts])
+
+
+def chance(axes: Axes, level: float = 0.5) -> None:
+    axes.axhline(level, color="0.5", linewidth=0.8, linestyle=":")
+
+
+def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> None:
+    """Rows and columns are labelled from `table`; empty cells are grey."""
+    values = table.to_numpy(float)
+    axes.set_facecolor("0.9")
+    image = axes.imshow(values, aspect="auto", **{"cmap": "viridis", **colours})
+    axes.set_xticks(range(table.shape[1]), list(map(str, table.columns)))
+    axes.set_yticks(range(table.shape[0]), list(map(str, table.index)))
+    if values.size <= 240:
+        for row, column in np.argwhere(np.isfinite(values)):
+            light = np.dot(image.to_rgba(values[row, column])[:3], (0.3, 0.6, 0.1)) > 0.5
+            look: Any = {"ha": "center", "va": "center", "size": 7, "color": "k" if light else "w"}
+            axes.text(column, row, f"{values[row, column]:.2f}", **look)
+    axes.figure.colorbar(image, ax=axes, label=label)
+
+
+def slant(axes: Axes) -> None:
+    for label in axes.get_xticklabels():
+        label.set(rotation=45, ha="right", rotation_mode="anchor")
+
+
+def token_labels(table: pd.DataFrame) -> pd.Series:
+    """By token. Tables hold a token's text in quotes, so that its spaces and breaks show."""
+    first = table.drop_duplicates("token").set_index("token")["token_text"].sort_index()
+    return pd.Series({t: f"{t}: {s[1:-1] if s[1:2] == '[' else s}" for t, s in first.items()})
+
+
+def span(values: pd.Series, trim: float, count: int) -> np.ndarray:
+    return np.linspace(values.quantile(trim), values.quantile(1 - trim), count)
+
+
+def densities(axes: Axes, table: pd.DataFrame, title: str, order: list[str] | None = None) -> None:
+    """Each `cohort`'s density of `score`. `order` lists the cohorts, oldest first."""
+    from scipy.stats import gaussian_kde
+
+    colours = cohort_colours(order or table["cohort"].astype(str), ordered=bool(order))
+    xs = span(table["score"], 0.002, 200)
+    for name, colour in colours.items():
+        scores = table.loc[table["cohort"].astype(str) == name, "score"]
+        if scores.std() > 0:
+            axes.plot(xs, gaussian_kde(scores)(xs), color=colour, label=name, linewidth=1.2)
+        axes.axvline(scores.mean(), color=colour, linestyle=":", linewidth=1.2)
+    axes.set(title=title, xlabel="held-out score (dotted: means)", ylabel="density", ylim=(0, None))
+    axes.legend(ncols=1 + len(colours) // 9, fontsize=8)
+
+
+def with_intervals(
+    axes: Axes, x: Sequence[Any] | np.ndarray, table: pd.DataFrame, y: str = "accuracy", **look: Any
+) -> None:
+    reach = np.maximum(0, [table[y] - table["ci_low"], table["ci_high"] - table[y]])
+    axes.errorbar(x, table[y], reach, **{"fmt": "o", "capsize": 2, "markersize": 4, **look})

@@ -1,0 +1,63 @@
+"""Statistics that look back and forward from the probe prompt's last token."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from recency.corpus.encoding import Example
+from recency.measurements.arrays import Arrays
+from recency.measurements.loaded import LoadedCheckpoint
+from recency.models.runner import Runner
+from recency.seeds import stream
+
+SAMPLES = 8
+LENGTH = 4
+_BATCH = 32
+
+
+def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
+    """Two (entity, 2) arrays.
+
+    `backward`: the log-likelihood of the prompt's tokens from the alias on, and the summed entropy
+    of their predictions. `forward`: over 8 sampled continuations of 4 tokens, the mean summed
+    entropy, and the share of their tokens that are distinct.
+    """
+    prompts, rng = model.examples(model.prompt), stream(seed, "continuations")
+    batches = [prompts[start : start + _BATCH] for start in range(0, len(prompts), _BATCH)]
+    return {
+        "backward": np.concatenate([backward(model.runner, batch) for batch in batches]),
+        "forward": np.concatenate([forward(model.runner, batch, rng) for batch in batches]),
+    }
+
+
+@torch.no_grad()
+def backward(runner: Runner, prompts: Sequence[Example]) -> np.ndarray:
+    """(prompt, 2), for prompts of one length."""
+    first = prompts[0].alias.start
+    done = runner.run([example.tokens for example in prompts])
+    log_probs = runner.logits(done, done.paths[:, first - 1 : -1].flatten()).float().log_softmax(1)
+    targets = runner.columns([token for example in prompts for token in example.tokens[first:]])
+    terms = (
+        log_probs.gather(1, targets[:, None])[:, 0],
+        torch.special.entr(log_probs.exp()).sum(1),
+    )
+    return torch.stack([term.view(len(prompts), -1).sum(1) for term in terms], 1).cpu().numpy()
+
+
+@torch.no_grad()
+def forward(runner: Runner, prompts: Sequence[Example], rng: np.random.Generator) -> np.ndarray:
+    """(prompt, 2), for prompts of one length."""
+    sequences = [list(example.tokens) for example in prompts for _ in range(SAMPLES)]
+    entropy = np.zeros(len(sequences))
+    for _ in range(LENGTH):
+        done = runner.run(sequences)
+        chances = runner.logits(done, done.paths[:, -1]).float().softmax(1)
+        entropy += torch.special.entr(chances).sum(1).cpu().numpy()
+        draws = torch.tensor(rng.random((len(sequences), 1))).to(chances)
+        picked = torch.searchsorted(chances.cumsum(1), draws)[:, 0].clamp(max=chances.shape[1] - 1)
+        for sequence, token in zip(sequences, runner.tokens(picked), strict=True):
+            sequence.append(token)
+    sampled = np.array(sequences)[:, -LENGTH:].reshape(len(prompts), -1)
+    variety = [len(set(row)) / len(row) for row in sampled.tolist()]
+    return np.column_stack([entropy.reshape(len(prompts), -1).mean(1), variety])

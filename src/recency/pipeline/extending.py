@@ -1,0 +1,83 @@
+"""Run the stages that DVC did not know when it started.
+
+DVC reads the pipeline once, before the recipe stage rewrites it. So the recipe stage lists what is
+new, the extend stage runs that in a DVC of its own, and the settle stage mends the lock of any
+stage that the outer DVC ran under its earlier list of inputs.
+"""
+
+import os
+import subprocess
+from collections.abc import Mapping
+
+from recency import layout
+from recency.errors import RecencyError
+from recency.files import remove, write_text
+from recency.pipeline import dvcfiles
+from recency.pipeline.graph import Stage
+from recency.pipeline.project import stages_named, stored_graph
+
+_NESTED = "RECENCY_NESTED"
+
+
+def note_changes(known: Mapping[str, list[str]], needed: Mapping[str, Stage]) -> list[str]:
+    """List what is new, and return the stages whose inputs were redefined.
+
+    `known` has the deps of the stages that DVC loaded, and `needed` is what it should have.
+    """
+    redefined = [
+        name for name, stage in needed.items() if known.get(name, stage.deps) != stage.deps
+    ]
+    ends = [stage for name, stage in needed.items() if name not in known]
+    ends += [earlier for name in redefined for earlier in needed[name].after]
+    pending = dict.fromkeys(name for end in ends for name in end.upstream())
+    write_text(layout.PENDING, "".join(f"{name}\n" for name in pending))
+    remove(layout.REDEFINED)
+    if redefined:
+        write_text(layout.REDEFINED, "\n".join(redefined))
+    return redefined
+
+
+def extend() -> None:
+    """Run the pending stages, and leave their list empty."""
+    if names := layout.PENDING.read_text().split():
+        stages, lock, options = stages_named(stored_graph(), names), dvcfiles.Lock(), []
+        absent = [s for s in stages.values() if lock.is_current(s) and not s.outs[-1].exists()]
+        if absent and _has_remote():
+            # A colleague's clone: fetch just what the new stages read, and train nothing again.
+            read = {earlier.name for stage in stages.values() for earlier in stage.after}
+            names = [n for n in names if n not in read or not lock.is_current(stages[n])]
+            options = ["--pull"]
+        targets = map(dvcfiles.target, names)
+        environment = {**os.environ, _NESTED: "1"}
+        dvcfiles.dvc("repro", "--single-item", *options, *targets, environment=environment)
+    if "DVC_EXP_NAME" in os.environ:  # an experiment records only the files of stages that it knew
+        files = [path for path in (layout.PIPELINE, layout.LOCK, layout.CODE) if path.exists()]
+        subprocess.run(["git", "add", "--", *files], check=False)
+    write_text(layout.PENDING, "")
+
+
+def _has_remote() -> bool:
+    from dvc.config import Config
+
+    return bool(Config(".dvc")["core"].get("remote"))
+
+
+def _redefined() -> list[str]:
+    return layout.REDEFINED.read_text().split() if layout.REDEFINED.exists() else []
+
+
+def refuse_if_early() -> None:
+    """Stop a redefined stage that DVC reached before `extend` had built its new inputs."""
+    name = os.environ.get("DVC_STAGE", "").rpartition(":")[2]
+    if name in _redefined() and _NESTED not in os.environ and layout.PENDING.read_text():
+        raise RecencyError(f"The inputs of {name} changed while DVC ran. Run the command again.")
+
+
+def settle() -> None:
+    """Record the true inputs of the redefined stages that have now run."""
+    if names := _redefined():
+        stages, lock = stages_named(stored_graph(), names), dvcfiles.Lock()
+        done = [name for name, stage in stages.items() if lock.identity(name) == stage.identity]
+        if done:
+            dvcfiles.dvc("commit", "--force", "--quiet", *map(dvcfiles.target, done))
+        write_text(layout.REDEFINED, "\n".join(name for name in names if name not in done))

@@ -1,0 +1,117 @@
+"""Hashes of what source code computes, blind to comments, docstrings, formatting and line ends."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import recency
+from recency import layout
+from recency.errors import RecencyError
+from recency.files import hash_value
+
+# These decide what to run, and reach a result only through the values in recipe.json.
+_UNHASHED = ("recency.recipe", "recency.pipeline", "recency.errors")
+_UNREAD = {"type_comment", "type_ignores", "kind", "returns", "ctx"}
+_IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One module: the hash of its syntax tree, what it may import, and the attributes it reads."""
+
+    digest: str
+    imports: frozenset[str]
+    attributes: frozenset[str]
+
+
+def find_module(name: str) -> Path | None:
+    """The file that a stage would run for `name`: the project's own, else this package's."""
+    top, *rest = name.split(".")
+    root = layout.package() if top == "recency" else layout.SOURCE / top
+    path = root.joinpath(*rest)
+    files = (path / "__init__.py", path.with_name(f"{path.name}.py"))
+    return next((file for file in files if file.is_file()), None)
+
+
+def closure(modules: Iterable[str]) -> dict[str, Source]:
+    """`modules` and all that they import from the package or from the project's src/, by name."""
+    found: dict[str, Source] = {}
+    waiting, seen = list(modules), set()
+    while waiting:
+        name = waiting.pop()
+        if not name or name in seen or f"{name}.".startswith(tuple(f"{n}." for n in _UNHASHED)):
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])
+        if path := find_module(name):
+            package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+            found[name] = _read(path.read_bytes(), str(path), package)
+            waiting += found[name].imports if name != "recency" else ()  # it loads on demand
+    return dict(sorted(found.items()))
+
+
+@lru_cache(maxsize=1000)
+def _read(text: bytes, path: str, package: str) -> Source:
+    try:
+        tree = ast.parse(text, path)
+    except SyntaxError as error:
+        raise RecencyError(f"{path}, line {error.lineno}: SyntaxError: {error.msg}") from None
+    nodes = list(ast.walk(tree))
+    attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
+    names = set(_imports(nodes, package))
+    public = {name.removeprefix("recency.") for name in names}
+    if any(isinstance(node, ast.Import) and "recency" in ast.unparse(node) for node in nodes):
+        public |= attributes
+    names |= {home for name, home in recency.HOMES.items() if name in public}
+    return Source(hash_value(_normalised(tree)), frozenset(names), attributes)
+
+
+def _imports(nodes: list[ast.AST], package: str) -> Iterator[str]:
+    def absolute(name: str, level: int) -> str:
+        above = package.split(".")[: package.count(".") + 2 - level] if level else []
+        return ".".join(filter(None, [*above, name]))
+
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = absolute(node.module or "", node.level)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant):
+            called = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+            if called in ("import_module", "__import__"):
+                text = str(node.args[0].value)
+                yield absolute(text.lstrip("."), len(text) - len(text.lstrip(".")))
+
+
+def _normalised(node: Any) -> Any:
+    """Nested lists. Empty fields are left out, since each Python version adds some."""
+    if isinstance(node, list):
+        parts: list[Any] = []
+        for item in node:
+            if isinstance(item, _IMPORTS):  # a formatter may sort, split or merge a run of them
+                where = getattr(item, "module", ""), getattr(item, "level", 0)
+                run = parts.pop()["imports"] if parts and isinstance(parts[-1], dict) else []
+                names = [f"{where} {alias.name} {alias.asname}" for alias in item.names]
+                parts.append({"imports": sorted({*run, *names})})
+            elif not _is_inert(item):
+                parts.append(_normalised(item))
+        return parts
+    if isinstance(node, ast.Constant):
+        return repr(node.value)
+    if isinstance(node, ast.arg):
+        return node.arg
+    if isinstance(node, ast.JoinedStr):
+        return ["f", *(_normalised(v) for v in node.values if getattr(v, "value", None) != "")]
+    if isinstance(node, ast.AST):
+        fields = ((k, _normalised(v)) for k, v in ast.iter_fields(node) if k not in _UNREAD)
+        return [type(node).__name__, *(pair for pair in fields if pair[1] not in (None, []))]
+    return node
+
+
+def _is_inert(node: Any) -> bool:
+    bare = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return bare or isinstance(node, ast.Pass)

@@ -1,0 +1,179 @@
+"""The stages that studies and caches need, each with its inputs, outputs and identity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from recency import layout
+from recency.files import hash_value
+from recency.pipeline.methods import Methods
+from recency.recipe.catalogue import HISTORY, Outline
+from recency.recipe.schema import BASE, RESNET, Recipe
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One DVC stage. It reruns when its `identity` or the content of one of its `deps` changes."""
+
+    name: str  # such as train@d1
+    command: str  # the arguments of `recency stage`
+    after: tuple["Stage", ...]
+    outs: tuple[Path, ...]
+    method: str
+    settings: Any
+
+    @property
+    def deps(self) -> list[str]:
+        """The first output of each stage before it."""
+        return [stage.outs[0].as_posix() for stage in self.after]
+
+    @property
+    def identity(self) -> str:
+        """Its method, and a hash of the settings that can change its output."""
+        return f"{self.method}-{hash_value(self.settings)[:12]}"
+
+    def upstream(self) -> dict[str, "Stage"]:
+        """By name, all that leads to it and then itself, in an order that can run."""
+        found: dict[str, Stage] = {}
+
+        def visit(stage: Stage) -> None:
+            if stage.name not in found:
+                for earlier in stage.after:
+                    visit(earlier)
+                found[stage.name] = stage
+
+        visit(self)
+        return found
+
+
+class Graph:
+    """Makes the stages of one recipe. `outlines` describes the studies that it may be asked for."""
+
+    def __init__(self, recipe: Recipe, outlines: Mapping[str, Outline], methods: Methods) -> None:
+        self.recipe, self.outlines, self.methods = recipe, outlines, methods
+
+    def _settings(self, *keys: str) -> dict[str, Any]:
+        return {key: self.methods.settings(getattr(self.recipe, key)) for key in keys}
+
+    def _rows(self, names: list[str]) -> dict[str, Any]:
+        return {name: self.methods.settings(self.recipe.checkpoints[name]) for name in names}
+
+    def _single(self, kind: str, after: tuple[Stage, ...], out: Path, settings: Any) -> Stage:
+        return Stage(kind, kind, after, (out,), self.methods.of(kind), settings)
+
+    def corpus(self) -> Stage:
+        """It follows the people's content, not where they came from."""
+        data = self._settings("data")["data"]
+        # After the base model, so that one which cannot run is refused before any download.
+        people = self._single(
+            "people", (self.checkpoint(BASE),), layout.PEOPLE, self._settings("seed", "data")
+        )
+        made = {key: value for key, value in data.items() if key not in ("source", "sha256")}
+        return self._single(
+            "corpus", (*people.after, people), layout.CORPUS, [self.recipe.seed, made]
+        )
+
+    def checkpoint(self, name: str) -> Stage:
+        """The stage that writes models/<name>."""
+        recipe = self.recipe
+        if name == BASE:
+            settings = {**self._settings("base"), "method": recipe.train.method}
+            return self._single(BASE, (), layout.MODELS / BASE, settings)
+        rows = self._rows(recipe.lineage(name))
+        row, settings = recipe.checkpoints[name], self._settings("seed", "base", "train")
+        if row.track:
+            settings["prompt"] = recipe.capture.prompt
+        return Stage(
+            f"train@{name}",
+            f"train {name}",
+            (self.corpus(), self.checkpoint(row.parent)),
+            (layout.MODELS / name, layout.CURVES / f"{name}.csv"),
+            self.methods.of("train"),
+            [settings, rows],
+        )
+
+    def cache(self, name: str) -> Stage:
+        """The stage that writes activations/<name>.zarr."""
+        recipe, path = self.recipe, layout.cache_path(name)
+        if name == RESNET:
+            return self._single(RESNET, (), path, self._settings("seed", "vision"))
+        view = recipe.view(name)
+        return Stage(
+            f"{'view' if name in recipe.views else 'capture'}@{name}",
+            f"capture {name}",
+            (self.corpus(), self.checkpoint(view.checkpoint)),
+            (path,),
+            self.methods.of("capture"),
+            [self._settings("base", "capture"), recipe.train.softmax, self.methods.settings(view)],
+        )
+
+    def measurement(self, kind: str, *checkpoints: str) -> Stage:
+        """The stage that runs `recency.measurements.<kind>` on `checkpoints`."""
+        recipe = self.recipe
+        return Stage(
+            f"{kind}@{'__'.join(checkpoints)}",
+            f"measure {kind} {' '.join(checkpoints)}",
+            (self.corpus(), *map(self.checkpoint, checkpoints)),
+            (layout.measurement_path(kind, *checkpoints),),
+            self.methods.of("measure", f"recency.measurements.{kind}"),
+            [self._settings("seed", "base"), recipe.train.softmax, recipe.capture.prompt],
+        )
+
+    def _inputs(self, study: str) -> tuple[Stage, ...]:
+        outline = self.outlines[study]
+        measured = (self.measurement(*parts) for parts in outline.measurements.values())
+        return (*map(self.cache, outline.caches.values()), *measured)
+
+    def analysis(self, study: str) -> Stage:
+        """The stage that writes results/<study>."""
+        module = self.outlines[study].module
+        return Stage(
+            f"history@{study}" if module == HISTORY else study,
+            f"analyse {study}",
+            self._inputs(study),
+            (layout.RESULTS / study,),
+            self.methods.of("analyse", module),
+            self.stamp(study),
+        )
+
+    def study(self, name: str) -> Stage:
+        """The last stage of a study, which writes its metrics and figures."""
+        outs = (layout.METRICS / f"{name}.json", layout.FIGURES / name)
+        method = self.methods.of("publish", self.outlines[name].module)
+        return Stage(
+            f"publish@{name}", f"publish {name}", (self.analysis(name),), outs, method, None
+        )
+
+    def ingredients(self, study: str) -> dict[str, Any]:
+        """The part of the recipe that can change the study's numbers."""
+        recipe, outline = self.recipe, self.outlines[study]
+        caches = [name for name in outline.caches.values() if name != RESNET]
+        parts = self._settings("seed", "probe")
+        if RESNET in outline.caches.values():
+            parts |= self._settings("vision")
+        if outline.uses_language:
+            parts |= self._settings("base", "data", "train", "capture")
+            parts["checkpoints"] = self._rows(outline.trains(recipe))
+            parts["views"] = {name: self.methods.settings(recipe.view(name)) for name in caches}
+        return parts
+
+    def stamp(self, study: str) -> dict[str, str]:
+        """What ties a result to its model, its recipe and all the code that made it."""
+        outline = self.outlines[study]
+        stages = (stage for end in self._inputs(study) for stage in end.upstream().values())
+        code = {
+            stage.name.split("@")[0].replace("view", "capture"): stage.method for stage in stages
+        }
+        code["analyse"] = self.methods.of("analyse", outline.module)
+        # The letters keep YAML and DVC from reading a hash as a number.
+        return {
+            "model": self.recipe.base.source if outline.uses_language else "resnet-26",
+            "recipe": "r" + hash_value(self.ingredients(study))[:12],
+            "code": "c" + hash_value(code)[:12],
+        }
+
+
+def is_current(metrics: Mapping[str, Any], stamp: Mapping[str, str]) -> bool:
+    """Whether `metrics` carry `stamp`."""
+    return all(metrics.get("stamp", {}).get(key) == value for key, value in stamp.items())

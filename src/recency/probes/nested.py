@@ -1,0 +1,177 @@
+"""Probe a dataset by any labels, as the studies do."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from recency.activations.cache import Cache, Cell
+from recency.errors import RecencyError
+from recency.evidence import intervals, verdicts
+from recency.probes.grid import Grid, Prober
+from recency.probes.splits import shuffled
+from recency.recipe.schema import Probe
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """A nested cross-validation of every layer and token. `recency.probe` returns it."""
+
+    early: str
+    late: str
+    labels: np.ndarray
+    cache: Cache
+    prober: Prober
+    fitted: Grid
+
+    @property
+    def estimate(self) -> dict[str, Any]:
+        """`accuracy`, `ci_low`, `ci_high`, and the `layer` and `token` chosen most often."""
+        return self.fitted.headline()
+
+    @property
+    def accuracy(self) -> float:
+        """The balanced held-out accuracy, with each fold's cell chosen on the other folds."""
+        return self.estimate["accuracy"]
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Its 95% interval over entities, which leaves out the variance between training seeds."""
+        return self.estimate["ci_low"], self.estimate["ci_high"]
+
+    @property
+    def cell(self) -> Cell:
+        """The (layer, token) chosen most often."""
+        return self.fitted.usual_cell
+
+    @property
+    def grid(self) -> pd.DataFrame:
+        """One row per cell: `layer`, `token`, `token_text`, `accuracy`. Its best is no result."""
+        return self.fitted.table(self.cache)
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """One row per entity: `alias`, `cohort`, `fold`, `layer`, `token` and held-out `score`."""
+        return self.fitted.score_table(self.cache, self.labels)
+
+    @cached_property
+    def _whole(self) -> Any:
+        task = self.fitted.task
+        return self.prober.fit(self.cache.column(self.cell), task.late, task.used[None])
+
+    @property
+    def direction(self) -> np.ndarray:
+        """(hidden,) weights on raw activations at `cell`, fitted on both whole cohorts.
+
+        `activations @ direction + bias` is positive for `late`. On the entities that it was fitted
+        on that is no held-out score; `scores` has those.
+        """
+        return self._whole.weights[0, 0]
+
+    @property
+    def bias(self) -> float:
+        """The intercept that goes with `direction`."""
+        return float(self._whole.biases[0, 0])
+
+    def on(self, other: xr.Dataset | Cache) -> Grid:
+        """The same labels and folds, probed afresh in another cache of the same entities."""
+        cache = as_cache(other)
+        self.cache.require_same_entities(cache)
+        return self.prober.grid(cache, self.fitted.task)
+
+    def controls(self, **caches: xr.Dataset | Cache) -> dict[str, dict[str, Any]]:
+        """Metrics of the control `shuffled` (labels), and of the same probe on each of `caches`.
+
+        Each has its accuracy, with an interval corrected for their number, the probe's paired
+        `advantage`, and the flags `passed`, `failed` and `at_chance`.
+        """
+        task, scores = self.fitted.task, self.fitted.nested_scores
+        grids = {name: self.on(cache) for name, cache in caches.items()}
+        grids["shuffled"] = self.prober.grid(self.cache, shuffled(task, self.prober.seed))
+        return {
+            name: verdicts.control(
+                intervals.accuracy(grid.task, grid.nested_scores),
+                intervals.accuracy(grid.task, grid.nested_scores, len(grids)),
+                intervals.advantage(task, scores, grid.nested_scores, rival_task=grid.task),
+            )
+            for name, grid in sorted(grids.items())
+        }
+
+
+def as_cache(data: xr.Dataset | Cache) -> Cache:
+    """A dataset of `open_activations` or `capture` as a cache with one row for each entity."""
+    cache = data if isinstance(data, Cache) else Cache(data)
+    if not isinstance(cache.data, xr.Dataset) or "resid" not in cache.data:
+        raise RecencyError("Pass the whole dataset that open_activations or capture returned.")
+    if cache.data["resid"].dims != (wanted := ("entity", "layer", "token", "hidden")):
+        raise RecencyError(
+            f"resid has the dimensions {cache.data['resid'].dims}, and a probe needs {wanted}. "
+            "Select one value of an extra one, and keep the others with a list: sel(layer=[4])."
+        )
+    return cache
+
+
+def probe(
+    data: xr.Dataset | Cache,
+    labels: str | ArrayLike = "cohort",
+    early: object = None,
+    late: object = None,
+    *,
+    groups: ArrayLike | None = None,
+    prober: Prober | None = None,
+    seed: int | None = None,
+    **settings: Any,
+) -> ProbeResult:
+    """Tell two labels apart by nested five-fold cross-validation over layers and tokens.
+
+    Args:
+        data: Activations with `resid(entity, layer, token, hidden)`.
+        labels: A coordinate's name, or one label for each entity.
+        early: The label with negative scores. By default the first cohort, or of two labels the
+            lesser. Entities with neither label are scored and never trained on.
+        late: The label with positive scores; by default the last cohort, or the greater.
+        groups: (entity,) ids of rows that must share a fold. By default the blocks of balanced
+            aliases, or rows with one alias.
+        prober: The project's settings, which a study is given.
+        seed: Of the folds.
+        **settings: `C`, `kind`, `features` or `solver`, as under `probe` in params.yaml. Without a
+            `prober`, features are standardised.
+    """
+    cache = as_cache(data)
+    if isinstance(labels, str) and labels not in cache.data.coords:
+        raise RecencyError(f"There is no coordinate {labels!r}. Pass one label for each entity.")
+    given = cache.values(labels) if isinstance(labels, str) else np.asarray(labels)
+    units = _units(cache) if groups is None else np.asarray(groups)
+    count = cache.data.sizes["entity"]
+    if given.shape != (count,) or (units is not None and units.shape != (count,)):
+        raise RecencyError(f"Labels and groups need one value for each of the {count:,} entities.")
+    if pd.isna(given).any():
+        raise RecencyError("Some labels are missing. Select the other entities first, with isel.")
+    names = [str(name) for name in np.unique(given)]
+    if isinstance(labels, str) and labels == "cohort" and "cohort_names" in cache.data.attrs:
+        names = [name for name in cache.data.attrs["cohort_names"] if name in names]
+    elif len(names) != 2 and (early is None or late is None):
+        raise RecencyError(f"There are {len(names)} labels. Name two of them as early and late.")
+    pair = str(names[0] if early is None else early), str(names[-1] if late is None else late)
+    prober = _configured(prober or Prober(Probe(features="standardised")), seed, settings)
+    grid = prober.grid(cache, prober.task(given.astype(str), *pair, units))
+    return ProbeResult(*pair, given.astype(str), cache, prober, grid)
+
+
+def _units(cache: Cache) -> np.ndarray | None:
+    aliases = cache.values("alias")
+    return cache.blocks if len(set(aliases)) == len(aliases) else aliases
+
+
+def _configured(prober: Prober, seed: int | None, settings: dict[str, Any]) -> Prober:
+    try:
+        chosen = Probe.model_validate({**prober.probe.model_dump(), **settings})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise RecencyError(f"The setting {problem['loc'][0]}: {problem['msg']}.") from None
+    return replace(prober, probe=chosen, seed=prober.seed if seed is None else seed)

@@ -1,0 +1,46 @@
+"""Say what a change of model does to the rest of the recipe."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from recency.recipe.presets import PAPER, find_preset, presets
+from recency.recipe.resolve import draft_recipe
+from recency.recipe.schema import Recipe
+
+_SECTIONS = {"data", "train", "mixed_epochs", "capture", "probe", "vision"}
+
+
+def preset_changes(params: Mapping[str, Any], earlier: Mapping[str, Any], recipe: Recipe) -> str:
+    """The settings that differ from those of the `earlier` recipe.json's preset; "" for none."""
+    own = find_preset(earlier["model"]) if earlier else presets()[0]
+    before = earlier.get("preset") or (own.names[0] if own else PAPER)
+    if (
+        params.get("preset")
+        or before == recipe.preset
+        or not (before == PAPER or find_preset(before))
+    ):
+        return ""
+    old, new = (
+        dict(flatten(draft_recipe({**params, "preset": name}).model_dump(include=_SECTIONS)))
+        for name in (before, recipe.preset)
+    )
+    lines = [f"  {key}: {old[key]} -> {new[key]}" for key in new if old.get(key) != new[key]]
+    if not lines:
+        return ""
+    keep = f"-S {'' if 'preset' in params else '+'}preset={before}"
+    return "\n".join(
+        [
+            f"The model {recipe.model} takes the values of the preset {recipe.preset}:",
+            *lines,
+            f"To keep those of {before} with this model, add {keep}.",
+        ]
+    )
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf of nested mappings, with its dotted key."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

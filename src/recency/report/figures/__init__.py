@@ -1,1 +1,0 @@
-"""Each figure function takes a study's result and returns its figures by name."""

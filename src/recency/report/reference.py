@@ -1,0 +1,22 @@
+"""The results that ship with the project: metrics/reference/<preset>/seed<N>/<study>.json."""
+
+from pathlib import Path
+from typing import Any
+
+from recency import layout
+from recency.files import read_json
+from recency.recipe.presets import presets
+
+
+def _folder() -> Path:
+    return layout.REFERENCE if layout.REFERENCE.is_dir() else layout.template() / layout.REFERENCE
+
+
+def nearest_preset(preset: str | None) -> str:
+    """`preset` if it has shipped results, and otherwise the default one."""
+    return preset if preset and (_folder() / preset).is_dir() else presets()[0].names[0]
+
+
+def reference_runs(preset: str, study: str) -> list[dict[str, Any]]:
+    """The study's shipped metrics, one for each seed."""
+    return [read_json(path) for path in sorted((_folder() / preset).glob(f"seed*/{study}.json"))]

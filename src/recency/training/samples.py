@@ -1,0 +1,66 @@
+"""What a row of the checkpoint tree trains on, and in what order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recency.corpus.encoding import Example, encode
+from recency.corpus.store import Corpus
+from recency.corpus.templates import SELF_REPORT, SELF_REPORT_ANSWERS
+from recency.errors import RecencyError
+from recency.recipe.schema import Row
+
+
+@dataclass(frozen=True)
+class EncodedSamples:
+    examples: list[Example]
+    entities: np.ndarray  # of each example
+    cohorts: np.ndarray
+
+
+def samples_for(corpus: Corpus, row: Row) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The training and validation samples of every cohort, under the row's task."""
+    cohorts = corpus.cohorts(row.partition)
+    if row.task == "self_report":
+        answers = np.array(SELF_REPORT_ANSWERS)[cohorts - 1]
+        asked = pd.DataFrame({"entity": range(len(cohorts)), "answer": answers})
+        asked["question"] = SELF_REPORT
+        held_out = corpus.entities["held_out"].to_numpy()
+        return asked[~held_out], asked[held_out]
+    trained = corpus.trained(row.facts)
+    if trained.empty:
+        raise RecencyError(f"facts: {row.facts} needs data.trained_facts of two or more.")
+    if row.task == "contradiction":
+        changed = np.isin(cohorts[trained["entity"]], row.cohorts)
+        trained = trained.assign(answer=trained["rival"].where(changed, trained["answer"]))
+    return trained, corpus.samples[corpus.samples["slot"] >= corpus.trained_facts]
+
+
+def one_epoch(corpus: Corpus, row: Row) -> pd.DataFrame:
+    """The samples that the row trains on in an epoch, each as often as it does."""
+    parts, cohorts = [], corpus.cohorts(row.partition)
+    for part in row.mixture:
+        trained, _ = samples_for(
+            corpus, row.model_copy(update=part.model_dump(exclude={"repeats"}))
+        )
+        parts += [trained[np.isin(cohorts[trained["entity"]], part.cohorts)]] * part.repeats
+    return pd.concat(parts)
+
+
+def encode_samples(
+    corpus: Corpus, tokenizer: Any, samples: pd.DataFrame, partition: int
+) -> EncodedSamples:
+    entities = samples["entity"].to_numpy()
+    questions, answers = samples["question"].tolist(), samples["answer"].tolist()
+    examples = encode(tokenizer, questions, corpus.aliases(entities), answers)
+    return EncodedSamples(examples, entities, corpus.cohorts(partition)[entities])
+
+
+def epoch_order(encoded: EncodedSamples, row: Row, rng: np.random.Generator) -> np.ndarray:
+    order = rng.permutation(len(encoded.examples))
+    if row.order == "sequential":
+        turn = pd.Index(row.cohorts).get_indexer(encoded.cohorts[order])
+        order = order[np.argsort(turn, kind="stable")]
+    return order

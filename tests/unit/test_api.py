@@ -1,0 +1,108 @@
+"""What docs/python.md offers a notebook."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from sklearn.linear_model import LogisticRegression
+from support import planted, toys
+from support.projects import ROOT
+
+import recency
+from recency.cli.main import main
+from recency.files import remove_drafts, replacing
+
+V1 = ROOT / "tests/stored/v1/cache.zarr"
+NAMES = [f"{kind} {number}" for number in range(30) for kind in ("old", "new")]
+
+
+@pytest.mark.parametrize("where", [V1, str(V1), "cache.zarr", "../v1/cache.zarr"])
+def test_any_cache_opens_by_path_as_float32_with_plain_labels(where, monkeypatch):
+    monkeypatch.chdir(V1.parent)
+    data = recency.open_activations(where)
+    assert data.resid.dtype == np.float32 and not data.resid.variable._in_memory
+    column = data.resid[:, 0, -1].values
+    assert column.dtype == np.float32
+    assert data.resid.mean().item() == pytest.approx(
+        data.resid.values.astype(float).mean(), abs=1e-6
+    )
+    assert list(LogisticRegression().fit(column, data.cohort.values).classes_) == ["D1", "D2"]
+
+
+def test_a_probe_by_any_labels():
+    data, late = planted.planted([0, 2]).data, np.arange(1200) % 2 == 1
+    found = recency.probe(data, late)
+    assert (found.early, found.late, found.cell) == ("False", "True", (1, 2))
+    assert found.interval[0] < 0.8413 < found.interval[1]
+    assert ((found.scores["score"] > 0) == late).mean() == pytest.approx(found.accuracy)
+    assert found.direction[0] > 0.95 * np.linalg.norm(found.direction)
+    scores = data.resid.values[:, 1, 2] @ found.direction + found.bias
+    assert np.corrcoef(scores, found.scores["score"])[0, 1] > 0.99 and abs(scores.mean()) < 0.1
+    assert recency.probe(data, "cohort", "D2", "D1", C=1).direction[0] < 0
+    assert recency.probe(data, np.arange(1200) // 2 % 2).interval[0] < 0.5
+    assert (
+        len(found.grid) == 6 and recency.plot_grid(found).axes and recency.plot_scores(found).axes
+    )
+
+
+def test_centroids_of_own_labels():
+    found = recency.probe(planted.planted([0, 1, 2]).data, np.arange(1200) % 3, 0, 2)
+    assert len(recency.plot_centroids(found, [0, 1, 2]).axes) == 2
+    with pytest.raises(recency.RecencyError, match="label 7"):
+        recency.plot_centroids(found, [0, 1, 7])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: recency.probe(d, [1, 2]), "one value for each of the 1,200"),
+        (lambda d: recency.probe(d, "colour"), "no coordinate 'colour'"),
+        (lambda d: recency.probe(d, np.arange(1200) % 3), "3 labels"),
+        (lambda d: recency.probe(d, np.resize([1, np.nan], 1200)), "missing"),
+        (lambda d: recency.probe(d, "cohort", "D1", "D1"), "two different"),
+        (lambda d: recency.probe(d, "cohort", "D1", "D9"), "no cohort D9"),
+        (lambda d: recency.probe(d.sel(layer=1)), r"sel\(layer=\[4\]\)"),
+        (lambda d: recency.probe(d.resid), "whole dataset"),
+        (lambda d: recency.probe(d, c=1), "setting c"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(recency.RecencyError, match=message):
+        call(planted.planted([0, 2]).data)
+
+
+def test_capture_from_a_live_model_leaves_it_as_it_was(tokenizer, tmp_path):
+    model = toys.make_model("gpt2").train()
+    before = copy.deepcopy(model)
+    data = recency.capture(model, tokenizer, NAMES, ["old", "new"] * 30, prompt="Who is {entity}?")
+    assert all(module.training for module in model.modules())
+    assert model.config._attn_implementation == before.config._attn_implementation
+    with torch.no_grad():
+        ids = tokenizer(f"Who is {NAMES[7]}?", return_tensors="pt").input_ids
+        expected = before.eval()(ids, output_hidden_states=True).hidden_states[2][0, -2:]
+    np.testing.assert_allclose(data.resid[7, 1], expected, atol=2e-3, rtol=2e-3)
+    assert recency.probe(data).accuracy > 0.9
+    recency.capture(model, tokenizer, NAMES, layers=[-1], out=tmp_path / "mine.zarr")
+    assert recency.open_activations(tmp_path / "mine.zarr").layer.values.tolist() == [2]
+    with pytest.raises(recency.RecencyError, match="exists"):
+        recency.capture(model, tokenizer, NAMES, out=tmp_path / "mine.zarr")
+
+
+def test_the_version():
+    assert recency.__version__ in CliRunner().invoke(main, ["--version"]).output
+    assert f'version = "{recency.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_the_drafts_of_dead_processes_are_removed_and_those_of_live_ones_stay(tmp_path):
+    dead = subprocess.Popen([sys.executable, "-c", ""])
+    dead.wait()
+    (tmp_path / f".draft-{dead.pid}-a.zarr").mkdir()
+    (tmp_path / ".draft-b").write_text("")
+    with replacing(tmp_path / "c") as draft:
+        draft.write_text("whole")
+        remove_drafts(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["c"]
