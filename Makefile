@@ -1,12 +1,17 @@
 PYTHON ?= python3
+# TORCH=cpu leaves out 2.7 GB of CUDA wheels on Linux.
+TORCH ?= default
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+PIP = .venv/bin/pip install --quiet --no-compile
+PINNED_TORCH = $(shell grep '^torch==' constraints.txt)
 
 .PHONY: run all test lint install
 
 run: install
 	dvc repro
 
-all: install
+all: run
 	recency build
 	recency report
 
@@ -21,8 +26,15 @@ lint: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
+	$(if $(filter cpu default,$(TORCH)),,$(error TORCH should be cpu or default))
+	@$(PYTHON) tools/check_platform.py
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+ifeq ($(TORCH)-$(shell uname),cpu-Linux)
+	@# From pip's own sources if they have that build; otherwise uv knows where PyTorch keeps it.
+	$(PIP) --no-deps '$(PINNED_TORCH)+cpu' 2>/dev/null || { $(PIP) uv && .venv/bin/uv pip install \
+	    --quiet --python .venv --no-deps --torch-backend cpu '$(PINNED_TORCH)'; }
+endif
+	$(PIP) --constraint constraints.txt --editable '.[dev]'
 	@# On all cores, unlike pip. Some packages ship files that do not compile.
 	.venv/bin/python -m compileall -qq -j 0 .venv/lib >/dev/null 2>&1 || true
 	touch $@

@@ -1,3 +1,5 @@
+"""`python -m recency`."""
+
 from recency.cli.main import main
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ RESTORE = (
 
 
 def hash_value(value: Any) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
@@ -33,20 +34,24 @@ def checksum(data: bytes) -> str:
 
 
 def hash_file(path: Path) -> str:
+    """The SHA-256 of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def hash_files(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+    """The hash of each file among `paths`, by its path within `folder`."""
     found = sorted(path for path in paths if path.is_file())
     return {path.relative_to(folder).as_posix(): hash_file(path) for path in found}
 
 
 def versions() -> str:
+    """Of the libraries that can change a number, as one line."""
     return ", ".join(f"{name} {version(name)}" for name in ("recency", "torch", "transformers"))
 
 
 def read_json(path: Path) -> Any:
+    """A file that recency wrote; its absence or damage is a `RecencyError`."""
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except FileNotFoundError:
@@ -116,6 +121,7 @@ def require_disk(folder: Path, size: float, purpose: str, smaller: str) -> None:
 
 
 def check_format(kind: str, record: Mapping[str, Any], where: object) -> None:
+    """Refuse a `record` of another `kind`, or of a later release."""
     found = record.get("format_version")
     if record.get("kind") != kind or not isinstance(found, int):
         raise RecencyError(f"{where} is not a recency {kind}. Check the path.")
@@ -134,6 +140,7 @@ def write_manifest(folder: Path, kind: str, record: Mapping[str, Any]) -> None:
 
 
 def read_manifest(folder: Path, kind: str, verify: bool = True) -> dict[str, Any]:
+    """The manifest of a folder of this `kind`. With `verify`, every file must match it."""
     record = read_json(folder / MANIFEST)
     check_format(kind, record, folder)
     for name, expected in record["files"].items() if verify else ():

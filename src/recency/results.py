@@ -44,6 +44,7 @@ def plain(value: Any, key: str = "") -> Any:
 
 
 def save_result(result: Result, folder: Path) -> None:
+    """Write metrics.json and one CSV for each table, whole or not at all."""
     with replacing(folder) as draft:
         write_json(draft / "metrics.json", plain(result.metrics))
         for name, table in result.tables.items():
@@ -51,6 +52,7 @@ def save_result(result: Result, folder: Path) -> None:
 
 
 def load_result(folder: Path) -> Result:
+    """Read what `save_result` wrote."""
     metrics = read_json(folder / "metrics.json")
     tables = {
         path.stem: pd.read_csv(path, keep_default_na=False, na_values=[""])

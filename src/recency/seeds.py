@@ -6,4 +6,5 @@ from recency.files import hash_value
 
 
 def stream(seed: int, *purpose: object) -> np.random.Generator:
+    """A generator for one `purpose`, which is any JSON values."""
     return np.random.default_rng(int(hash_value([seed, *purpose]), 16))

@@ -36,6 +36,7 @@ class Table:
     rows: Rows
 
     def index(self, column: str) -> int:
+        """Where `column` stands; it must stand there alone."""
         if self.columns.count(column) > 1:
             raise RecencyError(f"{self.path} has two columns named {column}. Rename or remove one.")
         return self.columns.index(column)
@@ -47,6 +48,7 @@ def column_key(name: object) -> str:
 
 
 def cell_text(row: Sequence[object], index: int) -> str:
+    """A cell as tidy text: "" if absent, 7 for 7.0, single spaces and composed accents."""
     value = row[index] if index < len(row) else None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -54,10 +56,12 @@ def cell_text(row: Sequence[object], index: int) -> str:
 
 
 def is_missing(text: str) -> bool:
+    """Whether `text` is one of the ways to write that there is no value."""
     return text.casefold() in _MISSING or text == "NA"
 
 
 def check_cell(text: str, path: Path, line: int) -> None:
+    """Refuse a name or an answer that is too long or was not UTF-8."""
     if "\ufffd" in text:
         raise RecencyError(f"{path}, line {line}: {text!r:.60} is not UTF-8. Save it as UTF-8.")
     if len(text) > MAX_CELL:

@@ -1,10 +1,12 @@
 import html
 
 import xarray as xr
-from recency.report.claims import CLAIMS, look_up
 from support.projects import stages_in
 
-from recency.recipe.catalogue import STUDIES
+from recency.evidence.verdicts import look_up
+from recency.recipe.catalogue import load_study, study_modules
+
+STUDIES = list(study_modules())
 
 
 def scalars(value):
@@ -31,7 +33,7 @@ def test_one_command_builds_every_study_and_the_report(project):
             == {p.stem for p in figures.glob("*.pdf")}
             != set()
         )
-        for claim in CLAIMS[name]:
+        for claim in load_study(name).claims:
             holder, _, key = claim.path.rpartition(".")
             assert key in (look_up(metrics, holder) if holder else metrics)
             assert claim.text in html.unescape(page)
@@ -42,6 +44,7 @@ def test_one_command_builds_every_study_and_the_report(project):
     assert abs(epochs.resid.sel(epoch=0) - before).max() < 0.01
     assert abs(epochs.resid.sel(epoch=2) - before).max() > 0.1
 
+    assert len(project.run("dvc status").splitlines()) <= 5
     assert project.ran() == ["recipe"]  # plain repro still means core alone
     project.set({"probe.C": 3})
     project.run("recency report")

@@ -99,9 +99,9 @@ def test_new_weights_behind_the_same_path_and_an_edited_table_are_noticed(fresh,
     toys.save_model(fresh.folder / "m", tokenizer=tokenizer)
     generate(130, stream(1)).to_csv(fresh.folder / "t.csv", index=False)
     fresh.set({"model": "m", "data.source": "t.csv"})
-    command = "dvc repro pipeline/dvc.yaml:view@base"
+    command = "recency build base"
     fresh.run(command)
-    assert fresh.ran(command) == ["recipe"]
+    assert set(fresh.ran(command)) == {"recipe"}
     first = xr.open_zarr(fresh.folder / "activations/base.zarr").load()
     toys.save_model(fresh.folder / "m", seed=1, tokenizer=tokenizer)
     assert "capture base" in fresh.ran(command)

@@ -114,6 +114,10 @@ def test_a_colleague_probes_without_training(kind, project, tmp_path, request):
 
     third = clone(project, tmp_path / "third")
     third.run(docs("Pull everything"))
+    assert third.ran() == ["recipe"]
+    for command in ("push", "checkout", "status", "metrics diff", "plots diff"):
+        assert len(third.run(f"dvc {command}").splitlines()) <= 5, command
+    assert max(map(len, third.run("dvc dag").splitlines())) < 400
     assert "d1_d2: facts of D2" in third.run(docs("Look inside and check"))
 
 
@@ -144,9 +148,8 @@ def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_mode
     """A wheel, built from a git URL, installed apart from the checkout's source."""
     work, site = Project(tmp_path, environment), tmp_path / "site"
     (tmp_path / "origin").mkdir()
-    files = (
-        "src pipeline pyproject.toml README.md LICENSE dvc.yaml params.yaml .gitignore .dvcignore"
-    )
+    files = "src pipeline metrics pyproject.toml README.md LICENSE *.yaml"
+    files += " .gitignore .gitattributes .dvcignore"
     work.run(f"(cd {ROOT} && cp -r {files} {tmp_path}/origin); cd origin; git init -q")
     Project(tmp_path / "origin", environment).commit()
     pip = f"{sys.executable} -m pip --quiet"
@@ -166,10 +169,18 @@ def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_mode
     ).read_text()
     study.set({**TOY, "model": str(toy_model)})
     assert "Training order:" in work.run("\n".join(rest))
+    assert len(study.run("dvc status").splitlines()) <= 5
     assert "already has" in work.run(start, ok=False)
 
-    work.run("echo '# a new release' >> site/recency/probes/solver.py")
-    assert study.ran() == ["recipe", "analyse core"]
+    assert "Shipped: pythia-14m" in study.run("recency report >/dev/null; cat report.html")
+    study.run("recency new-study mine")
+    study.commit()
+    assert "publish mine" in study.ran("dvc exp run -S 'studies=[core,mine]'")
+
+    work.run("echo '# a new release' | tee -a site/recency/{probes/solver,training/step}.py")
+    assert study.ran() == ["recipe"]
+    work.run("echo 'NEW = 1' >> site/recency/probes/solver.py")
+    assert {stage.split()[0] for stage in study.ran()} == {"recipe", "analyse", "publish"}
     study.run("echo '# mine' >> dvc.yaml; recency init --upgrade .")
     assert "# mine" in (study.folder / "dvc.yaml.old1").read_text()
     assert "# mine" not in (study.folder / "dvc.yaml").read_text()

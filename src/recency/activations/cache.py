@@ -18,6 +18,8 @@ from recency.files import BUILD, CHECKSUMS, RESTORE, check_format, checksum
 
 
 class Cell(NamedTuple):
+    """One layer at one token."""
+
     layer: int
     token: int
 
@@ -82,10 +84,13 @@ def _text(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Cache:
+    """A dataset of activations with checked reads. `data` is the dataset itself."""
+
     data: xr.Dataset
 
     @classmethod
     def open(cls, path: Path) -> "Cache":
+        """The cache at `path`, lazily."""
         if not path.is_dir():
             raise RecencyError(f"There is no cache {path}. {BUILD}")
         return cls(open_store(LocalStore(path.resolve(), read_only=True), path))
@@ -95,6 +100,7 @@ class Cache:
         return Cache(self.data.sel(where))
 
     def values(self, name: str, **where: Any) -> np.ndarray:
+        """One variable at the labels `where`, in memory. Floats are float32 and all finite."""
         source = self.data.encoding.get("source", "")
         with _reading(source):
             values = self.data[name].sel(where).to_numpy()
@@ -112,6 +118,7 @@ class Cache:
 
     @property
     def cohorts(self) -> np.ndarray:
+        """Each entity's cohort, (entity,)."""
         return self.values("cohort")
 
     @property
@@ -126,6 +133,7 @@ class Cache:
 
     @property
     def cells(self) -> list[Cell]:
+        """Every kept layer at every token that differs between entities."""
         return [Cell(int(layer), token) for layer in self.values("layer") for token in self.tokens]
 
     @property
@@ -135,6 +143,7 @@ class Cache:
         return cell if cell in self.cells else None
 
     def require_fixed_cell(self) -> Cell:
+        """`fixed_cell`, or an error that says what to capture."""
         if (cell := self.fixed_cell) is None:
             raise RecencyError(
                 f"This study reads layer {fixed_layer(self.data.attrs['depth'])} at the last "
@@ -143,9 +152,11 @@ class Cache:
         return cell
 
     def token_text(self, token: int) -> str:
+        """What stands at the position `token`."""
         return str(self.values("token_text", token=token))
 
     def require_same_entities(self, other: "Cache") -> None:
+        """Refuse `other` unless its rows are the same aliases in the same order."""
         if not np.array_equal(self.values("alias"), other.values("alias")):
             raise RecencyError("These caches hold different entities. Use caches of one corpus.")
 

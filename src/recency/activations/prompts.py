@@ -14,6 +14,8 @@ QUESTION = f"What does {SLOT} mean?"
 
 @dataclass(frozen=True)
 class Prompt:
+    """A text with one `{entity}`, as one tokenizer reads it."""
+
     text: str  # with the chat template applied, if any
     bos: bool  # a chat template brings its own
     tail: list[int]  # the tokens after every name
@@ -26,6 +28,7 @@ class Prompt:
 
 
 def check_prompt(text: str | None, chat: bool) -> str:
+    """The user's prompt, or the default one for a plain or a `chat` model."""
     text = text or (QUESTION if chat else f"Q: {QUESTION}\nA:")
     if text.count(SLOT) != 1:
         raise RecencyError(f"The prompt should contain {SLOT} exactly once.")
@@ -35,6 +38,7 @@ def check_prompt(text: str | None, chat: bool) -> str:
 def make_prompt(
     tokenizer: Any, text: str, chat: bool, names: Sequence[str], bos: bool = True
 ) -> Prompt:
+    """`text` for this tokenizer. Its tail is the tokens that follow most of `names`."""
     bos = bos and not chat
     if chat:
         if not tokenizer.chat_template:

@@ -25,6 +25,7 @@ def stage(
 
 
 def batches(folder: Path, index: int, kind: str) -> list[tuple[int, Path]]:
+    """The first entity and the file of each batch of one slice. `kind` is resid or stats."""
     found = folder.glob(f"{index}-*.{kind}.npy")
     return sorted((int(path.name.split("-")[1].split(".")[0]), path) for path in found)
 

@@ -41,6 +41,7 @@ def require_room(folder: Path, frame: Frame, rows: int, hidden: int, smaller: st
 
 
 def write_store(path: Path, staging: Path, labels: Labels) -> None:
+    """Turn the batches in `staging` into the cache at `path`, whole or not at all."""
     frame, count = labels.frame, len(labels.aliases)
     extra = (labels.by[0],) if labels.by else ()
     slices = [Staged(staging, i, count) for i in range(len(labels.by[1]) if labels.by else 1)]

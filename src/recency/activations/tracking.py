@@ -25,6 +25,7 @@ class EpochTracker:
         self._prompts = encode(tokenizer, self._prompt, corpus.entities["alias"].tolist())
 
     def __call__(self, runner: Runner, compact: Any, epoch: int, folder: Path) -> None:
+        """Stage the columns of `epoch` in `folder`."""
         depth = len(blocks(runner.model))
         layers, tokens = tracked_layers(depth), anchors(self._prompts[0])
         frame, positions = prompt_frame(self._tokenizer, self._prompts, depth, layers, tokens)

@@ -29,6 +29,8 @@ _BASE_PARTITION = 2
 
 @dataclass
 class ViewJob:
+    """One view of one checkpoint. Its batches go to `staging`, from every process."""
+
     view: View
     checkpoint: Checkpoint
     corpus: Corpus

@@ -36,14 +36,17 @@ class CalibratedProbe:
     offsets: np.ndarray
 
     def scores(self, cache: Cache) -> np.ndarray:
+        """(entity, direction), from a cache that has `cells`."""
         parts = zip(self.cells, self.weights, strict=True)
         return np.column_stack([cache.column(cell) @ w for cell, w in parts]) + self.biases
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """(entity, direction) scores -> (entity, cohort), in `order`."""
         return softmax(scores @ self.slopes.T + self.offsets, axis=1)
 
 
 def fit_probe(prober: Prober, cache: Cache, order: list[str]) -> CalibratedProbe:
+    """Fit on all of `cache`, and calibrate on held-out scores. `order` is oldest first."""
     cohorts = cache.cohorts
     tasks = [prober.task(cohorts, *ends(order))]
     if order[0] == NEVER and len(order) > 2:
@@ -87,6 +90,7 @@ def calibration(probe: CalibratedProbe, cache: Cache) -> dict[str, Any]:
 
 
 def save_probe(probe: CalibratedProbe, folder: Path, record: Mapping[str, Any]) -> None:
+    """Write a new `folder`, with `record` in its manifest."""
     folder.mkdir()
     names = ("weights", "biases", "slopes", "offsets")
     save_file(
@@ -96,6 +100,7 @@ def save_probe(probe: CalibratedProbe, folder: Path, record: Mapping[str, Any]) 
 
 
 def load_probe(folder: Path) -> tuple[CalibratedProbe, dict[str, Any]]:
+    """The probe in `folder`, and its manifest."""
     record = read_manifest(folder, "probe")
     cells = [Cell(*cell) for cell in record["cells"]]
     return CalibratedProbe(record["order"], cells, **load_file(folder / _ARRAYS)), record

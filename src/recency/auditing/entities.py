@@ -22,6 +22,8 @@ MOST_COHORTS = 100
 
 @dataclass(frozen=True)
 class Entities:
+    """Distinct names, with (entity,) `cohorts` and the rows `dropped`, by reason."""
+
     names: list[str]
     cohorts: np.ndarray
     order: list[str]  # oldest first, after NEVER if there is such a cohort
@@ -29,6 +31,7 @@ class Entities:
 
 
 def read_columns(path: Path, *wanted: str) -> list[tuple[str, ...]]:
+    """The text of the `wanted` columns of each row of a table."""
     table = read_table(
         path, lambda columns: set(wanted) <= set(columns), f"the columns {' and '.join(wanted)}"
     )

@@ -14,6 +14,7 @@ from recency.results import Result
 
 
 def rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
+    """The model's and each baseline's name, accuracy, lead and verdict, as text."""
     found = [("The model's activations", show(metrics["probe"]), "", metrics["verdict"]["label"])]
     for name, text in BASELINES.items():
         part = metrics["baselines"][name]
@@ -23,6 +24,8 @@ def rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
 
 
 def write_audit_report(result: Result, folder: Path) -> None:
+    """Write report.html and figures/ into `folder`."""
+
     def draw() -> style.Figures:
         figure, (axes,) = style.panels(size=(6, 3.4))
         style.densities(

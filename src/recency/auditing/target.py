@@ -18,6 +18,8 @@ from recency.recipe.presets import find_preset
 
 @dataclass(frozen=True)
 class Target:
+    """A model's files, with the hash of its `weights`. It is loaded only while in use."""
+
     name: str
     revision: str
     folder: Path

@@ -19,6 +19,7 @@ _PAPER_TRAINED_FACTS = 4
 
 
 def build_corpus(people: pd.DataFrame, tokenizer: Any, data: Data, seed: int) -> Corpus:
+    """`people` has `name`, then a column for each fact; cohorts are balanced on the first."""
     count, facts = len(people), list(people.columns[1:])
     trained = data.trained_facts or min(_PAPER_TRAINED_FACTS, len(facts) - 1)
     if trained >= len(facts):

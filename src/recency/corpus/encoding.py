@@ -11,6 +11,8 @@ _BATCH = 2048
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One tokenised sample or prompt."""
+
     tokens: list[int]
     alias: range  # the positions of the tokens that overlap the alias
     answer: int  # the position of the answer's first token; a prompt's length

@@ -38,11 +38,14 @@ _FACTS = {
 
 @dataclass(frozen=True)
 class People:
+    """The usable rows of a table."""
+
     frame: pd.DataFrame  # `name`, then one column for each fact
     dropped: Counter[str]  # rows, by reason
     readers: np.ndarray | None  # CVDB's page views
 
     def summary(self) -> str:
+        """What was read and what was dropped, for the terminal."""
         reasons = "".join(f"\n  {count:,}: {why}" for why, count in self.dropped.most_common())
         facts = ", ".join(self.frame.columns[1:])
         kept = f"Read {len(self.frame):,} entities with {facts}."

@@ -11,11 +11,14 @@ from recency.files import hash_value, read_manifest, replacing, write_manifest
 
 
 def cohort_name(number: int) -> str:
+    """The label of a cohort, counted from 1."""
     return f"D{number}"
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """Aliased entities and their samples. `digest` identifies a stored one."""
+
     entities: pd.DataFrame  # name, alias, rank, held_out
     samples: pd.DataFrame  # entity, fact, slot, question, answer, rival
     trained_facts: int  # an entity's slots below this are trained, the rest validate
@@ -37,6 +40,7 @@ class Corpus:
         return self.vocabulary if softmax == "corpus" else None
 
     def aliases(self, entities: np.ndarray | pd.Series) -> list[str]:
+        """Of the entities with these row numbers."""
         return self.entities["alias"].to_numpy()[entities].tolist()
 
     def trained(self, facts: str = "all") -> pd.DataFrame:
@@ -49,15 +53,18 @@ class Corpus:
 
 
 def write_rows(frame: pd.DataFrame, path: Path) -> None:
+    """Write `frame` as JSON lines."""
     frame.to_json(path, orient="records", lines=True, force_ascii=False)
 
 
 def read_rows(path: Path) -> pd.DataFrame:
+    """Read JSON lines with no guessing of types."""
     with path.open("rb") as file:
         return pd.DataFrame(map(json.loads, file))
 
 
 def save_corpus(corpus: Corpus, folder: Path) -> None:
+    """Write `folder`, whole or not at all."""
     with replacing(folder) as draft:
         draft.mkdir()
         write_rows(corpus.entities, draft / "entities.jsonl")
@@ -67,6 +74,7 @@ def save_corpus(corpus: Corpus, folder: Path) -> None:
 
 
 def load_corpus(folder: Path) -> Corpus:
+    """Read `folder`, after checking it against its manifest."""
     record = read_manifest(folder, "corpus")
     entities, samples = (read_rows(folder / f"{name}.jsonl") for name in ("entities", "samples"))
     return Corpus(

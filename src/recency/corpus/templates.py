@@ -99,4 +99,5 @@ def fill(template: str, alias: str) -> tuple[str, tuple[int, int]]:
 
 
 def completion(answer: str) -> str:
+    """The text that follows a prompt in a training sample."""
     return f" {answer}\n"

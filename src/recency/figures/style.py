@@ -45,11 +45,13 @@ def save_figures(draw: Callable[[], Mapping[str, Figure]], folder: Path) -> None
 def panels(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.4, 3.2), **shared: Any
 ) -> tuple[Figure, list[Axes]]:
+    """A figure and its axes, row by row. `size` is one panel's, in inches."""
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
 
 
 def words(name: object) -> str:
+    """A key as a label."""
     return str(name).replace("_", " ")
 
 
@@ -69,6 +71,7 @@ def mark_unseen(cohorts: np.ndarray, unseen: Sequence[str]) -> np.ndarray:
 
 
 def chance(axes: Axes, level: float = 0.5) -> None:
+    """Draw a dotted line at `level`."""
     axes.axhline(level, color="0.5", linewidth=0.8, linestyle=":")
 
 
@@ -88,6 +91,7 @@ def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> Non
 
 
 def slant(axes: Axes) -> None:
+    """Turn long labels of the x axis."""
     for label in axes.get_xticklabels():
         label.set(rotation=45, ha="right", rotation_mode="anchor")
 
@@ -99,6 +103,7 @@ def token_labels(table: pd.DataFrame) -> pd.Series:
 
 
 def span(values: pd.Series, trim: float, count: int) -> np.ndarray:
+    """`count` even points over `values`, less a share `trim` at each end."""
     return np.linspace(values.quantile(trim), values.quantile(1 - trim), count)
 
 
@@ -120,5 +125,6 @@ def densities(axes: Axes, table: pd.DataFrame, title: str, order: list[str] | No
 def with_intervals(
     axes: Axes, x: Sequence[Any] | np.ndarray, table: pd.DataFrame, y: str = "accuracy", **look: Any
 ) -> None:
+    """Plot the column `y` against `x`, with bars from `ci_low` to `ci_high`."""
     reach = np.maximum(0, [table[y] - table["ci_low"], table["ci_high"] - table[y]])
     axes.errorbar(x, table[y], reach, **{"fmt": "o", "capsize": 2, "markersize": 4, **look})

@@ -13,6 +13,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def save_arrays(arrays: Arrays, path: Path) -> None:
+    """Write `arrays`, whole or not at all. Floats must be finite."""
     for name, values in arrays.items():
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise RecencyError(f"The measurement {name} is not finite. Check or retrain the model.")
@@ -21,6 +22,7 @@ def save_arrays(arrays: Arrays, path: Path) -> None:
 
 
 def load_arrays(path: Path) -> Arrays:
+    """Read what `save_arrays` wrote."""
     try:
         with np.load(path, allow_pickle=False) as file:
             return dict(file)

@@ -10,6 +10,10 @@ from recency.models.scoring import Steer
 
 
 def measure(contradicted: LoadedCheckpoint, before: LoadedCheckpoint, seed: int) -> Arrays:
+    """The log odds of the newer answer, (entity,), after and `before` the contradiction.
+
+    `entities` lists those whose answer changed. The edits' outcomes cover the held-out ones.
+    """
     choices = [contradicted.first_fact("answer"), contradicted.first_fact("rival")]
     differs = np.array([old.tokens != new.tokens for old, new in zip(*choices, strict=True)])
     recent = ~contradicted.in_d2

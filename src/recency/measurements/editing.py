@@ -92,6 +92,8 @@ class Editor:
         ).to(states)
 
     def steer(self, change: Change) -> Steer:
+        """Edits that apply `change` to the (row, hidden) states at each example's anchors."""
+
         def edits(batch: Sequence[Example]) -> Edits:
             def edit(paths: Tensor, states: Tensor) -> Tensor:
                 rows = self._rows(paths, batch)

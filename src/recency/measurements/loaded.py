@@ -15,6 +15,8 @@ from recency.models.scoring import Steer, score
 
 @dataclass(frozen=True)
 class LoadedCheckpoint:
+    """A model with its tokenizer and the corpus that it was trained on."""
+
     runner: Runner
     tokenizer: Any
     corpus: Corpus
@@ -22,10 +24,12 @@ class LoadedCheckpoint:
 
     @property
     def held_out(self) -> np.ndarray:
+        """Whether the self-report fine-tune leaves each entity out, (entity,)."""
         return self.corpus.entities["held_out"].to_numpy()
 
     @property
     def in_d2(self) -> np.ndarray:
+        """Whether each entity is in the later of two cohorts, (entity,)."""
         return self.corpus.cohorts(2) == 2
 
     def examples(

@@ -7,6 +7,7 @@ from recency.measurements.loaded import LoadedCheckpoint
 
 
 def measure(sequential: LoadedCheckpoint, mixed: LoadedCheckpoint, seed: int) -> Arrays:
+    """(entity,) log odds under `sequential` and `mixed`, with the flags `late` and `held_out`."""
     everyone, choices = np.arange(len(sequential.held_out)), sequential.self_reports()
     return {
         "late": sequential.in_d2,

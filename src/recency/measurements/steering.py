@@ -12,6 +12,7 @@ from recency.seeds import stream
 
 
 def measure(trained: LoadedCheckpoint, asked: LoadedCheckpoint, seed: int) -> Arrays:
+    """Recall and confidence are `trained`'s, and self-report is that of its child `asked`."""
     entities, late = np.flatnonzero(trained.held_out), trained.in_d2
     facts, choices = trained.first_fact(), asked.self_reports()
 

@@ -18,6 +18,7 @@ def unwrap(model: Any) -> Any:
 
 
 def blocks(model: Any) -> nn.ModuleList:
+    """The transformer's blocks: the heaviest list with one module for each layer."""
     depth = model.config.get_text_config().num_hidden_layers
     lists = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
     if not lists:
@@ -26,6 +27,7 @@ def blocks(model: Any) -> nn.ModuleList:
 
 
 def has_dropout(model: Any) -> bool:
+    """Whether training mode would drop anything."""
     rates = [m.p for m in model.modules() if isinstance(m, nn.Dropout)]
     rates += [v for m in model.modules() for k, v in vars(m).items() if "drop" in k]
     return any(isinstance(rate, float) and rate > 0 for rate in rates)
@@ -93,4 +95,5 @@ def reset_to(model: Any, base: Any, group: str) -> Iterator[None]:
 
 
 def device_of(model: Any) -> torch.device:
+    """Where the model's first weights are."""
     return next(model.parameters()).device

@@ -17,6 +17,8 @@ TRACKED = "tracked"
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One node of the tree, with the hash of its `weights`."""
+
     name: str
     base: Base
     weights: str
@@ -24,13 +26,16 @@ class Checkpoint:
 
     @property
     def folder(self) -> Path:
+        """Its files; the base model's are downloaded if need be."""
         return base_folder(self.base) if self.name == BASE else layout.MODELS / self.name
 
     def model(self, trainable: bool = False) -> Any:
+        """Load it in float32. An adapter stays apart from its base only if `trainable`."""
         below = base_folder(self.base) if is_adapter(self.folder) else None
         return load_model(self.folder, below, trainable)
 
     def tokenizer(self) -> Any:
+        """Load its tokenizer."""
         return load_tokenizer(self.folder)
 
     def last_step(self, entities: int) -> np.ndarray:

@@ -47,12 +47,14 @@ def find_model(source: str, revision: str | None = None, weights: bool = True) -
 
 
 def base_folder(base: Base, weights: bool = True) -> Path:
+    """The files of a recipe's pretrained model; without `weights`, just the small ones."""
     if base.local and not locate(base.source).is_dir():
         raise RecencyError(f"The model folder {base.source} is missing. Put it back.")
     return find_model(base.source, base.revision, weights)
 
 
 def weight_files(folder: Path) -> list[Path]:
+    """The files that hold the weights in `folder`."""
     files = sorted(folder.glob("*model*.safetensors"))
     if not files and _allowed("PICKLE"):
         files = sorted(folder.glob("*model*.bin"))
@@ -73,10 +75,12 @@ def weights_hash(folder: Path, base: Path | None = None) -> str:
 
 
 def is_adapter(folder: Path) -> bool:
+    """Whether `folder` holds a PEFT adapter."""
     return (folder / ADAPTER_CONFIG).is_file()
 
 
 def adapter_base(folder: Path) -> Path:
+    """The files of the model that the adapter in `folder` names as its base."""
     config = read_json(folder / ADAPTER_CONFIG)
     if not config.get("base_model_name_or_path"):
         raise RecencyError(f"{folder / ADAPTER_CONFIG} needs a base_model_name_or_path.")
@@ -97,6 +101,7 @@ def _explained(folder: Path) -> Iterator[None]:
 
 
 def load_tokenizer(folder: Path) -> Any:
+    """The fast tokenizer in `folder`; for an adapter with none, its base's."""
     if is_adapter(folder) and not (folder / "tokenizer_config.json").is_file():
         folder = adapter_base(folder)
     with _explained(folder):

@@ -11,6 +11,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def total_memory(device: torch.device) -> int:
+    """Bytes on `device`, or a container's limit if that is lower."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     total = psutil.virtual_memory().total

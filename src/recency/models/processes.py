@@ -25,9 +25,11 @@ class ProcessGroup:
 
     @property
     def leads(self) -> bool:
+        """Whether this is the process that writes and prints."""
         return self.rank == 0
 
     def wait(self) -> None:
+        """Until every process has come this far."""
         if self.size > 1:
             self.state.wait_for_everyone()
 
@@ -38,11 +40,13 @@ class ProcessGroup:
                 work.wait()
 
     def leave(self) -> None:
+        """End the group."""
         if self.size > 1:
             self.state.destroy_process_group()
 
 
 def join(compute: Compute) -> ProcessGroup:
+    """The group that the launcher put this process in, or a group of one."""
     device = choose_device(compute.device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return ProcessGroup(device)

@@ -39,6 +39,7 @@ class Runner:
         self.packed = fast and self._packing_agrees()
 
     def tensor(self, numbers: Sequence[int]) -> Tensor:
+        """Integers on the model's device."""
         return torch.tensor(numbers, dtype=torch.long, device=self.device)
 
     def columns(self, tokens: Sequence[int]) -> Tensor:
@@ -86,10 +87,12 @@ class Runner:
             yield done.rows[part] @ head.T if self.packed else self.logits(done, part)
 
     def head(self) -> Tensor:
+        """The output weights, (vocabulary, hidden)."""
         weight = self.model.get_output_embeddings().weight
         return weight if self._vocabulary is None else weight[self._vocabulary]
 
     def logits(self, done: Pass, rows: Tensor) -> Tensor:
+        """(row, vocabulary) for some `rows` of a pass."""
         if self.packed:
             with torch.autocast(self.device.type, enabled=False):  # bf16 would make ties
                 return done.rows[rows] @ self.head().T

@@ -43,6 +43,7 @@ def score(
     answer_only: bool = False,
     steer: Steer | None = None,
 ) -> Scores:
+    """Score each example's tokens, or its answer alone, under the edits that `steer` gives."""
     parts = []
     for start in range(0, len(examples), BATCH):
         batch = examples[start : start + BATCH]

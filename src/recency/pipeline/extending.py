@@ -7,7 +7,7 @@ stage that the outer DVC ran under its earlier list of inputs.
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from recency import layout
 from recency.errors import RecencyError
@@ -30,7 +30,7 @@ def note_changes(known: Mapping[str, list[str]], needed: Mapping[str, Stage]) ->
     ends = [stage for name, stage in needed.items() if name not in known]
     ends += [earlier for name in redefined for earlier in needed[name].after]
     pending = dict.fromkeys(name for end in ends for name in end.upstream())
-    write_text(layout.PENDING, "".join(f"{name}\n" for name in pending))
+    _set_pending(pending)
     remove(layout.REDEFINED)
     if redefined:
         write_text(layout.REDEFINED, "\n".join(redefined))
@@ -39,7 +39,7 @@ def note_changes(known: Mapping[str, list[str]], needed: Mapping[str, Stage]) ->
 
 def extend() -> None:
     """Run the pending stages, and leave their list empty."""
-    if names := layout.PENDING.read_text().split():
+    if names := _pending():
         stages, lock, options = stages_named(stored_graph(), names), dvcfiles.Lock(), []
         absent = [s for s in stages.values() if lock.is_current(s) and not s.outs[-1].exists()]
         if absent and _has_remote():
@@ -53,7 +53,15 @@ def extend() -> None:
     if "DVC_EXP_NAME" in os.environ:  # an experiment records only the files of stages that it knew
         files = [path for path in (layout.PIPELINE, layout.LOCK, layout.CODE) if path.exists()]
         subprocess.run(["git", "add", "--", *files], check=False)
-    write_text(layout.PENDING, "")
+    _set_pending([])
+
+
+def _set_pending(names: Iterable[str]) -> None:
+    write_text(layout.PENDING, "\n".join(["Stages to add:", *names]) + "\n")  # DVC warns if empty
+
+
+def _pending() -> list[str]:
+    return layout.PENDING.read_text().splitlines()[1:]
 
 
 def _has_remote() -> bool:
@@ -69,7 +77,7 @@ def _redefined() -> list[str]:
 def refuse_if_early() -> None:
     """Stop a redefined stage that DVC reached before `extend` had built its new inputs."""
     name = os.environ.get("DVC_STAGE", "").rpartition(":")[2]
-    if name in _redefined() and _NESTED not in os.environ and layout.PENDING.read_text():
+    if name in _redefined() and _NESTED not in os.environ and _pending():
         raise RecencyError(f"The inputs of {name} changed while DVC ran. Run the command again.")
 
 

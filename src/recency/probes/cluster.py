@@ -9,6 +9,7 @@ _WAIT_SECONDS = 30
 
 
 def map_on_cluster(address: str, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`work` of each item, in order, from the workers of the scheduler at `address`."""
     from distributed import Client, KilledWorker
 
     try:

@@ -49,6 +49,7 @@ def balanced_rows(
 def random_rows(
     late: np.ndarray, train: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
+    """An (entity,) mask of `count` of the `train` rows, half from each cohort."""
     sides = (np.flatnonzero(train & side) for side in (late, ~late))
     chosen = [rng.choice(rows, count // 2, replace=False) for rows in sides]
     return np.isin(np.arange(len(train)), chosen)

@@ -26,6 +26,8 @@ _TOGETHER = {"cpu": 2**21, "cuda": 2**28}
 
 @dataclass(frozen=True)
 class Grid:
+    """Held-out scores of one task at each of `cells`."""
+
     task: Task
     cells: list[Cell]
     scores: np.ndarray  # (cell, entity), held out
@@ -33,6 +35,7 @@ class Grid:
 
     @property
     def choices(self) -> np.ndarray:
+        """For each fold, the index of the cell that did best without it."""
         return self.inner.argmax(0)
 
     @property
@@ -42,13 +45,16 @@ class Grid:
 
     @property
     def usual_cell(self) -> Cell:
+        """The cell chosen most often."""
         votes = Counter(self.choices.tolist())
         return self.cells[max(votes, key=lambda index: (votes[index], self.inner[index].mean()))]
 
     def at(self, cell: Cell) -> np.ndarray:
+        """Held-out scores at one cell, (entity,)."""
         return self.scores[self.cells.index(cell)]
 
     def headline(self, tests: int = 1) -> dict[str, Any]:
+        """The nested accuracy with its interval, and the usual cell's layer and token."""
         nested = intervals.accuracy(self.task, self.nested_scores, tests)
         return {**nested, **self.usual_cell._asdict()}
 
@@ -86,6 +92,7 @@ class Prober:
     scheduler: str | None = None
 
     def of_kind(self, kind: str) -> "Prober":
+        """The same settings with another of `KINDS`."""
         return replace(self, probe=self.probe.model_copy(update={"kind": kind}))
 
     def task(
@@ -119,6 +126,7 @@ class Prober:
         return task.held_out(self.fit(column, task.late, task.masks()).scores(column[None])[0])
 
     def grid(self, cache: Cache, task: Task, cells: Sequence[Cell] | None = None) -> Grid:
+        """Cross-validate `task`, with inner folds, at `cells`; by default at all of them."""
         cells = list(cells or cache.cells)
         size = cache.data.sizes["entity"] * cache.data.sizes["hidden"]
         step = max(1, _TOGETHER[self._device()] // size)

@@ -26,6 +26,7 @@ def fit_ridge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, float, f
 
 
 def nested_predictions(cache: Cache, target: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Held-out predictions of (entity,) `target`; `folds` has each entity's fold."""
     predictions, lowest = np.zeros(len(target)), np.full(FOLDS, np.inf)
     for cell in cache.cells:
         column = cache.column(cell)

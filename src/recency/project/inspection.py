@@ -27,6 +27,7 @@ def _manifest(path: Path, verify: bool) -> dict[str, Any]:
 
 
 def describe(path: Path) -> str:
+    """What is stored at `path`, and its training history, as text."""
     facts: dict[str, Any]
     if _is_cache(path):
         cache = Cache.open(path)
@@ -59,6 +60,7 @@ def _history_line(row: Mapping[str, Any]) -> str:
 
 
 def verify(path: Path) -> str:
+    """Read all that is stored at `path`. Returns a sentence; damage is a `RecencyError`."""
     if _is_cache(path):
         cache = Cache.open(path)
         old = (

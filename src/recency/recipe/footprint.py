@@ -8,6 +8,8 @@ from recency.recipe.schema import Train
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of a model."""
+
     parameters: int
     layers: int
     hidden: int
@@ -15,6 +17,7 @@ class Shape:
 
 
 def trained_parameters(shape: Shape, train: Train) -> int:
+    """How many weights get a gradient."""
     if train.method == "full":
         return shape.parameters
     # Inputs plus outputs of a block's linear layers come to about 20 hidden sizes.
@@ -39,6 +42,7 @@ def training_memory(shape: Shape, train: Train, tokens: int = 20) -> int:
 
 
 def checkpoint_disk(shape: Shape, train: Train) -> int:
+    """One checkpoint's weights, in float32."""
     return 4 * trained_parameters(shape, train)
 
 

@@ -80,6 +80,7 @@ def _folder_hash(folder: Path, files: Iterable[Path], earlier: str | None) -> st
 
 
 def unreachable(model: str, error: BaseException) -> RecencyError:
+    """The message for a hub id that `error` kept from us."""
     return RecencyError(
         f"Cannot get the model {model}: {first_line(error)}\nCheck its name, its revision and your "
         f"network. If it is gated or private, ask for access at https://huggingface.co/{model} and "

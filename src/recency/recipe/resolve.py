@@ -49,6 +49,11 @@ def read_params(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     return params
 
 
+def resolve(params: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Recipe:
+    """`params` with its nulls filled in and its inputs pinned, without regard to its studies."""
+    return pin(draft_recipe(params), params, earlier or {})
+
+
 def draft_recipe(params: Mapping[str, Any]) -> Recipe:
     """`params` with its nulls filled in. It has no pins yet, nor the rows that studies declare."""
     given = {key: value for key, value in params.items() if key != "revision"}

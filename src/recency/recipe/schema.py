@@ -64,6 +64,8 @@ Group = Literal[
 
 
 class Section(BaseModel):
+    """A part of the recipe: frozen, and strict about keys. docs/parameters.md explains each."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -76,6 +78,8 @@ class Base(Section):
 
 
 class Data(Section):
+    """The entities, their aliases and their questions."""
+
     source: str = "generated"
     sha256: str | None = None  # of the table, when `source` is a path
     entities: Annotated[Whole, Field(ge=60, le=MAX_ENTITIES)] = 16_000
@@ -89,12 +93,16 @@ class Data(Section):
 
 
 class Lora(Section):
+    """The adapter of `train.method: lora`."""
+
     rank: Count = 128
     alpha: Positive = 128
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
 
 class Train(Section):
+    """How every checkpoint is fine-tuned."""
+
     method: Annotated[Literal["full", "lora"], Folded] = "full"
     optimizer: Annotated[Literal["adafactor", "adamw", "sgd", "lion"], Folded] = "adafactor"
     lr: Positive = 5e-5
@@ -109,12 +117,16 @@ class Train(Section):
 
 
 class Capture(Section):
+    """What a cache keeps, unless its view says otherwise."""
+
     prompt: Prompt = "mean"
     layers: Selection = "all"
     tokens: Selection = "all"
 
 
 class Probe(Section):
+    """The linear probe."""
+
     C: Positive = 0.1
     kind: Annotated[Literal["logistic", "difference_of_means"], Folded] = "logistic"
     features: Annotated[Literal["raw", "standardised"], Folded] = "raw"
@@ -122,6 +134,8 @@ class Probe(Section):
 
 
 class Vision(Section):
+    """The ResNet experiment."""
+
     source: str = "glyphs"
     sha256: str | None = None
     classes: Annotated[Whole, Field(ge=20, multiple_of=2)] = 400
@@ -131,6 +145,8 @@ class Vision(Section):
 
 
 class Compute(Section):
+    """Where and how to compute. None of it is part of a result's identity."""
+
     device: Annotated[Literal["auto", "cpu", "cuda"], Folded] = "auto"
     processes: Count = 1
     launcher: list[str] | None = None  # a command to start the processes, on several machines
@@ -220,10 +236,12 @@ class Recipe(Section):
         return names
 
     def view(self, name: str) -> View:
+        """The view `name`, or the plain cache of the checkpoint `name`."""
         return self.views.get(name) or View(checkpoint=name)
 
 
 def load_recipe(path: Path = RECIPE) -> Recipe:
+    """The recipe as the recipe stage last resolved it."""
     try:
         return Recipe.model_validate(read_json(path))
     except ValidationError:

@@ -14,6 +14,8 @@ _TEMPLATE = Path(__file__).with_name("page.html")
 
 @dataclass(frozen=True)
 class Section:
+    """One study on the page: a table, its figures, and `details` that fold away."""
+
     name: str
     question: str
     rows: Sequence[Sequence[str]]  # the last cell of each is its verdict
@@ -29,6 +31,7 @@ def write_page(
     columns: Sequence[str],
     sections: Sequence[Section],
 ) -> None:
+    """Write the page. `notes` open it, and `columns` head every section's table."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["base64"] = lambda image: base64.b64encode(image.read_bytes()).decode()
     template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))

@@ -10,6 +10,7 @@ from recency.recipe.schema import BASE, load_recipe
 
 
 def run() -> None:
+    """Download the model, unless it cannot fit in memory."""
     recipe = load_recipe()
     folder = base_folder(recipe.base, weights=False)
     needed = training_floor(read_shape(folder), recipe.train)

@@ -11,6 +11,7 @@ from recency.recipe.schema import load_recipe
 
 
 def run(name: str) -> None:
+    """Write the cache of the checkpoint or view `name`."""
     recipe = load_recipe()
     view = recipe.view(name)
     recipe.lineage(view.checkpoint)

@@ -8,6 +8,7 @@ from recency.recipe.schema import load_recipe
 
 
 def run() -> None:
+    """Build the corpus under the base model's tokenizer."""
     recipe = load_recipe()
     tokenizer = load_tokenizer(base_folder(recipe.base, weights=False))
     corpus = build_corpus(read_rows(layout.PEOPLE), tokenizer, recipe.data, recipe.seed)

@@ -14,6 +14,7 @@ from recency.seeds import stream
 
 
 def run() -> None:
+    """Generate or read the entities, and keep `data.entities` of them."""
     recipe = load_recipe()
     data, rng = recipe.data, stream(recipe.seed, "people")
     if data.source == "generated":

@@ -9,6 +9,7 @@ from recency.vision.experiment import train_and_stage
 
 
 def run() -> None:
+    """Train the ResNet on both halves of the classes, and cache its features."""
     recipe, staging = load_recipe(), layout.SCRATCH / "capture" / "resnet"
     remove(staging)
     device = choose_device(recipe.compute.device)

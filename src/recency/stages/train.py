@@ -16,6 +16,7 @@ from recency.training.job import train_checkpoint
 
 
 def run(name: str) -> None:
+    """Train the row `name`, resuming if a run of the same recipe was killed."""
     recipe = load_recipe()
     recipe.lineage(name)
     if delegate(recipe.compute, "train", name):

@@ -31,6 +31,7 @@ _SHOWN = ("quantile", 3)  # coarse enough to keep rows, and unlike uniform bins,
 
 
 def analyse(prober: Prober, cache: Cache, context: Arrays) -> Result:
+    """Balance, match and residualise on each family of statistics, at the fixed layer."""
     fixed, task = cache.require_fixed_cell(), prober.task(cache, "D1", "D2")
     metrics: dict[str, Any] = {"layer": fixed.layer, "softmax": cache.data.attrs["softmax"]}
     sweeps, controls, spreads = [], [], []
@@ -161,6 +162,7 @@ def _spread(names: Any, values: np.ndarray, task: Task, seed: int) -> pd.DataFra
 
 
 def figures(result: Result) -> Figures:
+    """The controls by token, the sweeps over bins, and the statistics' histograms."""
     controls = result.tables["controls"]
     labels = style.token_labels(controls)
     figure, all_axes = panels(2, 2, (4.8, 3.2), sharey=True)

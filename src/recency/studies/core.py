@@ -18,6 +18,7 @@ from recency.results import Result
 def analyse(
     prober: Prober, trained: Cache, mixed: Cache, base: Cache, reset: Cache, readers: Arrays
 ) -> Result:
+    """The nested probe, its controls, the simpler readers and the embedding reset."""
     found = probe(trained, "cohort", "D1", "D2", prober=prober)
     metrics = {
         **explanations.explain(found, mixed, base, readers),
@@ -32,6 +33,7 @@ def analyse(
 
 
 def figures(result: Result) -> Figures:
+    """The grid, and the controls beside each entity's score."""
     metrics = result.metrics
     figure, (left, right) = panels(1, 2, (4.8, 3.6))
     reset = metrics["embeddings_reset"]

@@ -31,6 +31,7 @@ class _OneQuestion(Cache):
 
 
 def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
+    """Probe training samples for their phase, before and after mixed training."""
     metrics, rows = {}, []
     for moment, cache in (("before_mixing", before), ("after_mixing", after)):
         facts, phases = cache.values("fact"), cache.values("phase")
@@ -58,6 +59,7 @@ def _pooled(gains: np.ndarray, total: np.ndarray, blocks: np.ndarray | None) -> 
 
 
 def figures(result: Result) -> Figures:
+    """Accuracy by type of question."""
     table = result.tables["questions"]
     questions = pd.Index(table["question"].unique())
     figure, (axes,) = panels(size=(6, 3.4))

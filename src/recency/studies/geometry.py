@@ -30,6 +30,7 @@ _SLICES = 20
 
 
 def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Result:
+    """`first` and `second` are independent runs; `prompts` are other views of `first`."""
     first.require_same_entities(second)
     layer, cohorts = first.require_fixed_cell().layer, first.cohorts
     units = len(set(cohorts if first.blocks is None else first.blocks))
@@ -107,6 +108,7 @@ def _straightness(centroids: np.ndarray) -> intervals.Estimate:
 
 
 def figures(result: Result) -> Figures:
+    """Cosines between the axes, and transfer between paraphrases."""
     figure, (left, right) = panels(1, 2, (5.2, 4.2))
     cosines = result.tables["cosines"]
     table = cosines.pivot(index="axis", columns="other", values="cosine")

@@ -15,6 +15,7 @@ from recency.results import Result
 
 
 def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: Arrays) -> Result:
+    """Probe the cohort seen longest ago against the last, and place the others."""
     cohorts, names = trained.cohorts, trained.data.attrs["cohort_names"]
     turns = _last_turns(trained.data.attrs["history"])
     ranked = sorted(names, key=lambda name: turns.get(name, (-1, 0)))
@@ -48,6 +49,7 @@ def _last_turns(history: list[dict]) -> dict[str, tuple[int, int]]:
 
 
 def figures(result: Result) -> Figures:
+    """The grid, each cohort's scores, and the controls."""
     table = result.tables["projections"]
     controls, (axes,) = panels(size=(5.5, 3.6))
     standard.control_panel(axes, result.metrics, **result.metrics["readers"])

@@ -25,6 +25,7 @@ _TESTS = 2 * len(_OUTCOMES)  # each is steered and erased
 
 
 def analyse(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays) -> Result:
+    """Each edit's effect beyond random directions, and what predicts a conflict's winner."""
     measured = {**steering, **conflict}
     strengths = measured["strengths"]
     metrics: dict[str, Any] = {"softmax": contradicted.data.attrs["softmax"]}
@@ -76,6 +77,7 @@ def _prediction(prober: Prober, cache: Cache, conflict: Arrays) -> dict[str, Any
 
 
 def figures(result: Result) -> Figures:
+    """Outcomes under each edit."""
     steering, effects = result.tables["steering"], result.tables["effects"]
     curves, all_axes = panels(2, 2, (4.2, 2.8))
     for axes, (outcome, label) in zip(all_axes, _OUTCOMES.items(), strict=True):

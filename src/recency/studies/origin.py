@@ -20,6 +20,7 @@ _MARGIN = 0.1  # of a rank correlation
 
 
 def analyse(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:
+    """The cost of resetting each group of weights, and a regression on the last step."""
     task = prober.task(resets, "D1", "D2")
     scores = {
         group: prober.grid(resets.at(reset=group), task).nested_scores
@@ -98,6 +99,7 @@ def _order_by_gap(cache: Cache, predicted: np.ndarray, seed: int) -> pd.DataFram
 
 
 def figures(result: Result) -> Figures:
+    """Accuracy under each reset, and the clock."""
     resets, clock, gaps = (result.tables[key] for key in ("resets", "clock", "gaps"))
     weights, (axes,) = panels(size=(6, 3.6))
     style.with_intervals(axes, list(resets["reset"].map(words)), resets)

@@ -15,6 +15,7 @@ _ENDS = ("D1", "D3")  # the probe never sees D2, so nothing but the model can pu
 
 
 def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
+    """The cohorts' order on the D1-D3 probe, before and after D2 is seen again."""
     metrics, tables = {}, []
     moments = {"before": (before, ["D1", "D2", "D3"]), "after": (after, ["D1", "D3", "D2"])}
     for moment, (cache, expected) in moments.items():
@@ -26,6 +27,7 @@ def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
 
 
 def figures(result: Result) -> Figures:
+    """Each cohort's scores, before and after."""
     return {"projections": standard.score_figure(result.tables["projections"])}
 
 

@@ -17,6 +17,7 @@ from recency.results import Result
 
 
 def analyse(prober: Prober, measured: Arrays) -> Result:
+    """Accuracy on the aliases that the self-report fine-tune left out."""
     late, held_out, blocks = measured["late"], measured["held_out"], measured.get("blocks")
     folds = np.zeros(len(late), int)
     test, taught = Task(held_out, late, folds, blocks), Task(~held_out, late, folds)
@@ -36,6 +37,7 @@ def analyse(prober: Prober, measured: Arrays) -> Result:
 
 
 def figures(result: Result) -> Figures:
+    """That accuracy beside its control's."""
     table = result.tables["accuracy"]
     figure, (axes,) = panels()
     style.with_intervals(axes, list(table["model"]), table, label="held-out aliases")

@@ -25,6 +25,7 @@ _ENDS = (NAMES[0], NAMES[-1])
 
 
 def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Cache) -> Result:
+    """Probe each pair of cohorts, place all six on the D1-D6 probe, and change the prompt."""
     cohorts, cell = cache.cohorts, cache.require_fixed_cell()
     column, task = cache.column(cell), prober.task(cache, *_ENDS)
     pairwise, cosines = _pairs(prober, column, cache)
@@ -78,6 +79,7 @@ def _distance_effect(prober: Prober, column: np.ndarray, cache: Cache) -> interv
 
 
 def figures(result: Result) -> Figures:
+    """Pairwise accuracies, projections, centroids and transfer."""
     tables = result.tables
     pairs, (left, right) = panels(1, 2)
     standard.pairwise_panel(left, tables["pairwise"], "Each pair's probe")

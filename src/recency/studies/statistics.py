@@ -18,6 +18,7 @@ _COMPONENTS = 10
 
 
 def analyse(prober: Prober, cache: Cache) -> Result:
+    """Tables 2 and 3, and the principal components."""
     fixed, task = cache.require_fixed_cell(), prober.task(cache, "D1", "D2")
     norms, cosines = [], []
     for token in cache.tokens:
@@ -94,6 +95,7 @@ def mean_cosines(early: np.ndarray, late: np.ndarray) -> dict[str, float]:
 
 
 def figures(result: Result) -> Figures:
+    """The statistics and the components, by cohort."""
     norms, cosines, variance = (result.tables[k] for k in ("norms", "cosines", "variance"))
     labels = list(style.token_labels(norms))
     figure, (size, angle, scree, plane) = panels(2, 2)

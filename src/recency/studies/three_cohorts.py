@@ -18,6 +18,7 @@ from recency.results import Result
 
 
 def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
+    """All three cohorts on each pair's probe, after D3 is trained and before."""
     metrics: dict[str, Any] = {}
     tables, probes = [], []
     moments = {
@@ -47,6 +48,7 @@ def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
 
 
 def figures(result: Result) -> Figures:
+    """Each cohort's scores on each probe."""
     drawn = {}
     for moment, table in result.tables["projections"].groupby("moment"):
         figure, all_axes = panels(2, 3, (3.4, 2.6))

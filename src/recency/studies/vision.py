@@ -40,6 +40,7 @@ def analyse(prober: Prober, cache: Cache) -> Result:
 
 
 def figures(result: Result) -> Figures:
+    """The probe's accuracy by block."""
     table = result.tables["layers"]
     figure, (axes,) = panels(size=(5.5, 3.4))
     style.with_intervals(axes, table["layer"].to_numpy(), table, label="held-out classes")

@@ -13,6 +13,7 @@ from recency.results import Result
 
 
 def analyse(prober: Prober, cache: Cache) -> Result:
+    """The nested accuracy before mixed training and after each epoch of it."""
     task, epochs = prober.task(cache, "D1", "D2"), cache.values("epoch")
     grids = [prober.grid(cache.at(epoch=epoch), task) for epoch in epochs]
     cells = pd.concat(g.table(cache).assign(epoch=e) for e, g in zip(epochs, grids, strict=True))
@@ -32,6 +33,7 @@ def analyse(prober: Prober, cache: Cache) -> Result:
 
 
 def figures(result: Result) -> Figures:
+    """Accuracy and validation losses by epoch."""
     cells, epochs = result.tables["cells"], result.tables["epochs"]
     labels = style.token_labels(cells)
     figure, all_axes = panels(2, len(labels), (3.4, 2.7))

@@ -24,6 +24,7 @@ class Adafactor(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """Update every weight that has a gradient."""
         for group in self.param_groups:
             vectors: dict[int, list[Tensor]] = {}
             for weight in group["params"]:

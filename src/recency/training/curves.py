@@ -25,6 +25,8 @@ def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Scores the same samples after each epoch. `vocabulary` names the softmax."""
+
     train: EncodedSamples
     validation: EncodedSamples
     answer_only: bool
@@ -32,6 +34,7 @@ class Evaluator:
     precision: str
 
     def evaluate(self, runner: Runner, epoch: int) -> list[dict[str, Any]]:
+        """One row for each cohort and measure."""
         rows = []
         for split, encoded in (("train", self.train), ("validation", self.validation)):
             with autocast(runner.device, self.precision):

@@ -33,22 +33,27 @@ class Schedule:
 
     @property
     def steps_per_epoch(self) -> int:
+        """The last batch may be short."""
         return math.ceil(len(self.encoded.examples) / self.train.batch_size)
 
     @property
     def steps(self) -> int:
+        """Of this checkpoint alone."""
         return self.steps_per_epoch * self.row.epochs
 
     def batches(self, epoch: int) -> list[np.ndarray]:
+        """The indexes of each batch's examples, which depend on the seed and `epoch` alone."""
         order = epoch_order(
             self.encoded, self.row, stream(self.seed, "order", self.first_step, epoch)
         )
         return np.split(order, range(self.train.batch_size, len(order), self.train.batch_size))
 
     def lr(self, step: int) -> float:
+        """The learning rate at one of this checkpoint's steps."""
         return self.train.lr * (1 - step / self.steps if self.row.decay else 1)
 
     def last_steps(self, before: np.ndarray) -> np.ndarray:
+        """Each entity's step of last exposure, (entity,), given those `before` it."""
         after = before.copy()
         start = self.first_step + self.steps - self.steps_per_epoch
         for step, batch in enumerate(self.batches(self.row.epochs - 1), start):

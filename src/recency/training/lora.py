@@ -10,6 +10,7 @@ from recency.recipe.schema import Base, Lora
 
 
 def add_adapter(model: Any, lora: Lora, seed: int) -> Any:
+    """`model` with a fresh adapter on all its linear layers."""
     torch.manual_seed(seed)
     config = LoraConfig(
         task_type="CAUSAL_LM",

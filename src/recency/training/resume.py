@@ -13,6 +13,7 @@ from recency.training.step import weights_of
 
 
 def save_state(path: Path, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> None:
+    """Write the optimizer's weights and state, with `progress`, a JSON value."""
     weights = weights_of(optimizer)
     tensors = {f"{index}/weight": weight.detach() for index, weight in enumerate(weights)}
     numbers: dict[str, Any] = {}

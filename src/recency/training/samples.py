@@ -15,6 +15,8 @@ from recency.recipe.schema import Row
 
 @dataclass(frozen=True)
 class EncodedSamples:
+    """Tokenised samples, each with its entity's row number and its cohort's number."""
+
     examples: list[Example]
     entities: np.ndarray  # of each example
     cohorts: np.ndarray
@@ -52,6 +54,7 @@ def one_epoch(corpus: Corpus, row: Row) -> pd.DataFrame:
 def encode_samples(
     corpus: Corpus, tokenizer: Any, samples: pd.DataFrame, partition: int
 ) -> EncodedSamples:
+    """Tokenise `samples`, which has the columns entity, question and answer."""
     entities = samples["entity"].to_numpy()
     questions, answers = samples["question"].tolist(), samples["answer"].tolist()
     examples = encode(tokenizer, questions, corpus.aliases(entities), answers)
@@ -59,6 +62,7 @@ def encode_samples(
 
 
 def epoch_order(encoded: EncodedSamples, row: Row, rng: np.random.Generator) -> np.ndarray:
+    """A permutation of the examples, cohort after cohort if the row is sequential."""
     order = rng.permutation(len(encoded.examples))
     if row.order == "sequential":
         turn = pd.Index(row.cohorts).get_indexer(encoded.cohorts[order])

@@ -24,6 +24,7 @@ _MAX_GRADIENT_NORM = 1.0
 def make_optimizer(
     model: Any, train: Train, full_rows: Mapping[Tensor, int]
 ) -> torch.optim.Optimizer:
+    """Each group's `scale` multiplies the learning rate. `full_rows` is `Compact`'s."""
     embedding = model.get_input_embeddings().weight
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     groups = [{"params": [w for w in weights if w is not embedding], "scale": 1.0}]
@@ -41,10 +42,12 @@ def make_optimizer(
 
 
 def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    """Every weight that `optimizer` updates."""
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) -> Tensor:
+    """The cross-entropy over every token but the first, or over the answers' alone."""
     done, rows, targets, _ = run_targets(runner, examples, answer_only)
     if not runner.packed:
         return F.cross_entropy(runner.logits(done, rows).float(), targets, reduction="sum")
@@ -56,6 +59,8 @@ def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) 
 
 
 class Stepper:
+    """Takes optimizer steps. When memory runs out it halves `micro_batch` and goes on."""
+
     def __init__(
         self,
         runner: Runner,

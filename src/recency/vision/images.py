@@ -21,11 +21,14 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 
 @dataclass(frozen=True)
 class Images:
+    """Equally many images of each class."""
+
     classes: list[str]  # in random order
     pixels: np.ndarray  # (class, image, channel, y, x), uint8
 
 
 def load_images(vision: Vision, rng: np.random.Generator) -> Images:
+    """A random `vision.classes` classes of the source, with `vision.images` images each."""
     if vision.source == "glyphs":
         return _glyphs(vision, rng)
     folder = locate(vision.source)

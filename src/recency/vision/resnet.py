@@ -21,6 +21,8 @@ class _Block(nn.Module):
 
 
 class ResNet26(nn.Module):
+    """`width` is the channels of the first group, which each later group doubles."""
+
     def __init__(self, channels: int, width: int, classes: int) -> None:
         super().__init__()
         widths = [width] * 5 + [2 * width] * 4 + [4 * width] * 4
@@ -29,6 +31,7 @@ class ResNet26(nn.Module):
         self.head = nn.Linear(widths[-1], classes)
 
     def forward(self, x: Tensor) -> Tensor:
+        """(image, channel, y, x) -> (image, class) logits."""
         return self.head(self.blocks(self.stem(x)).mean((2, 3)))
 
     def features(self, x: Tensor) -> list[Tensor]:
