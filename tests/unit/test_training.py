@@ -180,6 +180,7 @@ def test_bf16_on_a_cpu_uses_few_shapes_and_auto_is_float32(bf16):
 
 def test_attention_stays_float32_where_bf16_would_spoil_it(bf16, capsys):
     model = toys.make_model("gpt_neox")
+    model.get_output_embeddings().weight.data *= 4  # logits as far apart as a trained model's
     with safe_attention(Runner(model), batch(), "bf16"):
         assert capsys.readouterr().err == ""
     for block in model.gpt_neox.layers:  # keys that are huge where no rotation reaches them
