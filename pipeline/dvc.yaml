@@ -79,7 +79,7 @@ stages:
       params:
       - code.json: ['stages.view@${key}']
       outs: ['${item.outs[0]}']
-  readers:
+  measure__readers:
     foreach:
       d1_d2:
         run: measure readers d1_d2
@@ -90,7 +90,7 @@ stages:
       cmd: PYTHONPATH=src recency stage ${item.run}
       deps: ['${item.deps[0]}', '${item.deps[1]}']
       params:
-      - code.json: ['stages.readers@${key}']
+      - code.json: ['stages.measure__readers@${key}']
       outs: ['${item.outs[0]}']
   core:
     wdir: ..

@@ -112,7 +112,7 @@ class Graph:
         """The stage that runs `recency.measurements.<kind>` on `checkpoints`."""
         recipe = self.recipe
         return Stage(
-            f"{kind}@{'__'.join(checkpoints)}",
+            f"measure__{kind}@{'__'.join(checkpoints)}",  # a study may have the name `kind`
             f"measure {kind} {' '.join(checkpoints)}",
             (self.corpus(), *map(self.checkpoint, checkpoints)),
             (layout.measurement_path(kind, *checkpoints),),

@@ -15,7 +15,7 @@ from recency.recipe.schema import BASE, MIN_COHORT, RESNET, Recipe
 # The pipeline's own stages, and the folder of shipped results.
 RESERVED = (
     *(BASE, RESNET, "people", "corpus", "train", "capture", "view", "history", "publish"),
-    *("readers", "context", "steering", "conflict", "reference"),
+    "reference",
 )
 
 
@@ -24,8 +24,10 @@ def check_study(recipe: Recipe, name: str, outline: Outline) -> None:
     if name in RESERVED and name not in recipe.checkpoints or "__" in name:
         raise RecencyError(f"A study cannot be called {name}. Rename it.")
     for kind, *_ in outline.measurements.values():
-        if not (layout.package() / f"measurements/{kind}.py").is_file():
-            raise RecencyError(f"There is no measurement {kind!r}. docs/studies.md lists them.")
+        files = sorted((layout.package() / "measurements").glob("*.py"))
+        kinds = [path.stem for path in files if b"\ndef measure(" in path.read_bytes()]
+        if kind not in kinds:
+            raise RecencyError(f"There is no measurement {kind!r}. Choose from {', '.join(kinds)}.")
     for checkpoint in outline.trains(recipe):
         partition = recipe.checkpoints[checkpoint].partition
         if recipe.data.entities < (needed := partition * MIN_COHORT):
