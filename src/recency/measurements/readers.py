@@ -1,6 +1,6 @@
 """What simpler readers than a probe see of each entity: its tokens, their loss, and entropies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ import torch
 from recency.corpus.encoding import Example
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
-from recency.models.runner import Runner
+from recency.models.runner import Runner, Tokens
 from recency.models.scoring import BATCH
 
 
@@ -18,31 +18,34 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
     `answer_entropy` is (entity, 2): of the answer's first token after that prompt, and its mean
     over the entity's trained questions.
     """
-    prompts, corpus = model.examples(model.prompt), model.corpus
-    alias_loss, asked = _read(model.runner, prompts)
-    trained = corpus.trained()
-    entropies = [
-        _read(model.runner, model.examples(list(part["question"])))[1]
-        for _, part in trained.groupby("slot")
-    ]
+    prompts, runner = model.examples(model.prompt), model.runner
+    tokens = np.array([e.tokens[e.alias.start : e.alias.stop] for e in prompts])
+    slots = [_loss(runner, prompts, slot) for slot in range(tokens.shape[1])]
+    questions = (list(part["question"]) for _, part in model.corpus.trained().groupby("slot"))
+    trained = np.mean([_entropy(runner, model.examples(asked)) for asked in questions], axis=0)
     return {
-        "alias_tokens": np.array([e.tokens[e.alias.start : e.alias.stop] for e in prompts]),
-        "alias_loss": np.array(alias_loss),
-        "answer_entropy": np.column_stack([asked, np.mean(entropies, axis=0)]),
+        "alias_tokens": tokens,
+        "alias_loss": np.column_stack(slots),
+        "answer_entropy": np.column_stack([_entropy(runner, prompts), trained]),
     }
 
 
+def _loss(runner: Runner, prompts: Sequence[Example], slot: int) -> np.ndarray:
+    targets = runner.columns([e.tokens[e.alias[slot]] for e in prompts]).split(BATCH)
+    batches = _next_token(runner, [e.tokens[: e.alias[slot]] for e in prompts])
+    picked = [part.gather(1, own[:, None]) for part, own in zip(batches, targets, strict=True)]
+    return -torch.cat(picked)[:, 0].cpu().numpy()
+
+
+def _entropy(runner: Runner, prompts: Sequence[Example]) -> np.ndarray:
+    batches = _next_token(runner, [example.tokens for example in prompts])
+    return torch.cat([torch.special.entr(part.exp()).sum(1) for part in batches]).cpu().numpy()
+
+
 @torch.no_grad()
-def _read(runner: Runner, prompts: Sequence[Example]) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each prompt's loss on each of its alias's tokens, and the entropy after its last token."""
-    losses, entropies = [], []
-    for start in range(0, len(prompts), BATCH):
-        batch = prompts[start : start + BATCH]
-        done = runner.run([example.tokens for example in batch])
-        for path, example in zip(done.paths, batch, strict=True):
-            before = [at - 1 for at in example.alias] + [example.answer - 1]
-            log_probs = runner.logits(done, path[before]).float().log_softmax(1)
-            targets = runner.columns([example.tokens[at] for at in example.alias])
-            losses.append(-log_probs[:-1].gather(1, targets[:, None])[:, 0].cpu().numpy())
-            entropies.append(torch.special.entr(log_probs[-1].exp()).sum().item())
-    return losses, np.array(entropies)
+def _next_token(runner: Runner, sequences: Tokens) -> Iterator[torch.Tensor]:
+    """(sequence, vocabulary) log probabilities after each sequence, a batch at a time."""
+    for start in range(0, len(sequences), BATCH):
+        done = runner.run(batch := sequences[start : start + BATCH])
+        ends = runner.tensor([len(sequence) - 1 for sequence in batch])
+        yield runner.logits(done, done.paths.gather(1, ends[:, None])[:, 0]).float().log_softmax(1)
