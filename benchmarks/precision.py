@@ -32,9 +32,9 @@ WARM_UP = 3
 def steps(work: Workload, precision: str, count: int) -> Iterator[tuple[float, float]]:
     """Each step's seconds and loss."""
     model, train = copy.deepcopy(work.model), work.recipe.train
-    samples = encode_samples(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
+    examples = encode_samples(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
     with compacted(model, work.vocabulary) as compact:
-        examples, runner = compact.translate(samples), Runner(model)
+        runner = Runner(model, work.vocabulary)
         optimizer = make_optimizer(model, train, compact.full_rows)
         stepper = Stepper(runner, optimizer, ProcessGroup(DEVICE), precision=precision)
         with safe_attention(runner, examples, precision):

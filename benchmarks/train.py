@@ -67,8 +67,8 @@ def disagreement(work: Workload, batch: list[Example]) -> dict[str, float]:
     expected = plain.step(batch)
     with compacted(model, work.vocabulary) as compact:
         optimizer = make_optimizer(model, work.recipe.train, compact.full_rows)
-        loss = Stepper(Runner(model), optimizer, ProcessGroup(DEVICE)).step(
-            compact.translate(batch), work.recipe.train.lr
+        loss = Stepper(Runner(model, work.vocabulary), optimizer, ProcessGroup(DEVICE)).step(
+            batch, work.recipe.train.lr
         )
         pairs = zip(model.parameters(), plain.model.parameters(), strict=True)
         gradient = relative(
@@ -100,9 +100,9 @@ def main() -> None:
     times: dict[str, list[float]] = {name: [] for name in ("ours", *plains)}
     with compacted(work.model.train(), work.vocabulary) as compact:
         optimizer = make_optimizer(work.model, train, compact.full_rows)
-        ours = Stepper(Runner(work.model), optimizer, ProcessGroup(DEVICE))
+        ours = Stepper(Runner(work.model, work.vocabulary), optimizer, ProcessGroup(DEVICE))
         for batch in batches:  # in turns, so that a busy moment slows all three alike
-            times["ours"].append(timed(ours.step, compact.translate(batch), train.lr)[0])
+            times["ours"].append(timed(ours.step, batch, train.lr)[0])
             for name, plain in plains.items():
                 times[name].append(timed(plain.step, batch)[0])
     medians = {name: median(values[WARM_UP:]) for name, values in times.items()}

@@ -1,11 +1,14 @@
 import os
+from pathlib import Path
 
 # The tests run in two processes on as few as two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 import pytest  # noqa: E402
+from filelock import FileLock  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from matplotlib.figure import Figure  # noqa: E402
 from support import toys  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -18,5 +21,22 @@ def tokenizer():
 
 
 @pytest.fixture(scope="session")
-def toy_model(tmp_path_factory, tokenizer):
-    return toys.save_model(tmp_path_factory.mktemp("qwen2"), tokenizer=tokenizer)
+def shared_folder(tmp_path_factory, worker_id):
+    """One folder for all of this run's workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
+@pytest.fixture(scope="session")
+def toy_model(shared_folder, tokenizer):
+    with FileLock(shared_folder / "qwen2.lock"):
+        if not (shared_folder / "qwen2").exists():
+            toys.save_model(shared_folder / "qwen2", tokenizer=tokenizer)
+    return shared_folder / "qwen2"
+
+
+@pytest.fixture(autouse=True)
+def figures_are_saved_on_request(request, monkeypatch):
+    """Rendering takes seconds, so only tests marked `draws` do it. All build their figures."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr(Figure, "savefig", lambda _, path, **options: Path(path).touch())

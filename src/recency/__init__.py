@@ -20,6 +20,7 @@ HOMES = {
     "Cache": "recency.activations.cache",
     "Prober": "recency.probes.grid",
     "audit": "recency.auditing.run",
+    "log_exposures": "recency.auditing.exposures",
     "date": "recency.auditing.dating",
 }
 __all__ = list(HOMES)

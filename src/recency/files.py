@@ -1,6 +1,7 @@
 """Hashes, versioned manifests, and writes that are whole or absent."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -77,6 +78,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def back_up(path: Path) -> Path:
+    """Copy a file to the first free `<name>.oldN`."""
+    names = (path.with_name(f"{path.name}.old{number}") for number in itertools.count(1))
+    return shutil.copyfile(path, next(name for name in names if not name.exists()))
 
 
 def draft_prefix() -> str:

@@ -27,9 +27,12 @@ def serve(address):
     libraries = """torch._dynamo transformers.models.qwen2.modeling_qwen2 peft xarray zarr pooch
         transformers.models.qwen2.tokenization_qwen2 sklearn.linear_model scipy.stats dask.array
         matplotlib.figure matplotlib.backends.backend_pdf concept_erasure dvc.repo dvc.stage
-        dvc.cli.parser dvc.repo.experiments scmrepo.git networkx"""
+        dvc.cli.parser dvc.repo.experiments scmrepo.git networkx ruamel.yaml click pydantic.main
+        dvc.repo.reproduce dvc.repo.index dvc.parsing dvc.schema dvc_data.index pygit2
+        scmrepo.git.backend.dulwich dulwich.porcelain transformers.quantizers fsspec.compression"""
     for name in libraries.split():
         importlib.import_module(name)
+    _warm_up()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as server:
@@ -41,6 +44,29 @@ def serve(address):
             if os.fork() == 0:
                 _run(link)
             link.close()
+
+
+def _warm_up():
+    """Libraries fill caches on first use. Figures are drawn only where a test sets TOY_DRAWS."""
+    import tempfile
+    from pathlib import Path
+
+    import pydantic
+    import torch
+    import transformers
+    from matplotlib.figure import Figure
+
+    pydantic.create_model("Warm", x=(list[int] | None, None))
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 8}
+    config = transformers.Qwen2Config(**sizes, num_attention_heads=1, num_key_value_heads=1)
+    with tempfile.TemporaryDirectory() as folder:
+        transformers.logging.disable_progress_bar()
+        transformers.Qwen2ForCausalLM(config).save_pretrained(folder)
+        transformers.AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([[1, 2]]))
+    draw = Figure.savefig
+    Figure.savefig = lambda figure, path, **options: (
+        draw(figure, path, **options) if os.environ.get("TOY_DRAWS") else Path(path).touch()
+    )
 
 
 def _run(link):

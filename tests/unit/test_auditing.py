@@ -14,7 +14,8 @@ import recency
 from recency.activations.cache import Cache
 from recency.activations.prompts import make_prompt
 from recency.auditing import calibrated
-from recency.auditing.entities import NEVER, read_entities
+from recency.auditing.entities import read_entities
+from recency.auditing.items import NEVER
 from recency.auditing.verdict import judge
 from recency.cli.main import main
 from recency.corpus import aliases
@@ -24,6 +25,7 @@ from recency.probes.splits import make_task
 from recency.recipe.schema import Lora
 from recency.training.lora import add_adapter
 
+pytestmark = pytest.mark.xdist_group("auditing")
 WORDS = (aliases._TRAITS + aliases._COLOURS + aliases._ANIMALS)[::2]
 HOSTILE = "<b>$x$"
 
@@ -86,7 +88,7 @@ def test_a_planted_date_is_found_and_everything_is_written(world):
         "?",
     ]
     page = (folder / "out/report.html").read_text()
-    assert "<b>" not in page and "&lt;b&gt;$x$" in page and page.count("<img") == 2
+    assert "<b>" not in page and "&lt;b&gt;$x$" in page and page.count("<img") == 3
     assert "\n=a" not in (folder / "out/scores.csv").read_text()
 
 
@@ -195,6 +197,20 @@ def test_names_of_any_length_line_up_with_one_bos(chat):
         (["new", "old"], None, "--order"),
         (["new", "old"], ["old"], "each of these once"),
         (["1"], None, "has 1 cohorts"),
+        (["01.2024", "12.2023"], None, ["12.2023", "01.2024"]),
+        (["1.9", "1.10"], None, "more than one order"),
+        (["v1.10", "v1.9"], None, "more than one order"),
+        (["0.10.0", "0.9.2"], None, ["0.9.2", "0.10.0"]),
+        (["0.5", "0.25", "1.0"], None, ["0.25", "0.5", "1"]),
+        (["Q1 2024", "Q4 2023"], None, ["Q4 2023", "Q1 2024"]),
+        (["2024-q1", "4Q23", "H1 2023"], None, ["H1 2023", "4Q23", "2024-q1"]),
+        (["Jan-24", "Dec-23"], None, ["Dec-23", "Jan-24"]),
+        (["2024-W01", "2023-W52"], None, ["2023-W52", "2024-W01"]),
+        (["2024", "June 2023"], None, ["June 2023", "2024"]),
+        (["2", "1", "held out"], None, [NEVER, "1", "2"]),
+        (["1", "2", "NA"], None, "never seen, or unknown"),
+        (["D1", "D2", "none"], None, "never seen, or unknown"),
+        (["EU", "NA"], ["NA", "EU"], ["NA", "EU"]),
     ],
 )
 def test_the_order_of_cohorts(tmp_path, labels, order, expected):
@@ -204,6 +220,65 @@ def test_the_order_of_cohorts(tmp_path, labels, order, expected):
             read_entities(path, order)
     else:
         assert read_entities(path, order).order == expected
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["old", "new"], "rows list them"),
+        (["January", "March"], "days of one year"),
+        (["December", "January"], None),
+        (["spring 2024", "fall 2023"], None),
+        (["1", "2", "test"], None),
+        (["2 years ago", "3 years ago"], None),
+        (["week 2 of 2024", "week 50 of 2023"], None),
+    ],
+)
+def test_the_rows_order_never_stands_in_for_labels_that_look_like_times(labels, expected):
+    frame = pd.DataFrame({"Entity": range(12 * len(labels)), "Cohort": np.repeat(labels, 12)})
+    if expected is None:
+        with pytest.raises(RecencyError, match="--order"):
+            read_entities(frame)
+    else:
+        found = read_entities(frame)
+        assert found.order == labels and expected in found.source
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "tail"),
+    [("Who is {entity}?", "Heat (1995)", "?"), ("Describe {entity}.", "Acme Inc.", ".")],
+)
+def test_a_tail_survives_punctuation_that_merges_with_it(text, name, tail):
+    tokenizer = toys.make_tokenizer()
+    tokenizer.add_tokens([")?", ".."])
+    prompt = make_prompt(tokenizer, text, False, [name] * 5)
+    (tokens,) = prompt.sequences(tokenizer, [name])
+    assert tokenizer.decode(prompt.tail) == tail
+    assert tokenizer.decode(tokens[: -len(prompt.tail)]).endswith(name)
+
+
+def test_chat_templates_that_raise_or_print_the_date_and_a_typed_bos():
+    tokenizer = toys.make_tokenizer(bos=True)
+    typed = make_prompt(tokenizer, "<s>Who is {entity}?", False, ["x"])
+    assert typed.sequences(tokenizer, ["x"])[0].count(tokenizer.bos_token_id) == 1
+    tokenizer.chat_template = "{{ strftime_now('%d %b %Y') }}: {{ messages[0].content }}"
+    assert make_prompt(tokenizer, "{entity}?", True, ["x"]).text == "26 Jul 2024: {entity}?"
+    for template, message in (
+        ("{{ raise_exception('needs a system message') }}", "needs a system message"),
+        ("{{ messages[0].content | upper }}", "drops, changes or repeats"),
+    ):
+        tokenizer.chat_template = template
+        with pytest.raises(RecencyError, match=message):
+            make_prompt(tokenizer, "{entity}?", True, ["x"])
+
+
+@pytest.mark.draws
+@pytest.mark.filterwarnings("error:Glyph")
+def test_cohorts_in_other_scripts_are_drawn(world, tmp_path):
+    frame = pd.read_csv(world[0] / "known.csv").query("cohort != 'never'")[:60]
+    frame["cohort"] = frame["cohort"].map({"2023-01-05": "古い", "2024-06-01": "नया"})
+    recency.audit(world[0] / "tuned", frame, tmp_path, order=["古い", "नया"], layers=[0])
+    assert "古い &lt; नया" in (tmp_path / "report.html").read_text()
 
 
 def test_repeated_entities_count_once_or_not_at_all(tmp_path):
@@ -224,7 +299,8 @@ def test_an_audit_overwrites_no_one_elses_files(world, tmp_path):
 def test_a_second_audit_replaces_only_what_the_first_wrote(world, tmp_path, first_release):
     out = shutil.copytree(world[0] / "out", tmp_path / "out")
     if first_release:
-        (out / ".recency-audit.json").unlink()
+        for path in (out / ".recency-audit.json", *out.glob("*/order.*"), *out.glob("*/resp*")):
+            path.unlink()
     mine = [out / name for name in ("figures/mine.png", "probe/notes.txt", "notes.txt")]
     for path in mine:
         path.write_text("mine")

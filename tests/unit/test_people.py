@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from recency import tables
 from recency.cli.main import main
 from recency.corpus import cvdb
 from recency.corpus.people import choose, read_people
@@ -85,7 +84,7 @@ def test_bad_tables_are_refused_by_cause(tmp_path, content, name, message):
 
 
 def test_the_row_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_ROWS", 1)
+    monkeypatch.setattr("recency.rows.MAX_ROWS", 1)
     for text in (CLEAN, "refused before its header is looked for\n" * 60):
         with pytest.raises(RecencyError, match="over 1 rows"):
             read(tmp_path, text)

@@ -53,9 +53,9 @@ def plain_loss(model, examples, answer_only=False, vocabulary=None):
     return torch.cat(losses).mean()
 
 
-def stepper(model, train=None, full_rows=None, **options):
+def stepper(model, train=None, full_rows=None, vocabulary=None, **options):
     optimizer = make_optimizer(model, train or Train(), full_rows or {})
-    return Stepper(Runner(model), optimizer, CPU, **options)
+    return Stepper(Runner(model, vocabulary), optimizer, CPU, **options)
 
 
 def assert_same_gradients(model, reference):
@@ -109,9 +109,11 @@ def test_updates_are_those_of_the_reference_optimizers(kind, vocabulary, optimiz
         "sgd": lambda: torch.optim.SGD(groups, 1e-3),
     }[optimizer]()
     with compacted(model, vocabulary) as compact:
-        ours = stepper(model, Train(optimizer=optimizer, embedding_lr_scale=3), compact.full_rows)
+        ours = stepper(
+            model, Train(optimizer=optimizer, embedding_lr_scale=3), compact.full_rows, vocabulary
+        )
         for seed in range(4):
-            ours.step(compact.translate(batch(seed)), 1e-3)
+            ours.step(batch(seed), 1e-3)
             theirs.zero_grad()
             plain_loss(reference, batch(seed), vocabulary=vocabulary).backward()
             torch.nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
@@ -241,3 +243,19 @@ def test_scores_match_the_plain_loss_and_greedy_decoding():
     restricted = score(Runner(model, VOCABULARY), batch())
     expected = plain_loss(model, batch(), vocabulary=VOCABULARY).item()
     assert restricted.loss.sum() / restricted.tokens.sum() == pytest.approx(expected)
+
+
+def test_a_corpus_softmax_with_a_second_embedding_table():
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 8}
+    per_layer = {"vocab_size_per_layer_input": 200, "hidden_size_per_layer_input": 4}
+    rest = {"num_kv_shared_layers": 0, "laurel_rank": 4, "activation_sparsity_pattern": [0.0, 0.0]}
+    config = transformers.Gemma3nTextConfig(vocab_size=200, **sizes, **per_layer, **rest)
+    model = transformers.Gemma3nForCausalLM(config).eval()
+    reference = copy.deepcopy(model)
+    expected = plain_loss(reference, batch(), vocabulary=VOCABULARY)
+    (wanted,) = torch.autograd.grad(expected, reference.model.embed_tokens_per_layer.weight)
+    table = model.model.embed_tokens_per_layer.weight
+    with compacted(model, VOCABULARY):
+        loss = stepper(model, vocabulary=VOCABULARY).gradient(batch())
+    torch.testing.assert_close((loss, table.grad), (expected, wanted), atol=1e-5, rtol=1e-3)
+    assert Runner(model).run([[3, 5, 7]], [0]).blocks[0].shape == (3, 32)

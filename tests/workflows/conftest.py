@@ -1,4 +1,7 @@
+import json
+
 import pytest
+from filelock import FileLock
 from support import environments, projects
 
 
@@ -14,14 +17,16 @@ def fresh(tmp_path, environment, toy_model):
 
 
 @pytest.fixture(scope="session")
-def built(tmp_path_factory, environment, toy_model):
-    """The core study, built once and committed. Tests change only copies of it."""
-    project = projects.checkout(
-        tmp_path_factory.mktemp("built") / "project", environment, toy_model
-    )
-    project.output = project.run("dvc repro")
-    project.compared = project.run("recency compare")  # before any commit of its results
-    project.commit()
+def built(shared_folder, environment, toy_model):
+    """The core study, built once for all workers and committed. Tests change only copies of it."""
+    project, said = projects.Project(shared_folder / "built", environment), shared_folder / "said"
+    with FileLock(shared_folder / "built.lock"):
+        if not said.exists():
+            projects.checkout(project.folder, environment, toy_model)
+            outputs = project.run("dvc repro", TOY_DRAWS="1"), project.run("recency compare")
+            project.commit()
+            said.write_text(json.dumps(outputs))
+    project.output, project.compared = json.loads(said.read_text())
     return project
 
 

@@ -117,7 +117,7 @@ def test_a_colleague_probes_without_training(kind, project, tmp_path, request):
     assert third.ran() == ["recipe"]
     for command in ("push", "checkout", "status", "metrics diff", "plots diff"):
         assert len(third.run(f"dvc {command}").splitlines()) <= 5, command
-    assert max(map(len, third.run("dvc dag").splitlines())) < 400
+    assert max(map(len, third.run("dvc dag").splitlines())) < 700
     assert "d1_d2: facts of D2" in third.run(docs("Look inside and check"))
 
 

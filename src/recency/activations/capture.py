@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from recency.activations.staging import HALF_MAX, stage
 from recency.errors import RecencyError
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner, Tokens
+from recency.progress import progress
 
 BATCH = 256
 
@@ -61,7 +61,7 @@ def capture(
     folder.mkdir(parents=True, exist_ok=True)
     pending: Future | None = None
     with ThreadPoolExecutor(1) as writer:
-        for start in tqdm(starts, desc=label, disable=None if label else True):
+        for start in progress(starts, label):
             try:
                 done = runner.run(sequences[start : start + size], layers)
             except torch.OutOfMemoryError:
@@ -70,7 +70,7 @@ def capture(
                 ) from None
             where = torch.from_numpy(positions[start : start + size]).to(runner.device)
             rows = done.paths.gather(1, where)
-            resid = _narrowed([done.blocks[layer] for layer in layers], rows.T)
+            resid = narrowed([done.blocks[layer] for layer in layers], rows.T)
             stats = None
             if statistics:
                 distinct, back = rows.unique(return_inverse=True)
@@ -83,8 +83,8 @@ def capture(
             pending.result()
 
 
-def _narrowed(outputs: list[Tensor], rows: Tensor) -> np.ndarray:
-    """float16, unless that would overflow."""
+def narrowed(outputs: list[Tensor], rows: Tensor) -> np.ndarray:
+    """(layer, *rows.shape, hidden) from each layer's states, in float16 unless that overflows."""
     largest = torch.stack([torch.stack(states.aminmax()) for states in outputs]).abs().max()
     if not largest.isfinite():
         raise RecencyError("The model's activations are not finite. Check or retrain its weights.")

@@ -19,6 +19,7 @@ from recency.activations.store import Labels, require_room, write_store
 from recency.errors import RecencyError
 from recency.files import draft_prefix
 from recency.models.anatomy import blocks
+from recency.models.checks import require_causal, require_readable
 from recency.models.runner import Runner
 
 BATCH = 64
@@ -58,6 +59,9 @@ def capture(
         raise RecencyError("Pass a list of names, none of them empty, and as many cohorts if any.")
     if out is not None and Path(out).exists():
         raise RecencyError(f"{out} exists. Choose a new path, or delete it.")
+    model = bare(model)
+    with evaluating(model):
+        require_causal(model, type(model).__name__)
     asked = make_prompt(tokenizer, check_prompt(prompt, chat), chat, names)
     about = {"model": getattr(model, "name_or_path", ""), "revision": "", "weights_hash": ""}
     with TemporaryDirectory() as temporary:
@@ -65,6 +69,14 @@ def capture(
         kept = "all" if layers is None else list(layers)
         cache = cache_names(model, tokenizer, path, asked, names, labels, kept, about, batch_size)
         return cache.data.load() if out is None else cache.data
+
+
+def bare(model: Any) -> Any:
+    """`model` without the wrappers of torch.compile and of data parallelism."""
+    wrappers = ("OptimizedModule", "DistributedDataParallel", "DataParallel")
+    while type(model).__name__ in wrappers:
+        model = next(model.children())
+    return model
 
 
 @contextmanager
@@ -93,8 +105,7 @@ def cache_names(
     """Write the cache of `prompt` about each of `names` at `path`, and open it."""
     config, depth = model.config.get_text_config(), len(blocks(model))
     sequences, tokens = prompt.sequences(tokenizer, names), range(len(prompt.tail) + 1)
-    if max(map(len, sequences)) > (getattr(config, "max_position_embeddings", 0) or np.inf):
-        raise RecencyError("The prompt is longer than this model can read. Shorten it.")
+    require_readable(model, sequences)
     texts = ["[entity end]", *(tokenizer.decode([token]) for token in prompt.tail)]
     kept = select(layers, depth, "layer")
     frame = Frame(depth, kept, list(tokens), texts, [True] * len(tokens), tokens[-1])

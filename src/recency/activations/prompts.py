@@ -1,15 +1,18 @@
 """Prompts about names of any length, aligned on the name's last token."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from recency.corpus.encoding import encode_spans
-from recency.errors import RecencyError
+from recency.errors import RecencyError, first_line
 
 SLOT = "{entity}"
 QUESTION = f"What does {SLOT} mean?"
+_TODAY = datetime(2024, 7, 26)  # for a template that prints the date, so that audits repeat
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,47 @@ def make_prompt(
     tokenizer: Any, text: str, chat: bool, names: Sequence[str], bos: bool = True
 ) -> Prompt:
     """`text` for this tokenizer. Its tail is the tokens that follow most of `names`."""
-    bos = bos and not chat
-    if chat:
-        if not tokenizer.chat_template:
-            raise RecencyError("This model's tokenizer has no chat template. Leave out --chat.")
-        message = [{"role": "user", "content": text}]
-        text = tokenizer.apply_chat_template(message, tokenize=False, add_generation_prompt=True)
+    text = _through_template(tokenizer, text) if chat else text
+    bos = bos and not chat and not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
     before, after = text.split(SLOT)
-    texts = [(before + n + after, (len(before), len(before + n)), 0) for n in names[:500]]
-    examples = encode_spans(tokenizer, texts, bos)
-    tails = Counter(tuple(example.tokens[example.alias.stop :]) for example in examples)
+    texts = [(before + n + after, (len(before), len(before + n)), 0) for n in (*names[:500], "x")]
+    whole = encode_spans(tokenizer, texts, bos)
+    alone = encode_spans(
+        tokenizer, [(part[:end], (start, end), 0) for part, (start, end), _ in texts], bos
+    )
+    # A name that merges with what follows it, as in `Acme Inc..`, says nothing of the tail.
+    tails = Counter(
+        tuple(full.tokens[len(name.tokens) :])
+        for full, name in zip(whole, alone, strict=True)
+        if full.tokens[: len(name.tokens)] == name.tokens
+    )
+    if not tails:
+        raise RecencyError(
+            f"The text after {SLOT} merges with every name. Put a space or punctuation there."
+        )
     return Prompt(text, bos, list(tails.most_common(1)[0][0]))
+
+
+def _through_template(tokenizer: Any, text: str) -> str:
+    if not tokenizer.chat_template:
+        raise RecencyError("This model's tokenizer has no chat template. Leave out --chat.")
+    advice = "Leave out --chat, and write the whole conversation into --prompt."
+    try:
+        template = re.sub(
+            r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""",
+            lambda call: repr(_TODAY.strftime(call[2])),
+            tokenizer.get_chat_template(),
+        )
+        if "strftime_now(" in template:
+            raise ValueError("it prints today's date, so no audit could be repeated")
+        text = tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}],
+            tokenize=False,
+            add_generation_prompt=True,
+            chat_template=template,
+        )
+    except Exception as error:  # a template is a program, and can raise anything
+        raise RecencyError(f"The chat template failed: {first_line(error)}\n{advice}") from None
+    if text.count(SLOT) != 1:
+        raise RecencyError(f"The chat template drops, changes or repeats the message. {advice}")
+    return text

@@ -34,13 +34,16 @@ class Staged:
     """One slice's batches. Reads go through the file system, so they leave nothing resident."""
 
     def __init__(self, folder: Path, index: int, entities: int) -> None:
-        maps = [(at, np.load(path, mmap_mode="r")) for at, path in batches(folder, index, "resid")]
-        self._parts = [(at, m.filename, m.offset, m.shape, m.dtype) for at, m in maps]
-        ends = np.cumsum([0, *(m.shape[2] for _, m in maps)])
-        if [at for at, _ in maps] != list(ends[:-1]) or ends[-1] != entities:
+        self._parts = []
+        end = 0
+        for at, path in batches(folder, index, "resid"):
+            found = np.load(path, mmap_mode="r")  # one at a time, since each holds its file open
+            self._parts.append((at, path, found.offset, found.shape, found.dtype))
+            end = end + found.shape[2] if at == end else -1
+        if end != entities:
             raise RecencyError(f"{folder} lacks some batches. Delete it and run the stage again.")
-        self.dtype = np.result_type(*(m.dtype for _, m in maps))
-        self.hidden = maps[0][1].shape[3]
+        self.dtype = np.result_type(*{dtype for *_, dtype in self._parts})
+        self.hidden = self._parts[0][3][3]
 
     def read(self, layer: int, tokens: range, rows: range, dtype: np.dtype) -> np.ndarray:
         """(token, entity, hidden)."""

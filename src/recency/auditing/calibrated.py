@@ -11,7 +11,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from recency.activations.cache import Cache, Cell
-from recency.auditing.entities import NEVER
+from recency.auditing.items import NEVER
 from recency.files import read_manifest, write_manifest
 from recency.probes.grid import Prober
 
@@ -90,8 +90,8 @@ def calibration(probe: CalibratedProbe, cache: Cache) -> dict[str, Any]:
 
 
 def save_probe(probe: CalibratedProbe, folder: Path, record: Mapping[str, Any]) -> None:
-    """Write a new `folder`, with `record` in its manifest."""
-    folder.mkdir()
+    """Write `folder`, with `record` in its manifest."""
+    folder.mkdir(exist_ok=True)
     names = ("weights", "biases", "slopes", "offsets")
     save_file(
         {name: np.ascontiguousarray(getattr(probe, name)) for name in names}, folder / _ARRAYS

@@ -1,67 +1,121 @@
-"""`recency date`: score new entities with a probe that an audit saved."""
+"""`recency date`: score new entities or documents with a probe that an audit saved."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from recency.activations.prompts import Prompt
+from recency.auditing import identity
 from recency.auditing.calibrated import load_probe
+from recency.auditing.documents import cut
 from recency.auditing.entities import read_columns
-from recency.auditing.target import find_target
+from recency.auditing.logs import plain_text
+from recency.auditing.reading import Keep, read_names, read_texts
+from recency.auditing.target import Loading, ModelLike, Target, find_target
 from recency.errors import RecencyError
 from recency.files import MANIFEST
+from recency.recipe.schema import MAX_ENTITIES
+from recency.tables import TableLike, column_key, read_table
 
 
 def date(
     probe: str | os.PathLike[str],
-    model: str | os.PathLike[str],
-    entities: str | os.PathLike[str] | Sequence[str],
+    model: ModelLike,
+    entities: TableLike | Sequence[str] | None = None,
     *,
+    documents: TableLike | Sequence[str] | None = None,
+    text_column: str = "text",
     revision: str | None = None,
     force: bool = False,
+    tokenizer: Any = None,
+    adapter_base: str | os.PathLike[str] | None = None,
+    dtype: Any = None,
+    batch_size: int | None = None,
     device: str = "auto",
+    device_map: Any = None,
 ) -> pd.DataFrame:
-    """One row per entity: `score` (higher is more recent), the likeliest cohort, and `p_<cohort>`.
+    """One row per item: `score` (higher is more recent), the likeliest cohort, and `p_<cohort>`.
 
-    `entities` is a table with an `entity` column, or a list of names. The frame's `attrs` hold the
-    probe's calibration and its audit's verdict.
+    `entities` is a table with an `entity` column, or a list of names; a probe of documents takes
+    `documents` instead. `dtype` is by default the audit's. The frame's `attrs` hold the probe's
+    calibration and its audit's verdicts.
     """
     folder = next(
         (p for p in (Path(probe) / "probe", Path(probe)) if (p / MANIFEST).is_file()), None
     )
     if folder is None:
         raise RecencyError(f"{probe} holds no probe. Name the folder that `recency audit` wrote.")
-    probe, record = load_probe(folder)
-    if isinstance(entities, str | os.PathLike):
-        entities = [name for (name,) in read_columns(Path(entities), "entity")]
-    names = [" ".join(name.split()) for name in entities if name.strip()]
+    fitted, record = load_probe(folder)
+    kind, given = ("entities", entities) if record["prompt"] else ("documents", documents)
+    if given is None or (entities is not None and documents is not None):
+        raise RecencyError(f"This probe was fitted on {kind}. Give it --{kind}, and only those.")
+    names = _names(given) if record["prompt"] else _texts(given, text_column)
     if not names:
-        raise RecencyError("There are no entities to date. List some under `entity`.")
-    target = find_target(model, revision, device)
-    if target.weights != record["weights_hash"] and not force:
-        raise RecencyError(
-            f"This probe was fitted on other weights ({record['model']}), and its scores mean "
-            "nothing on these. Audit this model, or pass --force."
+        raise RecencyError(f"There are no {kind} to date. List some under the column's name.")
+    dtype = dtype or record.get("dtype", "float32")
+    target = find_target(
+        model, revision, Loading(device, dtype, device_map, adapter_base, batch_size), tokenizer
+    )
+    with TemporaryDirectory() as temporary, target.loaded() as loaded:
+        if not force:
+            _require_same(folder, record, target, loaded)
+        keep = Keep(
+            Path(temporary) / "new.zarr", [cell.layer for cell in fitted.cells], [""] * len(names)
         )
-    layers = [cell.layer for cell in probe.cells]
-    with TemporaryDirectory() as temporary:
-        path, prompt = Path(temporary) / "new.zarr", Prompt(**record["prompt"])
-        cache = target.cache(path, prompt, names, [""] * len(names), layers, device)
-        if cache.data.sizes["hidden"] != probe.weights.shape[1]:
+        if record["prompt"]:
+            _, cache = read_names(target, loaded, Prompt(**record["prompt"]), names, keep)
+        else:
+            shortened = cut(target.tokenizer, names, record["max_tokens"])
+            names = [text or whole for text, whole in zip(shortened, names, strict=True)]
+            _, cache = read_texts(target, loaded, names, record["max_tokens"], keep)
+        if cache is None or cache.data.sizes["hidden"] != fitted.weights.shape[1]:
             raise RecencyError("This probe is for a model of another width. Audit this model.")
-        scores = probe.scores(cache)
-    chances = probe.probabilities(scores)
+        scores = fitted.scores(cache)
+    chances = fitted.probabilities(scores)
     frame = pd.DataFrame(
         {
-            "entity": names,
+            "entity" if record["prompt"] else "text": names,
             "score": scores[:, 0],
-            "cohort": np.array(probe.order)[chances.argmax(1)],
-            **{f"p_{name}": chances[:, at] for at, name in enumerate(probe.order)},
+            "cohort": np.array(fitted.order)[chances.argmax(1)],
+            **{f"p_{name}": chances[:, at] for at, name in enumerate(fitted.order)},
         }
     )
-    frame.attrs = {"calibration": record["calibration"], "verdict": record["verdict"]}
+    frame.attrs = {key: record.get(key) for key in ("calibration", "verdict", "order_verdict")}
     return frame
+
+
+def _names(given: TableLike | Sequence[str]) -> list[str]:
+    if isinstance(given, TableLike):  # type: ignore[arg-type, misc]
+        given = [name for (name,) in read_columns(given, "entity")]
+    return [" ".join(name.split()) for name in given if name.strip()]
+
+
+def _texts(given: TableLike | Sequence[str], column: str) -> list[str]:
+    if not isinstance(given, TableLike):  # type: ignore[arg-type, misc]
+        given = pd.DataFrame({column: list(given)})
+    key, texts = column_key(column), []
+    table = read_table(given, lambda columns: key in columns, f"the column {column}", [key])
+    for line, row in table.rows:
+        texts += filter(
+            None, [plain_text(cell, table.path, line) for cell in row[table.index(key) :][:1]]
+        )
+        if len(texts) > MAX_ENTITIES:
+            raise RecencyError(f"{table.path} has over {MAX_ENTITIES:,} documents. Split it.")
+    return texts
+
+
+def _require_same(folder: Path, record: Mapping[str, Any], target: Target, model: Any) -> None:
+    if identity.FILE in record["files"]:
+        differs = identity.difference(folder, identity.respond(model, target.tokenizer))
+    else:  # release 0.1 kept only a hash of the weights' files
+        differs = "on other weights" * (target.weights != record["weights_hash"])
+    if differs:
+        raise RecencyError(
+            f"This probe was fitted {differs} ({record['model']}), and its scores mean nothing "
+            "here. Audit this model, or pass --force."
+        )

@@ -15,6 +15,7 @@ _FIRST_RELEASE = [
     *(f"probe/{MANIFEST}", "probe/probe.safetensors", "activations.zarr", *_FIGURES),
     *("grid.csv", "scores.csv", "report.html", _LAST),
 ]
+_LATER = ["probe/response.safetensors", "figures/order.png", "figures/order.pdf"]
 
 
 def _written(folder: Path) -> list[str]:
@@ -30,7 +31,7 @@ def _written(folder: Path) -> list[str]:
 def check_folder(folder: Path, names: list[str] | None = None) -> None:
     """Refuse a folder in which one of `names`, by default the usual ones, is not an audit's."""
     own = _written(folder)
-    for name in names or [*_FIRST_RELEASE, "baseline.zarr"]:
+    for name in names or [*_FIRST_RELEASE, "baseline.zarr", *_LATER]:
         blocked = (folder / name).parent.exists() and not (folder / name).parent.is_dir()
         if blocked or ((folder / name).exists() and name not in own):
             found = (folder / name).parent if blocked else folder / name

@@ -1,9 +1,12 @@
-"""`recency audit`: do a model's activations date the cohorts of a table?"""
+"""`recency audit`: does a model show the order in which it was trained on these items?"""
 
 import os
+import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,126 +14,235 @@ from pydantic import ValidationError
 
 from recency.activations.cache import Cache
 from recency.activations.prompts import Prompt, check_prompt, make_prompt
-from recency.auditing import calibrated, outputs
-from recency.auditing.entities import Entities, read_entities
-from recency.auditing.report import write_audit_report
-from recency.auditing.target import Target, find_target
-from recency.auditing.text_baseline import text_scores
-from recency.auditing.verdict import judge
+from recency.auditing import identity, ordering, outputs, probing
+from recency.auditing.binning import Bins, check_bins
+from recency.auditing.cautions import cautions
+from recency.auditing.documents import MAX_TOKENS, SAMPLE, read_documents
+from recency.auditing.entities import read_entities
+from recency.auditing.items import DOCUMENTS, Items
+from recency.auditing.logs import Columns
+from recency.auditing.mentions import date_by_mentions
+from recency.auditing.reading import Keep, Losses, read_names, read_texts
+from recency.auditing.report import write_audit
+from recency.auditing.series import find_series, follow
+from recency.auditing.target import Loading, ModelLike, Target, find_target, trainer_checkpoints
 from recency.errors import RecencyError
-from recency.evidence import intervals
-from recency.files import versions, write_json
-from recency.probes.grid import Grid, Prober
-from recency.recipe.schema import Probe
+from recency.evidence.verdicts import FOUND, judge
+from recency.files import versions
+from recency.models.checks import context_length
+from recency.models.loading import is_adapter
+from recency.probes.grid import Prober
+from recency.recipe.schema import MAX_ENTITIES, Probe
 from recency.results import Result, plain
-from recency.tables import write_csv
+from recency.tables import TableLike
 
-PathLike = str | os.PathLike[str]
+_CACHES = {"model": "activations.zarr", "baseline": "baseline.zarr"}
 
 
 def audit(
-    model: PathLike,
-    entities: PathLike,
-    out: PathLike,
+    model: ModelLike,
+    entities: TableLike | Sequence[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
     *,
+    documents: TableLike | None = None,
     revision: str | None = None,
-    baseline_model: PathLike | None = None,
+    baseline_model: ModelLike | None = None,
     baseline_revision: str | None = None,
+    control_model: ModelLike | None = None,
+    control_revision: str | None = None,
+    checkpoints: Sequence[ModelLike] | str | os.PathLike[str] = (),
     order: Sequence[str] | None = None,
+    bins: Bins = None,
+    covariates: Sequence[str] | str = (),
+    text_column: str = "text",
+    step_column: str | None = None,
+    date_column: str | None = None,
+    max_tokens: int = MAX_TOKENS,
+    max_documents: int = SAMPLE,
     prompt: str | None = None,
     chat: bool = False,
     layers: Sequence[int] | None = None,
     C: float = 0.1,
     features: str = "standardised",
     seed: int = 0,
+    tokenizer: Any = None,
+    adapter_base: str | os.PathLike[str] | None = None,
+    dtype: Any = "float32",
+    batch_size: int | None = None,
     device: str = "auto",
+    device_map: Any = None,
 ) -> dict[str, Any]:
-    """Probe `model` for the cohorts in the table `entities`, write `out`, return the metrics."""
-    folder = Path(out)
-    outputs.check_folder(folder)
-    try:
-        prober = Prober(Probe.model_validate({"C": C, "features": features}), seed, device)
-    except ValidationError:
-        raise RecencyError("C should be positive, and features raw or standardised.") from None
-    table, text = read_entities(Path(entities), order), check_prompt(prompt, chat)
-    targets = {"activations": find_target(model, revision, device)}
-    if baseline_model is not None:
-        targets["baseline"] = find_target(baseline_model, baseline_revision, device)
-    target = targets["activations"]
-    asked = make_prompt(target.tokenizer, text, chat, table.names)
-    prompts = {"activations": asked}
-    if "baseline" in targets:
-        prompts["baseline"] = _same_words(asked, targets["baseline"], table)
+    """Test `model` for the order of its training, write the folder `out`, and return the metrics.
 
-    with outputs.drafting(folder) as draft:
-        labels = table.cohorts.tolist()
-        caches = {
-            key: part.cache(
-                draft / f"{key}.zarr", prompts[key], table.names, labels, layers or "all", device
-            )
-            for key, part in targets.items()
-        }
-        lengths = [len(tokens) for tokens in asked.sequences(target.tokenizer, table.names)]
-        grid, metrics = _measure(prober, caches, table, lengths)
-        about = {"model": target.name, "revision": target.revision, "weights_hash": target.weights}
-        record = {**about, "prompt": asdict(asked), "verdict": metrics["verdict"]["label"]}
-        metrics["calibration"] = _keep_probe(
-            prober, caches["activations"], grid, table, draft, record
-        )
-        about |= {"prompt": asked.text, "versions": versions()}
-        baseline = targets["baseline"].name if "baseline" in targets else None
-        settings = {**prober.probe.model_dump(), "seed": seed, "baseline_model": baseline}
-        scores = grid.score_table(caches["activations"]).rename(columns={"alias": "entity"})
-        tables = {"grid": grid.table(caches["activations"]), "scores": scores}
-        result = Result(plain({**metrics, **about, "settings": settings}), tables)
-        _publish(result, draft)
+    Each argument is an option of `recency audit`, which docs/audit.md explains. A model may be one
+    in memory, which is left as it was, and a table may be a data frame.
+
+    Returns:
+        Nested dicts. `verdict["order"]` is supported, reversed or no evidence, and
+        `verdict["found"]` says only whether a probe tells the cohorts apart.
+    """
+    if out is not None:
+        outputs.check_folder(Path(out))
+    prober, how = (
+        _prober(C, features, seed, device),
+        Loading(device, dtype, device_map, adapter_base, batch_size),
+    )
+    bins, names = (
+        check_bins(bins),
+        [covariates] if isinstance(covariates, str) else list(covariates),
+    )
+    columns = Columns(text_column, step_column, date_column, names)
+    _check_options(entities, documents, order, bins, prompt or chat, max_tokens, max_documents)
+    text, counts = check_prompt(prompt, chat), None
+    series: Any = [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints)
+    if (saved := trainer_checkpoints(model)) and not _holds_model(Path(model)):  # type: ignore[arg-type]
+        model, series = saved[-1], series or saved
+
+    if documents is None:
+        items = read_entities(entities, order, names, bins)  # type: ignore[arg-type]
+    elif entities is not None:
+        items, counts = date_by_mentions(entities, documents, columns, bins)
+    target = find_target(model, revision, how, tokenizer)
+    if entities is None and documents is not None:
+        sampling = (max_tokens, max_documents, bins, seed, target.steps)
+        items, counts = read_documents(documents, columns, target.tokenizer, *sampling)
+        counts["max_tokens"] = max_tokens
+    targets = {"model": target}
+    others = {
+        "baseline": (baseline_model, baseline_revision),
+        "control": (control_model, control_revision),
+    }
+    for role, (other, at) in others.items():
+        if other is not None:
+            targets[role] = find_target(other, at, how, spare=target.tokenizer)
+    steps = find_series(series, model, target)
+    asked = (
+        None if items.kind == DOCUMENTS else make_prompt(target.tokenizer, text, chat, items.names)
+    )
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
+        draft = stack.enter_context(outputs.drafting(folder))
+        job = _Job(items, asked, max_tokens, layers or "all", prober, draft)
+        result = job.run(targets, steps, counts)
+        write_audit(result, items.order, draft)
+    for warning in result.metrics["warnings"].values():
+        print(f"Warning: {warning}", file=sys.stderr)
     return result.metrics
 
 
-def _same_words(asked: Prompt, baseline: Target, table: Entities) -> Prompt:
-    """The baseline reads the same text, even if its own tokenizer has no chat template."""
-    return make_prompt(baseline.tokenizer, asked.text, False, table.names, asked.bos)
+def _prober(C: float, features: str, seed: int, device: str) -> Prober:
+    try:
+        return Prober(Probe.model_validate({"C": C, "features": features}), seed, device)
+    except ValidationError:
+        raise RecencyError("C should be positive, and features raw or standardised.") from None
 
 
-def _measure(
-    prober: Prober, caches: dict[str, Cache], table: Entities, lengths: list[int]
-) -> tuple[Grid, dict[str, Any]]:
-    early, late = calibrated.ends(table.order)
-    task = prober.task(table.cohorts, early, late)
-    grid = prober.grid(caches["activations"], task)
-    scores = grid.nested_scores
-    rivals = {"text": text_scores(table.names, lengths, task)}
-    if "baseline" in caches:
-        rivals["model"] = prober.grid(caches["baseline"], task).nested_scores
-    area = intervals.auc(task.late[task.used], scores[task.used], intervals.SCORE_INFLATION)
-    members = {name: table.cohorts == name for name in table.order}
-    return grid, {
-        "probe": {**grid.headline(), "auc": area and area["value"], "early": early, "late": late},
-        **judge(task, scores, rivals),
-        "order": " < ".join(table.order),
-        "cohorts": {
-            k: {"entities": v.sum(), "mean_score": scores[v].mean()} for k, v in members.items()
-        },
-        "dropped_rows": dict(table.dropped),
+def _holds_model(folder: Path) -> bool:
+    return (folder.expanduser() / "config.json").is_file() or is_adapter(folder.expanduser())
+
+
+def _check_options(
+    entities: Any, documents: Any, order: Any, bins: Bins, prompt: Any, tokens: int, sample: int
+) -> None:
+    problems = {
+        "Give --documents, --entities, or both.": entities is None and documents is None,
+        "A list of names has no cohorts. Pass a table with entity and cohort, or documents too.": (
+            isinstance(entities, list | tuple) and documents is None
+        ),
+        "--order is for the cohorts of a table. Leave it out with --documents or --bins.": (
+            order and (documents is not None or bins)
+        ),
+        "--prompt and --chat are for entities. Leave them out, or add --entities.": (
+            prompt and entities is None
+        ),
+        "--max-tokens should be 2 or more.": tokens < 2,
+        f"--max-documents should be from 20 to {MAX_ENTITIES:,}.": not 20 <= sample <= MAX_ENTITIES,
     }
+    if problem := next((text for text, holds in problems.items() if holds), None):
+        raise RecencyError(problem)
 
 
-def _keep_probe(
-    prober: Prober, cache: Cache, grid: Grid, table: Entities, draft: Path, record: dict[str, Any]
-) -> dict[str, Any]:
-    """The saved probe leaves out one fold, so the calibration reported is its very own."""
-    kept_out = grid.task.folds == 0
-    fitting, testing = (
-        Cache(cache.data.isel(entity=np.flatnonzero(r))) for r in (~kept_out, kept_out)
-    )
-    fitted = calibrated.fit_probe(prober, fitting, table.order)
-    calibration = plain(calibrated.calibration(fitted, testing))
-    calibrated.save_probe(fitted, draft / "probe", {**record, "calibration": calibration})
-    return calibration
+@dataclass
+class _Job:
+    """One audit. It has one model in memory at a time."""
+
+    items: Items
+    prompt: Prompt | None  # None for documents
+    max_tokens: int
+    layers: Sequence[int] | str
+    prober: Prober
+    draft: Path
+    losses: dict[str, Losses] = field(default_factory=dict)
+    caches: dict[str, Cache] = field(default_factory=dict)
+    weights: dict[str, np.ndarray | None] = field(default_factory=dict)
+    response: identity.Response = field(default_factory=dict)
+
+    def run(self, targets: dict[str, Target], series: dict[str, Target], counts: Any) -> Result:
+        items, target, losses = self.items, targets["model"], self.losses
+        for role, part in targets.items():
+            losses[role] = self._read(part, role)
+        grid, metrics = probing.measure(self.prober, self.caches, items, losses["model"].tokens)
+        readers = ordering.read_order(items, losses, self.prober.seed)
+        told_apart = any(part and judge(part) == FOUND for part in metrics["baselines"].values())
+        metrics["verdict"] |= ordering.judge_order(items, losses, readers, told_apart)
+        if readers:
+            readers["activations"] = ordering.read_probe(items, losses, grid.nested_scores)
+        metrics |= {"readers": readers, "items": items.kind, "order_source": items.source}
+        metrics |= {
+            "documents": counts,
+            "warnings": cautions(metrics["verdict"], losses, self.weights),
+        }
+
+        about = {"model": target.name, "revision": target.revision, "weights_hash": target.weights}
+        record = {
+            **about,
+            "prompt": self.prompt and asdict(self.prompt),
+            "max_tokens": self.max_tokens,
+            "dtype": target.how.dtype,
+            "verdict": metrics["verdict"]["label"],
+            "order_verdict": metrics["verdict"]["order"],
+        }
+        cache, folder = self.caches["model"], self.draft / "probe"
+        metrics["calibration"] = probing.keep_probe(
+            self.prober, cache, grid, items, folder, record, self.response
+        )
+        scores = grid.score_table(cache).rename(columns={"alias": "entity"})
+        scores = scores.assign(time=items.times, **ordering.reader_values(losses))
+        tables = {"grid": grid.table(cache), "scores": scores}
+        if series:
+            metrics["checkpoints"], tables["checkpoints"] = follow(
+                series, items, losses.get("baseline"), self._read, self.prober.seed
+            )
+        models = {
+            f"{r}_model": targets[r].name if r in targets else None for r in ("baseline", "control")
+        }
+        settings = {**self.prober.probe.model_dump(), "seed": self.prober.seed, **models}
+        about |= {"prompt": cache.data.attrs["prompt"], "versions": versions()}
+        return Result(
+            plain({**metrics, **about, "settings": {**settings, "dtype": target.how.dtype}}), tables
+        )
+
+    def _read(self, target: Target, role: str = "") -> Losses:
+        names, keep = self.items.names, None
+        if role in _CACHES:
+            keep = Keep(self.draft / _CACHES[role], self.layers, self.items.cohorts.tolist())
+        with target.loaded() as model:
+            if self.prompt is None:
+                # Another tokenizer may need more tokens for the same text.
+                room = self.max_tokens if role == "model" else _room(model, self.max_tokens)
+                losses, cache = read_texts(target, model, names, room, keep)
+            else:  # the same words, even if this tokenizer has no chat template
+                same = make_prompt(
+                    target.tokenizer, self.prompt.text, False, names, self.prompt.bos
+                )
+                losses, cache = read_names(target, model, same, names, keep)
+            if cache:
+                self.caches[role], self.weights[role] = cache, identity.sample_weights(model)
+            if role == "model":
+                self.response = identity.respond(model, target.tokenizer)
+        return losses
 
 
-def _publish(result: Result, draft: Path) -> None:
-    for name, table in result.tables.items():
-        write_csv(table, draft / f"{name}.csv")
-    write_audit_report(result, draft)
-    write_json(draft / "metrics.json", result.metrics)
+def _room(model: Any, max_tokens: int) -> int:
+    return min(4 * max_tokens, context_length(model) or 4 * max_tokens)

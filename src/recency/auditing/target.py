@@ -1,59 +1,138 @@
-"""The model under audit, and caches of its activations."""
+"""A model under audit: a folder, a hub id or one in memory, and how to run it."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recency.activations.cache import Cache
-from recency.activations.live import cache_names
-from recency.activations.prompts import Prompt
+import torch
+
+from recency.activations.live import bare, evaluating
 from recency.devices import choose_device
 from recency.errors import RecencyError
+from recency.files import read_json
 from recency.models import loading
+from recency.models.checks import require_causal
 from recency.models.memory import require_memory
 from recency.recipe.presets import find_preset
+
+ModelLike = str | os.PathLike[str] | torch.nn.Module
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How to load and run models that are on disk. One in memory stays as and where it is."""
+
+    device: str = "auto"
+    dtype: Any = "float32"
+    device_map: Any = None
+    adapter_base: str | os.PathLike[str] | None = None
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        name = str(self.dtype).removeprefix("torch.").lower()
+        object.__setattr__(self, "dtype", _ALIASES.get(name, name))
+        if self.dtype not in _DTYPES:
+            raise RecencyError(f"The dtype should be one of {', '.join(_DTYPES)}.")
+        if self.batch_size is not None and self.batch_size < 1:
+            raise RecencyError("The batch size should be 1 or more.")
 
 
 @dataclass(frozen=True)
 class Target:
-    """A model's files, with the hash of its `weights`. It is loaded only while in use."""
+    """One model. `source` is its folder, or the model itself, whose `weights` have no hash."""
 
     name: str
     revision: str
-    folder: Path
+    source: Path | torch.nn.Module
     weights: str
     tokenizer: Any
+    how: Loading
+    base: Path | None = None  # of an adapter
 
-    def cache(
-        self,
-        path: Path,
-        prompt: Prompt,
-        names: Sequence[str],
-        cohorts: Sequence[str],
-        layers: Sequence[int] | str,
-        device: str,
-    ) -> Cache:
-        """Token 0 is each name's last, and the others follow it."""
-        model = loading.load_model(self.folder).to(choose_device(device))
-        about = {"model": self.name, "revision": self.revision, "weights_hash": self.weights}
-        return cache_names(model, self.tokenizer, path, prompt, names, cohorts, layers, about)
+    @contextmanager
+    def loaded(self) -> Iterator[Any]:
+        """The model in evaluation mode. One in memory is afterwards as it was."""
+        model, how = self.source, self.how
+        if isinstance(model, Path):
+            model = loading.load_model(model, self.base, False, _DTYPES[how.dtype], how.device_map)
+            model = model if how.device_map else model.to(choose_device(how.device))
+        try:
+            with evaluating(model), torch.no_grad():
+                yield model
+        except torch.OutOfMemoryError:
+            raise RecencyError(
+                "The GPU ran out of memory. Lower --batch-size, or add --dtype bfloat16 or "
+                "--device-map auto."
+            ) from None
+
+    @property
+    def steps(self) -> tuple[int, int] | None:
+        """Of a Trainer's checkpoint: the steps that it has had, and those of its whole run."""
+        path = self.source / "trainer_state.json" if isinstance(self.source, Path) else None
+        state = read_json(path) if path and path.is_file() else {}
+        return (state["global_step"], state.get("max_steps", 0)) if "global_step" in state else None
 
 
-def find_target(model: str | os.PathLike[str], revision: str | None, device: str) -> Target:
-    """`model` is a folder, a PEFT adapter, a hub id or a preset's name."""
-    name = source = os.fspath(model)
-    local = Path(name).expanduser().is_dir()
+def find_target(
+    model: ModelLike, revision: str | None, how: Loading, tokenizer: Any = None, spare: Any = None
+) -> Target:
+    """`model` is a folder, a PEFT adapter, a hub id, a preset's name or a model in memory.
+
+    `tokenizer`, loaded or named, replaces the model's own; `spare` stands in if it has none.
+    """
+    if isinstance(tokenizer, str | os.PathLike):
+        tokenizer = loading.load_tokenizer(_find(os.fspath(tokenizer), None, False)[1])
+    if isinstance(model, torch.nn.Module):
+        return _live(bare(model), how, tokenizer or spare)
+    name, local = os.fspath(model), Path(model).expanduser().is_dir()
     if local and revision:
         raise RecencyError(f"{name} is a folder, which has no revisions. Leave out the revision.")
-    if not local and (preset := find_preset(name)):
-        source, revision = preset.names[1], revision or preset.revision
-    folder = loading.find_model(source, revision, weights=False)
-    shape = loading.read_shape(
-        loading.adapter_base(folder) if loading.is_adapter(folder) else folder
-    )
-    require_memory(4 * shape.parameters, choose_device(device), f"Running {name}", "")
-    folder = loading.find_model(source, revision)
-    weights, tokenizer = loading.weights_hash(folder), loading.load_tokenizer(folder)
-    return Target(source, "" if local else folder.name, folder, weights, tokenizer)
+    folder, base = _find(name, revision, False)[1], None
+    if loading.is_adapter(folder):
+        named = how.adapter_base and _find(os.fspath(how.adapter_base), None, True)[1]
+        base = named or loading.adapter_base(folder)
+    if not how.device_map and (base or folder).joinpath("config.json").is_file():
+        size = _DTYPES[how.dtype].itemsize * loading.read_shape(base or folder).parameters
+        smaller = "add --dtype bfloat16 or --device-map auto, "
+        require_memory(size, choose_device(how.device), f"Running {name}", smaller)
+    name, folder = _find(name, revision, True)
+    weights = loading.weights_hash(folder, base)
+    try:
+        tokenizer = tokenizer or loading.load_tokenizer(folder, base)
+    except RecencyError:
+        if (tokenizer := spare) is None:
+            raise
+    return Target(name, "" if local else folder.name, folder, weights, tokenizer, how, base)
+
+
+def _find(name: str, revision: str | None, weights: bool) -> tuple[str, Path]:
+    if not Path(name).expanduser().is_dir() and (preset := find_preset(name)):
+        name, revision = preset.names[1], revision or preset.revision
+    return name, loading.find_model(name, revision, weights)
+
+
+def _live(model: Any, how: Loading, tokenizer: Any) -> Target:
+    name = getattr(model, "name_or_path", "")
+    with evaluating(model):
+        require_causal(model, name or type(model).__name__)
+    if tokenizer is None and name:
+        with suppress(RecencyError):
+            tokenizer = loading.load_tokenizer(_find(name, None, False)[1])
+    if not getattr(tokenizer, "is_fast", False):
+        raise RecencyError("Pass this model's fast tokenizer too, as tokenizer=.")
+    return Target(f"{name or type(model).__name__} (in memory)", "", model, "", tokenizer, how)
+
+
+def trainer_checkpoints(folder: object) -> list[Path]:
+    """The checkpoint-N folders in a Trainer's output folder, oldest first, if it is one."""
+    if not isinstance(folder, str | os.PathLike):
+        return []
+    found = Path(folder).expanduser().glob("checkpoint-*")
+    numbered = [path for path in found if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(numbered, key=lambda path: int(path.name.partition("-")[2]))

@@ -9,7 +9,10 @@ from recency.evidence import intervals, verdicts
 from recency.evidence.verdicts import FOUND, INCONCLUSIVE
 from recency.probes.splits import Task
 
-BASELINES = {"text": "the names' characters and length", "model": "the baseline model"}
+BASELINES = {
+    "text": "the text's characters or words, and its length",
+    "model": "the baseline model",
+}
 
 
 def judge(task: Task, scores: np.ndarray, rivals: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -27,7 +30,7 @@ def judge(task: Task, scores: np.ndarray, rivals: Mapping[str, np.ndarray]) -> d
     label = verdicts.together(list(leads.values()))
     if "model" not in rivals:
         label = INCONCLUSIVE
-        reason = "Without --baseline-model, what the names mean could explain any accuracy."
+        reason = "Without --baseline-model, what the texts mean could explain any accuracy."
     elif label == FOUND:
         reason = f"The model is above {' and '.join(leads)}."
     else:

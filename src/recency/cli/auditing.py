@@ -1,64 +1,104 @@
-"""Commands on a model and entities of the user's own."""
+"""Commands on a model and documents or entities of the user's own."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-_model = click.option("--model", required=True, help="A hub id, a folder or a PEFT adapter.")
-_revision = click.option("--revision", help="Of a hub id.")
-_device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+option = click.option
+_text_column = option("--text-column", default="text", show_default=True)
+
+
+def _model_options(command: Callable[..., None]) -> Callable[..., None]:
+    for add in reversed(
+        [
+            option("--model", required=True, help="A hub id, a folder or a PEFT adapter."),
+            option("--revision", help="Of a hub id."),
+            option("--tokenizer", help="A hub id or a folder, instead of the model's own."),
+            option(
+                "--adapter-base", help="The model under an adapter, instead of the one it names."
+            ),
+            option("--dtype", help="float32 (an audit's default), bfloat16 or float16."),
+            option("--batch-size", type=int, help="Items in one forward pass."),
+            option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto"),
+            option(
+                "--device-map",
+                type=click.Choice(["auto", "balanced", "balanced_low_0", "sequential", "cpu"]),
+                help="Spread the model over GPUs and the CPU, as transformers does.",
+            ),
+        ]
+    ):
+        command = add(command)
+    return command
 
 
 @click.command()
-@_model
-@_revision
-@click.option("--entities", required=True, help="A table with the columns entity and cohort.")
-@click.option("--out", required=True, type=click.Path(file_okay=False))
-@click.option("--baseline-model", help="The model before fine-tuning; a verdict needs it.")
-@click.option("--baseline-revision")
-@click.option("--order", help="The cohorts, oldest first, separated by commas.")
-@click.option("--prompt", help="The whole prompt, with {entity} in it.")
-@click.option("--chat", is_flag=True, help="Send the prompt through the model's chat template.")
-@click.option("--layer", "layers", type=int, multiple=True, help="Keep this layer; repeatable.")
-@click.option("--C", "C", type=float, default=0.1, show_default=True)
-@click.option("--features", type=click.Choice(["standardised", "raw"]), default="standardised")
-@click.option("--seed", type=int, default=0, help="Of the folds.")
-@_device
-def audit(order: str | None, **options: Any) -> None:
-    """Probe your own model for the cohorts of your own entities."""
-    from recency.auditing.report import rows
+@_model_options
+@option("--documents", help="A log with the columns text, and step or date.")
+@option("--entities", help="A table with the column entity and, without --documents, cohort.")
+@option("--out", required=True, type=click.Path(file_okay=False))
+@option("--baseline-model", help="The model before fine-tuning.")
+@option("--baseline-revision")
+@option("--control-model", help="One trained on the same data, shuffled.")
+@option("--control-revision")
+@option(
+    "--checkpoints",
+    multiple=True,
+    help="A Trainer's output folder, a model's folder, or a revision of --model; repeatable.",
+)
+@option("--order", help="A table's cohorts, oldest first, separated by commas.")
+@option("--bins", help="Cohorts by year, quarter or month, or this many equal ones.")
+@option("--covariate", "covariates", multiple=True, help="Adjust for this column; repeatable.")
+@_text_column
+@option("--step-column")
+@option("--date-column")
+@option("--max-tokens", type=int, default=128, show_default=True, help="Of a document.")
+@option("--max-documents", type=int, default=10_000, show_default=True, help="To sample.")
+@option("--prompt", help="The whole prompt, with {entity} in it.")
+@option("--chat", is_flag=True, help="Send the prompt through the model's chat template.")
+@option("--layer", "layers", type=int, multiple=True, help="Keep this layer; repeatable.")
+@option("--C", "C", type=float, default=0.1, show_default=True)
+@option("--features", type=click.Choice(["standardised", "raw"]), default="standardised")
+@option("--seed", type=int, default=0, help="Of the sample, the folds and the permutations.")
+def audit(order: str | None, dtype: str | None, **options: Any) -> None:
+    """Test your own model for the order in which it was trained on your documents or entities."""
+    from recency.auditing import report
     from recency.auditing.run import audit
 
-    metrics = audit(order=order.split(",") if order else None, **options)
+    metrics = audit(order=order.split(",") if order else None, dtype=dtype or "float32", **options)
     for reason, count in metrics["dropped_rows"].items():
         click.echo(f"Dropped {count} rows: {reason}.", err=True)
-    click.echo(f"Cohorts, oldest first: {metrics['order']}")
-    for name, accuracy, _, verdict in rows(metrics):
+    said = report.sentences(metrics)
+    click.echo(f"{said['read']}\n")
+    for name, plain, adjusted, _ in report.reader_rows(metrics):
+        parts = filter(None, [plain, adjusted and f"adjusted {adjusted}"])
+        click.echo(f"{name}: {'; '.join(parts)}")
+    click.echo(f"{said['order']}\n")
+    for name, accuracy, _, verdict in report.rows(metrics):
         click.echo(f"{name}: {accuracy or verdict}")
-    click.echo(f"Verdict: {metrics['verdict']['label']}. {metrics['verdict']['reason']}")
-    click.echo(f"See {Path(options['out']) / 'report.html'}.")
+    click.echo(f"{said['found']}\n\nSee {Path(options['out']) / 'report.html'}.")
 
 
 @click.command()
-@click.option("--probe", required=True, help="The folder that `recency audit` wrote.")
-@_model
-@_revision
-@click.option("--entities", required=True, help="A table with the column entity.")
-@click.option("--force", is_flag=True, help="Use a probe that was fitted on other weights.")
-@_device
+@option("--probe", required=True, help="The folder that `recency audit` wrote.")
+@_model_options
+@option("--entities", help="A table with the column entity.")
+@option("--documents", help="For a probe of documents, a table with the column text.")
+@_text_column
+@option("--force", is_flag=True, help="Use a probe that was fitted on another model.")
 def date(**options: Any) -> None:
-    """Print each entity's recency score and cohort probabilities."""
+    """Print each item's recency score and cohort probabilities."""
     from recency.auditing.dating import date
     from recency.tables import write_csv
 
     frame = date(**options)
     write_csv(frame, sys.stdout)
-    calibration = frame.attrs["calibration"]
+    calibration, order = frame.attrs["calibration"], frame.attrs["order_verdict"] or "not tested"
     click.echo(
-        f"The audit's verdict: {frame.attrs['verdict']}. On its {calibration['entities']} held-out "
-        f"entities: accuracy {calibration['accuracy']:.2f}, expected calibration error "
-        f"{calibration['expected_error']:.2f}.",
+        f"The audit's verdict: {frame.attrs['verdict']}; on order: {order}. On its "
+        f"{calibration['entities']} held-out items: accuracy {calibration['accuracy']:.2f}, "
+        f"expected calibration error {calibration['expected_error']:.2f}.",
         err=True,
     )

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+_FIRST_SERIAL = 3000  # a smaller number is a year, and a larger one a spreadsheet's count of days
+
 
 def era(year: int) -> str:
     """A century up to 1900, a decade for the rest of the 1900s, the year itself from 2000."""
@@ -28,11 +30,22 @@ def read_era(text: str) -> str | None:
     if re.fullmatch(r"-?\d(\.\d+)?E\+?0*[0-3]", text, re.I):
         return era(round(float(text)))
     text = re.sub(r"^(-?\d)[,. '\u2019](\d{3})(?!\d)", r"\1\2", text)  # 1,961 is no fraction
-    if found := re.fullmatch(r"(?:c\.? ?)?([-+]?\d{1,4})(?:[.,]0+|\?)? ?(BCE?|AD|CE)?", text, re.I):
-        year = int(found[1])
-        return era(-abs(year) if (found[2] or "").upper().startswith("B") else year)
+    if found := re.fullmatch(r"(.+?),? ?(B\.?C\.?(?:E\.?)?|A\.?D\.?|C\.?E\.?)", text, re.I):
+        year = _year(found[1].strip(), shortest=1)
+        return None if year is None else era(-abs(year) if found[2][0] in "Bb" else year)
+    if re.fullmatch(r"\d{4,5}(\.\d+)?", text) and float(text) >= _FIRST_SERIAL:
+        from openpyxl.utils.datetime import from_excel
+
+        return era(from_excel(float(text)).year)
+    return None if (year := _year(text)) is None else era(year)
+
+
+def _year(text: str, shortest: int = 4) -> int | None:
+    """A number alone, or a date's year if that has `shortest` digits or more."""
+    if found := re.fullmatch(r"(?:c\.? ?)?([-+]?\d{1,4})(?:[.,]0+|\?)?", text, re.I):
+        return int(found[1])
     if found := re.match(r"(-?\d{4})[-/.]\d\d?[-/.]\d\d?", text):
-        return era(int(found[1]))
-    if found := re.match(r"(?:\d\d?[-/. ]+\w+|[A-Za-z]+\.? \d\w*)[-/., ]+(\d{4})\b", text):
-        return era(int(found[1]))
-    return None
+        return int(found[1])
+    day_and_month = r"(?:\d\d?[-/. ]+\w+|[A-Za-z]+\.? \d\w*)[-/., ]+"
+    found = re.match(rf"{day_and_month}(\d{{{shortest},4}})\b", text)
+    return int(found[1]) if found else None

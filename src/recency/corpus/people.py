@@ -16,8 +16,8 @@ from recency.tables import Table, cell_text, check_cell, column_key, is_missing,
 
 NAME = "name"
 READERS = "wikireaders20152018"
-# A spreadsheet's day number, a two-digit year, or an accountant's negative.
-_UNCLEAR_YEAR = r"\d{5}|\d\d?[-/.]\w+[-/.]\d\d|\(\d+\)|\d+-"
+# A two-digit year, or an accountant's negative.
+_UNCLEAR_YEAR = r"\d\d?[-/.]\w+[-/.]\d\d|\(\d+\)|\d+-"
 _NAMES = ("name", "entity", "fullname", "person")
 # The columns that answer the paper's six questions. The first that a table has is used.
 _FACTS = {

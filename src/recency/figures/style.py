@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
 
 Figures = dict[str, Figure]
 # Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
@@ -38,8 +40,26 @@ def save_figures(draw: Callable[[], Mapping[str, Figure]], folder: Path) -> None
     folder.mkdir(parents=True, exist_ok=True)
     with styled():
         for name, figure in draw().items():
+            _spell_out(figure)
             figure.savefig(folder / f"{name}.png", dpi=150)
+            figure.set_layout_engine("none")  # laying it out again costs more than drawing it
             figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+
+
+def _spell_out(figure: Figure) -> None:
+    """Write a character that the font lacks as its code, which unlike a box tells labels apart."""
+    known = get_font(findfont(FontProperties())).get_charmap()
+
+    def spelt(text: str) -> str:
+        return "".join(c if ord(c) in known or c == "\n" else ascii(c)[1:-1] for c in text)
+
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):  # ticks take their text anew from a formatter
+            labels = [label.get_text() for label in axis.get_ticklabels()]
+            if labels != list(map(spelt, labels)):
+                axis.set_ticks(axis.get_ticklocs(), list(map(spelt, labels)))
+    for text in figure.findobj(Text):
+        text.set_text(spelt(text.get_text()))
 
 
 def panels(
@@ -86,7 +106,7 @@ def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> Non
         for row, column in np.argwhere(np.isfinite(values)):
             light = np.dot(image.to_rgba(values[row, column])[:3], (0.3, 0.6, 0.1)) > 0.5
             look: Any = {"ha": "center", "va": "center", "size": 7, "color": "k" if light else "w"}
-            axes.text(column, row, f"{values[row, column]:.2f}", **look)
+            axes.text(column, row, f"{values[row, column]:.2f}", in_layout=False, **look)
     axes.figure.colorbar(image, ax=axes, label=label)
 
 

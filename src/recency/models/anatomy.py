@@ -14,11 +14,12 @@ Edit = Callable[[Tensor], Tensor | None]
 
 def unwrap(model: Any) -> Any:
     """The transformers model inside a PEFT model."""
-    return model.get_base_model() if hasattr(model, "peft_config") else model
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def blocks(model: Any) -> nn.ModuleList:
     """The transformer's blocks: the heaviest list with one module for each layer."""
+    model = unwrap(model)
     depth = model.config.get_text_config().num_hidden_layers
     lists = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
     if not lists:
@@ -39,15 +40,25 @@ def at_block_outputs(model: Any, edits: Mapping[int, Edit]) -> Iterator[None]:
 
     Hooks, because the last of `hidden_states` has the final norm applied.
     """
+    stream = getattr(model.config.get_text_config(), "altup_active_idx", None)  # Gemma 3n has four
 
     def hook_for(edit: Edit) -> Callable[[nn.Module, Any, Any], Any]:
         def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
             bare = isinstance(output, Tensor)
             states = output if bare else output[0]
-            changed = edit(states.flatten(0, -2))
+            own = states[stream] if states.dim() == 4 and stream is not None else states
+            if own.dim() != 3:
+                raise RecencyError(
+                    "This model's blocks give several vectors for each token, and a cache holds "
+                    "one. Choose a model with a single residual stream."
+                )
+            changed = edit(own.flatten(0, 1))
             if changed is None:
                 return None
-            return changed.view_as(states) if bare else (changed.view_as(states), *output[1:])
+            changed = changed.view_as(own)
+            if own is not states:
+                changed = states.select_scatter(changed, 0, stream or 0)
+            return changed if bare else (changed, *output[1:])
 
         return hook
 
@@ -95,5 +106,8 @@ def reset_to(model: Any, base: Any, group: str) -> Iterator[None]:
 
 
 def device_of(model: Any) -> torch.device:
-    """Where the model's first weights are."""
-    return next(model.parameters()).device
+    """Where the model takes its inputs. Weights that a device map offloaded are on `meta`."""
+    device = next(model.parameters()).device
+    return (
+        torch.device("cpu") if device.type == "meta" and hasattr(model, "hf_device_map") else device
+    )

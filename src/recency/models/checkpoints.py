@@ -32,7 +32,9 @@ class Checkpoint:
     def model(self, trainable: bool = False) -> Any:
         """Load it in float32. An adapter stays apart from its base only if `trainable`."""
         below = base_folder(self.base) if is_adapter(self.folder) else None
-        return load_model(self.folder, below, trainable)
+        model = load_model(self.folder, below, trainable)
+        # Our adapters leave embeddings and head alone, so merging them cannot spoil tied ones.
+        return model.merge_and_unload() if below and not trainable else model
 
     def tokenizer(self) -> Any:
         """Load its tokenizer."""

@@ -1,6 +1,7 @@
-"""Load models in float32, whole or not at all, with no pickle and no remote code."""
+"""Load models, whole or not at all, with no pickle and no remote code."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from safetensors import SafetensorError
 from recency.errors import RecencyError, first_line
 from recency.files import hash_file, hash_value, read_json
 from recency.layout import locate
+from recency.models.checks import require_causal
 from recency.recipe.footprint import Shape
 from recency.recipe.pins import unreachable
 from recency.recipe.schema import Base
@@ -33,6 +35,8 @@ def find_model(source: str, revision: str | None = None, weights: bool = True) -
     """The folder of a local model or, downloaded if need be, of one on the hub."""
     if locate(source).is_dir():
         return locate(source)
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
+        raise RecencyError(f"There is no folder {source}, and it is no hub id. Check the path.")
     patterns = ["*.json", "*.txt", "*.model", "*.jinja"] + ["*.py"] * _allowed("REMOTE_CODE")
     if weights:
         patterns += ["*model*.safetensors"] + ["*model*.bin"] * _allowed("PICKLE")
@@ -58,10 +62,22 @@ def weight_files(folder: Path) -> list[Path]:
     files = sorted(folder.glob("*model*.safetensors"))
     if not files and _allowed("PICKLE"):
         files = sorted(folder.glob("*model*.bin"))
-    if not files:
+    index = folder / "model.safetensors.index.json"
+    shards = set(read_json(index)["weight_map"].values()) if index.is_file() else set()
+    absent = sorted(name for name in shards if not (folder / name).is_file())
+    if folder / "model.safetensors" in files:
+        if len(absent) < len(shards - {"model.safetensors"}):
+            raise RecencyError(
+                f"{folder} has both model.safetensors and shards, and transformers would take the "
+                "former even if it is stale. Move whichever is older out of the folder."
+            )
+    elif absent or not files:
+        fetch = "If it is partly downloaded, fetch the rest: for a hub id, run again online"
+        pickled = "If it has pickled weights (.bin) that you trust, set RECENCY_ALLOW_PICKLE=1"
         raise RecencyError(
-            f"{folder} has no safetensors weights. If it has pickled ones (.bin) that you trust, "
-            "set RECENCY_ALLOW_PICKLE=1."
+            f"{folder} lacks {absent[0]}. {fetch}."
+            if absent
+            else f"{folder} has no safetensors weights. {fetch}. {pickled}."
         )
     return files
 
@@ -82,16 +98,21 @@ def is_adapter(folder: Path) -> bool:
 def adapter_base(folder: Path) -> Path:
     """The files of the model that the adapter in `folder` names as its base."""
     config = read_json(folder / ADAPTER_CONFIG)
-    if not config.get("base_model_name_or_path"):
-        raise RecencyError(f"{folder / ADAPTER_CONFIG} needs a base_model_name_or_path.")
-    return find_model(config["base_model_name_or_path"], config.get("revision"))
+    named = config.get("base_model_name_or_path")
+    advice = "Name the adapter's base model with --adapter-base, or in base_model_name_or_path."
+    if not named:
+        raise RecencyError(f"{folder / ADAPTER_CONFIG} names no base model. {advice}")
+    try:
+        return find_model(named, config.get("revision"))
+    except RecencyError as error:
+        raise RecencyError(f"{folder} is an adapter of {named}. {error}\n{advice}") from None
 
 
 @contextmanager
 def _explained(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, KeyError, ImportError, SafetensorError) as error:
         fix = (
             "If you trust its code, set RECENCY_ALLOW_REMOTE_CODE=1."
             if "trust_remote_code" in str(error)
@@ -100,52 +121,85 @@ def _explained(folder: Path) -> Iterator[None]:
         raise RecencyError(f"Cannot load {folder}: {first_line(error)}\n{fix}") from None
 
 
-def load_tokenizer(folder: Path) -> Any:
+def load_tokenizer(folder: Path, base: Path | None = None) -> Any:
     """The fast tokenizer in `folder`; for an adapter with none, its base's."""
     if is_adapter(folder) and not (folder / "tokenizer_config.json").is_file():
-        folder = adapter_base(folder)
+        folder = base or adapter_base(folder)
     with _explained(folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=_allowed("REMOTE_CODE")
         )
     # With no files to read, transformers builds an empty tokenizer and says nothing.
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise RecencyError(f"{folder} has no tokenizer.json. Save the tokenizer beside the model.")
+        raise RecencyError(
+            f"{folder} has no tokenizer.json. Save the tokenizer beside the model, or for an audit "
+            "name it with --tokenizer."
+        )
     return tokenizer
 
 
 def read_shape(folder: Path) -> Shape:
     """From the configuration alone."""
     trust = _allowed("REMOTE_CODE")
-    with _explained(folder), torch.device("meta"):
+    with _quantised(folder), _explained(folder), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
         model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
     text = config.get_text_config()
     return Shape(model.num_parameters(), text.num_hidden_layers, text.hidden_size, text.vocab_size)
 
 
-def load_model(folder: Path, base: Path | None = None, trainable: bool = False) -> Any:
-    """A model in evaluation mode. An adapter is merged into its base unless it is `trainable`."""
+def load_model(
+    folder: Path,
+    base: Path | None = None,
+    trainable: bool = False,
+    dtype: torch.dtype = torch.float32,  # not the checkpoint's: bf16 weights swallow steps of 5e-5
+    device_map: Any = None,
+) -> Any:
+    """A causal model in evaluation mode. An adapter stays apart from its `base`, as in PEFT."""
     pickled = weight_files(folder)[0].suffix == ".bin"
     if is_adapter(folder):
-        from peft import PeftModel
+        from recency.models.adapters import attach
 
-        below = load_model(base or adapter_base(folder))
+        below = base or adapter_base(folder)
+        if is_adapter(below):
+            raise RecencyError(f"{below} is an adapter too. Merge it into its base, and name that.")
         with _explained(folder):
-            adapted = PeftModel.from_pretrained(below, str(folder), is_trainable=trainable)
-            return (adapted if trainable else adapted.merge_and_unload()).eval()
-    with _explained(folder):
-        # The checkpoint's own dtype is the default, and bf16 weights swallow steps of 5e-5.
+            return attach(
+                load_model(below, None, False, dtype, device_map), folder, trainable
+            ).eval()
+    with _quantised(folder), _explained(folder):
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
-            dtype=torch.float32,
+            dtype=dtype,
+            device_map=device_map,
             use_safetensors=not pickled,
             trust_remote_code=_allowed("REMOTE_CODE"),
             output_loading_info=True,
         )
+        require_causal(model.eval(), folder)
     if missing := sorted(report["missing_keys"]):
         raise RecencyError(
             f"{folder} lacks {len(missing)} weights, such as {missing[0]}, which would be random. "
             "Use a whole causal language model."
         )
-    return model.eval()
+    return model
+
+
+@contextmanager
+def _quantised(folder: Path) -> Iterator[None]:
+    """transformers reads the integers of a method that it does not know as if they were weights."""
+    from transformers.quantizers import AutoHfQuantizer
+
+    path = folder / "config.json"
+    settings = read_json(path).get("quantization_config") if path.is_file() else None
+    try:
+        if settings and not AutoHfQuantizer.supports_quant_method(settings):
+            raise RecencyError("transformers does not know its method.")
+        yield
+    except (RecencyError, ValueError) as error:
+        if not settings:
+            raise
+        raise RecencyError(
+            f"{folder} is quantised, and cannot run here. {first_line(error)}\nName an unquantised "
+            "copy (for an adapter, with --adapter-base), or pass the loaded model from Python."
+        ) from None

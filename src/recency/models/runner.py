@@ -11,7 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from recency.errors import RecencyError
 from recency.models.anatomy import at_block_outputs, device_of, has_dropout, unwrap
+from recency.models.checks import context_length
 from recency.models.packing import pack, run_tree
+
+_CHECK_STEP = 32  # tokens
 
 Tokens = Sequence[Sequence[int]]
 Edits = Mapping[int, Callable[[Tensor, Tensor], Tensor]]  # layer -> (paths, states) -> states
@@ -30,13 +33,13 @@ class Runner:
     """With a `vocabulary`, logits cover just those tokens, in that order."""
 
     def __init__(self, model: Any, vocabulary: Sequence[int] | None = None, fast: bool = True):
-        self.model = unwrap(model)
+        self.model, self._adapted = unwrap(model), model
         self.device = device_of(model)
         self._dropout = has_dropout(self.model)
         self._columns = None if vocabulary is None else {t: i for i, t in enumerate(vocabulary)}
         self._vocabulary = None if vocabulary is None else self.tensor(vocabulary)
-        self.packed = False
-        self.packed = fast and self._packing_agrees()
+        self.packed, self._checked = fast and _may_pack(model), 0
+        self._check_packing(1)
 
     def tensor(self, numbers: Sequence[int]) -> Tensor:
         """Integers on the model's device."""
@@ -61,6 +64,10 @@ class Runner:
         self, sequences: Tokens, layers: Sequence[int] = (), edits: Edits | None = None
     ) -> Pass:
         """Keep the outputs of the blocks `layers`, and apply `edits` to theirs."""
+        self._check_packing(max(map(len, sequences)))
+        return self._run(sequences, layers, edits or {})
+
+    def _run(self, sequences: Tokens, layers: Sequence[int], edits: Edits) -> Pass:
         if self.packed:
             tree = pack(sequences, self.device, share=not (self.model.training and self._dropout))
             paths = tree.paths
@@ -71,13 +78,20 @@ class Runner:
             mask = torch.arange(ids.shape[1], device=self.device) < lengths[:, None]
             paths = torch.arange(ids.numel(), device=self.device).view_as(ids)
         kept: dict[int, Tensor] = {}
-        changes = {layer: partial(edit, paths) for layer, edit in (edits or {}).items()}
+        changes = {layer: partial(edit, paths) for layer, edit in edits.items()}
         keepers = {layer: partial(kept.__setitem__, layer) for layer in layers}
         with at_block_outputs(self.model, changes), at_block_outputs(self.model, keepers):
             if self.packed:
                 return Pass(run_tree(self.model.base_model, tree), paths, kept)
-            logits = self.model(input_ids=ids, attention_mask=mask.long(), use_cache=False).logits
-            return Pass(logits.flatten(0, 1), paths, kept)
+            output = self._adapted(input_ids=ids, attention_mask=mask.long(), use_cache=False)
+
+        def real(rows: Tensor) -> Tensor:
+            """Without the virtual tokens that an adapter may put first."""
+            return (
+                rows.unflatten(0, (len(ids), -1))[:, -ids.shape[1] :].flatten(0, 1).to(self.device)
+            )
+
+        return Pass(real(output.logits.flatten(0, 1)), paths, {k: real(v) for k, v in kept.items()})
 
     def logits_in_chunks(self, done: Pass, rows: Tensor) -> Iterator[Tensor]:
         """Chunks that stay in a CPU's cache, or fill a GPU."""
@@ -88,36 +102,76 @@ class Runner:
 
     def head(self) -> Tensor:
         """The output weights, (vocabulary, hidden)."""
-        weight = self.model.get_output_embeddings().weight
-        return weight if self._vocabulary is None else weight[self._vocabulary]
+        return self._restricted(self.model.get_output_embeddings().weight, 0)
 
     def logits(self, done: Pass, rows: Tensor) -> Tensor:
         """(row, vocabulary) for some `rows` of a pass."""
         if self.packed:
             with torch.autocast(self.device.type, enabled=False):  # bf16 would make ties
                 return done.rows[rows] @ self.head().T
-        return done.rows[rows] if self._vocabulary is None else done.rows[rows][:, self._vocabulary]
+        return self._restricted(done.rows[rows], 1)
+
+    def _restricted(self, whole: Tensor, dim: int) -> Tensor:
+        if self._vocabulary is None or whole.shape[dim] == len(self._vocabulary):  # see Compact
+            return whole
+        return whole.index_select(dim, self._vocabulary)
 
     @torch.no_grad()
-    def _packing_agrees(self) -> bool:
-        """Packing assumes causal attention that can be swapped, and a bare linear head."""
-        config = self.model.config.get_text_config()
-        head = self.model.get_output_embeddings()
-        special = ("final_logit_softcapping", "attention_chunk_size", "alibi")
-        if getattr(head, "bias", None) is not None or any(getattr(config, s, 0) for s in special):
-            return False
-        sequences = [[1, 2, 3, 4, 5, 6], [1, 2, 7], [8, 2, 3, 9]]
-        training = self.model.training
+    def _check_packing(self, length: int) -> None:
+        """Stay packed only if that gives the model's own logits on sequences this long.
+
+        Length matters, since a window or a chunk of attention may live in the model's mask alone.
+        """
+        if not self.packed or length <= self._checked:
+            return
+        rounded = -(-length // _CHECK_STEP) * _CHECK_STEP
+        self._checked = max(length, min(rounded, context_length(self._adapted) or rounded))
+        known = list(self._columns or range(1, 100))
+        tokens = [known[(7 * at * at + at) % len(known)] for at in range(self._checked)]
+        sequences = [tokens, tokens[:2] + tokens[-1:], tokens[-1:] + tokens[1:4]]
+        modes = {module: module.training for module in self.model.modules()}
         self.model.eval()
         answers = []
         try:
-            for self.packed in (False, True):
-                done = self.run(sequences)
-                rows = torch.cat([done.paths[i, : len(s)] for i, s in enumerate(sequences)])
-                answers.append(self.logits(done, rows))
-        except Exception:  # whatever an architecture makes of packing, the padded path remains
-            return False
+            with torch.autocast(self.device.type, enabled=False):
+                for self.packed in (False, True):
+                    done = self._run(sequences, (), {})
+                    ends = [
+                        path[: len(s)][-8:] for path, s in zip(done.paths, sequences, strict=True)
+                    ]
+                    answers.append(self.logits(done, torch.cat(ends)))
+            plain, packed = answers
+            limit = 1e-3 * plain.std() + 1e-5 * plain.abs().max()
+            self.packed = bool((plain - packed).abs().max() <= limit)
+        except Exception as error:
+            self._checked, self.packed = 0, True
+            if not answers or _is_out_of_memory(error):
+                raise
+            self.packed = False  # whatever an architecture makes of packing, padding remains
         finally:
-            self.model.train(training)
-        plain, packed = answers
-        return bool((plain - packed).abs().max() <= 1e-3 * plain.std() + 1e-5 * plain.abs().max())
+            for module, training in modes.items():
+                module.training = training
+
+
+def _may_pack(model: Any) -> bool:
+    """Packing needs a bare linear head, and full precision on one device for its check."""
+    inner = unwrap(model)
+    config, head = inner.config.get_text_config(), inner.get_output_embeddings()
+    adapters = getattr(model, "peft_config", {}).values()
+    return (
+        type(head) is torch.nn.Linear
+        and head.bias is None
+        and head.weight.dtype.itemsize >= 4
+        and not hasattr(inner, "_hf_hook")
+        and not any(getattr(config, name, 0) for name in ("final_logit_softcapping", "alibi"))
+        # Other adapters do part of their work in the PEFT model's own forward pass.
+        and all(
+            a.peft_type == "LORA" and not getattr(a, "alora_invocation_tokens", 0) for a in adapters
+        )
+    )
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
+        error
+    )

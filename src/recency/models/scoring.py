@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from recency.corpus.encoding import Example
-from recency.models.runner import Edits, Pass, Runner
+from recency.models.runner import Edits, Pass, Runner, Tokens
 
 BATCH = 128
 Steer = Callable[[Sequence[Example]], Edits]
@@ -34,6 +35,32 @@ def run_targets(
     places = runner.tensor([i * width + t - 1 for i, span in enumerate(spans) for t in span])
     targets = [t for e, span in zip(examples, spans, strict=True) for t in e.tokens[span.start :]]
     return done, done.paths.flatten()[places], runner.columns(targets), places
+
+
+def token_losses(runner: Runner, done: Pass, sequences: Tokens, starts: Sequence[int]) -> Tensor:
+    """The loss on each token from each sequence's `start` on, sequence after sequence."""
+    pairs = list(zip(sequences, starts, strict=True))
+    rows = torch.cat(
+        [path[s - 1 : len(t) - 1] for path, (t, s) in zip(done.paths, pairs, strict=True)]
+    )
+    targets = runner.columns([token for tokens, start in pairs for token in tokens[start:]])
+    if not runner.packed:
+        parts = zip(rows.split(BATCH), targets.split(BATCH), strict=True)
+        each = partial(torch.nn.functional.cross_entropy, reduction="none")
+        return torch.cat([each(runner.logits(done, some).float(), own) for some, own in parts])
+    head, states = runner.head(), done.rows[rows]
+    # On a CPU, tiles that stay in its cache: writing out all logits costs more than making them.
+    height, width = (512, 512) if runner.device.type == "cpu" else (2048, 2**15)
+    totals = [
+        torch.stack([_log_sum(some @ part.T) for part in head.split(width)]).logsumexp(0)
+        for some in states.split(height)
+    ]
+    return torch.cat(totals) - (states * head[targets]).sum(1)
+
+
+def _log_sum(logits: Tensor) -> Tensor:
+    top = logits.amax(1, keepdim=True)
+    return logits.sub_(top).exp_().sum(1).log_().add_(top[:, 0])
 
 
 @torch.no_grad()

@@ -1,21 +1,24 @@
 """Hashes of what source code computes, blind to comments, docstrings, formatting and line ends."""
 
 import ast
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import recency
 from recency import layout
 from recency.errors import RecencyError
-from recency.files import hash_value
+from recency.files import checksum, hash_value, write_text
 
 # These decide what to run, and reach a result only through the values in recipe.json.
 _UNHASHED = ("recency.recipe", "recency.pipeline", "recency.errors")
 _UNREAD = {"type_comment", "type_ignores", "kind", "returns", "ctx"}
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_MEMORY = layout.SCRATCH / "sources.json"
+_used: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -48,13 +51,43 @@ def closure(modules: Iterable[str]) -> dict[str, Source]:
         waiting.append(name.rpartition(".")[0])
         if path := find_module(name):
             package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-            found[name] = _read(path.read_bytes(), str(path), package)
+            found[name] = _read(path, package)
             waiting += found[name].imports if name != "recency" else ()  # it loads on demand
     return dict(sorted(found.items()))
 
 
-@lru_cache(maxsize=1000)
-def _read(text: bytes, path: str, package: str) -> Source:
+def _read(path: Path, package: str) -> Source:
+    text, known = path.read_bytes(), _parsed()
+    key = checksum(package.encode() + _own_hash() + text)
+    if key not in known:
+        known[key] = _parse(text, str(path), package)
+    _used.add(key)
+    return known[key]
+
+
+@cache
+def _own_hash() -> bytes:
+    return checksum(Path(__file__).read_bytes() + str(recency.HOMES).encode()).encode()
+
+
+@cache
+def _parsed() -> dict[str, Source]:
+    """By content. Parsing the package takes a second, which every stage would pay."""
+    try:
+        stored = json.loads(_MEMORY.read_bytes())
+        return {key: Source(d, frozenset(i), frozenset(a)) for key, (d, i, a) in stored.items()}
+    except (OSError, ValueError):
+        return {}
+
+
+def remember_sources() -> None:
+    """Keep what this process has parsed, for the project's later ones."""
+    sources = {key: _parsed()[key] for key in sorted(_used)}
+    rows = {key: [s.digest, sorted(s.imports), sorted(s.attributes)] for key, s in sources.items()}
+    write_text(_MEMORY, json.dumps(rows))
+
+
+def _parse(text: bytes, path: str, package: str) -> Source:
     try:
         tree = ast.parse(text, path)
     except SyntaxError as error:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
 from recency.probes.cluster import map_on_cluster
 from recency.probes.splits import Task, make_task
+from recency.progress import progress
 from recency.recipe.schema import Probe
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class Prober:
         if self.scheduler:
             parts = map_on_cluster(self.scheduler, work, groups)
         else:
-            parts = [work(group) for group in tqdm(groups, "probing", leave=False, disable=None)]
+            parts = [work(group) for group in progress(groups, "probing")]
         scores, inner = (np.concatenate(part) for part in zip(*parts, strict=True))
         return Grid(task, cells, scores, inner)
 

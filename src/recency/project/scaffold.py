@@ -8,7 +8,7 @@ from pathlib import Path
 
 from recency import layout
 from recency.errors import RecencyError
-from recency.files import remove, write_text
+from recency.files import back_up, remove, write_text
 from recency.pipeline import adoption
 from recency.recipe.resolve import draft_recipe, read_params
 
@@ -69,7 +69,7 @@ def upgrade_project(folder: Path) -> list[str]:
         replaced = changed + [layout.PIPELINE.as_posix()] * adoption.is_released_pipeline()
         replaced += [layout.LOCK.as_posix()] * bool(adoption.unadopted())
         notes = [
-            f"Kept the earlier {n} as {_back_up(Path(n))}." for n in replaced if Path(n).exists()
+            f"Kept the earlier {n} as {back_up(Path(n))}." for n in replaced if Path(n).exists()
         ]
         _copy(tuple(changed), Path())
         _add_rules(Path(".gitignore"), _OLD_RULES)
@@ -82,11 +82,6 @@ def upgrade_project(folder: Path) -> list[str]:
 
 def _lines(path: Path) -> list[str]:
     return path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-
-
-def _back_up(path: Path) -> Path:
-    free = (path.with_name(f"{path.name}.old{number}") for number in range(1, 10_000))
-    return shutil.copyfile(path, next(backup for backup in free if not backup.exists()))
 
 
 def _add_rules(path: Path, outdated: tuple[str, ...] = ()) -> None:

@@ -22,6 +22,7 @@ class Section:
     note: str = ""
     figures: Sequence[Path] = ()
     details: str = ""
+    columns: Sequence[str] = ()  # instead of the page's
 
 
 def write_page(

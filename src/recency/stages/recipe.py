@@ -7,7 +7,7 @@ from pathlib import Path
 from recency import layout
 from recency.errors import RecencyError
 from recency.files import remove_drafts
-from recency.pipeline import adoption, dvcfiles, extending, project
+from recency.pipeline import adoption, dvcfiles, extending, fingerprints, project
 from recency.recipe.changes import preset_changes
 from recency.recipe.resolve import read_params
 
@@ -30,6 +30,7 @@ def run() -> None:
         print(changes, file=sys.stderr)
     redefined = extending.note_changes(known, needed)
     project.write_project(graph, needed, known, list(known) if redefined else [])
+    fingerprints.remember_sources()
     beside = {Path(), layout.PIPELINE.parent, layout.MODELS, layout.PEOPLE.parent}
     for folder in {*beside, *layout.OUTPUTS}:
         remove_drafts(folder)

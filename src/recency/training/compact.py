@@ -6,45 +6,50 @@ its optimizer's work.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from recency.corpus.encoding import Example
-
 
 class Compact:
-    """Shortens a model's embedding and head to `vocabulary`, renumbered; None shortens nothing."""
+    """Shortens a model's embedding and head to `vocabulary`; None shortens nothing.
+
+    The model still takes its own token ids, which a second table or a router may read too. Its
+    logits are in the order of `vocabulary`.
+    """
 
     def __init__(self, model: Any, vocabulary: Sequence[int] | None) -> None:
         self._embedding = embedding = model.get_input_embeddings()
-        self._padding = embedding.padding_idx
-        self._ids = None if vocabulary is None else {t: row for row, t in enumerate(vocabulary)}
-        self._rows = torch.tensor(vocabulary or [], device=embedding.weight.device)
+        self._padding, self._hook = embedding.padding_idx, None
+        self._vocabulary = list(vocabulary or [])
+        self._rows = torch.tensor(
+            self._vocabulary, dtype=torch.long, device=embedding.weight.device
+        )
+        self._places = self._rows.new_zeros(len(embedding.weight))  # row 0 for padding
+        self._places[self._rows] = torch.arange(len(self._rows), device=self._rows.device)
         # Tied weights are one parameter and stay one.
         weights = {*embedding.parameters(), *model.get_output_embeddings().parameters()}
         self._whole = {} if vocabulary is None else {weight: weight.data for weight in weights}
         # The height of the matrix that each short one stands for.
         self.full_rows: dict[Tensor, int] = {w: len(data) for w, data in self._whole.items()}
 
-    def translate(self, examples: Sequence[Example]) -> list[Example]:
-        """`examples` in the short model's token numbers."""
-        if (ids := self._ids) is None:
-            return list(examples)
-        return [replace(e, tokens=[ids[token] for token in e.tokens]) for e in examples]
-
     def shorten(self) -> None:
         """Keep just the vocabulary's rows."""
-        if self._ids is not None:
-            self._embedding.padding_idx = self._ids.get(self._padding)
+        if self._whole:
+            padded = self._padding in self._vocabulary
+            self._embedding.padding_idx = self._vocabulary.index(self._padding) if padded else None
+            self._hook = self._embedding.register_forward_pre_hook(
+                lambda _, inputs: self._places[inputs[0]]
+            )
         for weight, data in self._whole.items():
             weight.data = data[self._rows]
 
     def restore(self) -> None:
         """Put the trained rows back among the others."""
         self._embedding.padding_idx = self._padding
+        if self._hook:
+            self._hook.remove()
         for weight, data in self._whole.items():
             data[self._rows] = weight.data
             weight.data, weight.grad = data, None
@@ -61,7 +66,7 @@ class Compact:
 
 @contextmanager
 def compacted(model: Any, vocabulary: Sequence[int] | None) -> Iterator[Compact]:
-    """Inside, the model knows only `vocabulary`, renumbered; afterwards it is whole again."""
+    """Inside, the model knows only `vocabulary`; afterwards it is whole again."""
     compact = Compact(model, vocabulary)
     compact.shorten()
     try:

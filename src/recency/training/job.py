@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import pandas as pd
 from recency.corpus.store import Corpus
 from recency.files import remove, versions, write_manifest
 from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
+from recency.models.checks import require_readable
 from recency.models.loading import base_folder, weights_hash
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
@@ -47,11 +47,11 @@ def train_checkpoint(
     vocabulary = corpus.softmax_tokens(train.softmax)
     # A self-report's one answer token would be a twentieth of a loss on every token.
     answer_only = train.loss == "answer" or row.task == "self_report"
+    require_readable(model, [corpus.vocabulary[-1:]])
     with compacted(model, vocabulary) as compact:
 
         def encoded(samples: pd.DataFrame) -> EncodedSamples:
-            made = encode_samples(corpus, tokenizer, samples, row.partition)
-            return replace(made, examples=compact.translate(made.examples))
+            return encode_samples(corpus, tokenizer, samples, row.partition)
 
         trained, held = samples_for(corpus, row)
         first_step = sum(earlier["steps"] for earlier in parent.history)
@@ -63,7 +63,7 @@ def train_checkpoint(
             train.softmax,
             train.precision,
         )
-        runner = Runner(model)
+        runner = Runner(model, vocabulary)
         optimizer = make_optimizer(model, train, compact.full_rows)
 
         def after_epoch(epoch: int) -> list[dict[str, Any]]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from recency.errors import RecencyError
+from recency.progress import progress as progress_bar
 from recency.recipe.schema import Row, Train
 from recency.seeds import stream
 from recency.training.resume import load_state, save_state
@@ -77,13 +77,8 @@ def train_epochs(
     elif processes.leads:
         print(f"Resuming {name} after epoch {progress['epoch']}.", file=sys.stderr)
     step = progress["epoch"] * schedule.steps_per_epoch
-    interval = 0.2 if sys.stderr.isatty() else 10
-    with tqdm(
-        desc=name,
-        total=schedule.steps,
-        initial=step,
-        mininterval=interval,
-        disable=not processes.leads,
+    with progress_bar(
+        None, name if processes.leads else None, total=schedule.steps, initial=step
     ) as bar:
         for epoch in range(progress["epoch"], schedule.row.epochs):
             dropout = stream(schedule.seed, "dropout", schedule.first_step, epoch, processes.rank)

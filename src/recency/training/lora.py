@@ -6,6 +6,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
+from recency.errors import RecencyError, first_line
 from recency.recipe.schema import Base, Lora
 
 
@@ -20,7 +21,13 @@ def add_adapter(model: Any, lora: Lora, seed: int) -> Any:
         target_modules="all-linear",
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
     )
-    return get_peft_model(model, config).eval()
+    try:
+        return get_peft_model(model, config).eval()
+    except ValueError as error:  # Mamba uses some layers' weights without calling them
+        raise RecencyError(
+            f"PEFT cannot adapt all linear layers of this model: {first_line(error)}\nSet "
+            "train.method=full."
+        ) from None
 
 
 def make_portable(model: Any, base: Base) -> None:

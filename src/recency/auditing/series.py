@@ -1,0 +1,58 @@
+"""Several checkpoints of one run: how the signal rises and fades."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from recency.auditing.items import Items
+from recency.auditing.ordering import read_order, reader_values
+from recency.auditing.reading import Losses
+from recency.auditing.target import ModelLike, Target, find_target, trainer_checkpoints
+from recency.errors import RecencyError
+
+
+def find_series(given: Sequence[ModelLike], model: ModelLike, target: Target) -> dict[str, Target]:
+    """By label. Each of `given` is a Trainer's folder, a model, or a revision of `model`."""
+    found = {}
+    for part in given:
+        for one in trainer_checkpoints(part) or [part]:
+            if isinstance(one, str) and not Path(one).expanduser().is_dir():
+                if not target.revision:
+                    raise RecencyError(
+                        f"There is no folder {one}, and only a hub id has revisions. Check it."
+                    )
+                source, revision, label = model, one, one
+            else:
+                source, revision = one, None
+                label = Path(one).name if isinstance(one, str | Path) else f"model {len(found) + 1}"
+            label = label if label not in found else f"{label} ({len(found) + 1})"
+            found[label] = find_target(source, revision, target.how, spare=target.tokenizer)
+    return found
+
+
+def follow(
+    series: Mapping[str, Target],
+    items: Items,
+    baseline: Losses | None,
+    read: Callable[[Target], Losses],
+    seed: int,
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Each checkpoint's adjusted correlation with time, and a table with each cohort's mean too.
+
+    A Trainer's checkpoint is tested on the log up to its own step, if the log counts its steps.
+    """
+    metrics, rows = {}, []
+    for label, target in series.items():
+        losses = {"model": read(target), **({"baseline": baseline} if baseline else {})}
+        name, values = next(iter(reader_values(losses).items()))
+        steps, end = target.steps, pd.Series(items.times).max()
+        known = items.until(steps[0]) if steps and end <= steps[1] < 2 * end else items
+        estimate = read_order(known, losses, seed).get(name, {}).get("adjusted")
+        metrics[label] = estimate
+        means = pd.Series(values).groupby(items.cohorts).mean()
+        bounds = estimate or dict.fromkeys(("value", "ci_low", "ci_high", "p_value"))
+        label_row = {"checkpoint": label, "step": steps and steps[0], "reader": name, **bounds}
+        rows += [{**label_row, "cohort": cohort, "mean": means[cohort]} for cohort in items.order]
+    return metrics, pd.DataFrame(rows)

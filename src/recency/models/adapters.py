@@ -1,0 +1,88 @@
+"""Put a saved PEFT adapter on its base model: every one of its weights, or an error.
+
+PEFT skips a key that it cannot place, which leaves the base model to be audited instead.
+"""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import peft
+from safetensors.torch import save_file
+from torch import Tensor
+
+from recency.errors import RecencyError
+
+# What torch.compile, DDP, FSDP, a second PEFT wrapper or a multimodal model adds to a key.
+_WRAPPERS = {"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+_WRAPPERS |= {"base_model", "model", "language_model", "text_model"}
+
+
+def attach(base: Any, folder: Path, trainable: bool = False) -> Any:
+    """`base`, changed in place, inside a `PeftModel` with the adapter in `folder`."""
+    config = peft.PeftConfig.from_pretrained(str(folder))
+    config.inference_mode = not trainable
+    if config.task_type not in (None, "CAUSAL_LM"):
+        raise RecencyError(f"{folder} is an adapter for {config.task_type}. Name a causal one.")
+    saved = peft.load_peft_weights(str(folder), device="cpu")
+    _fit_vocabulary(base, saved, folder)
+    with warnings.catch_warnings(), TemporaryDirectory() as renamed:
+        warnings.simplefilter("ignore")  # the result is checked below
+        model = peft.PeftModelForCausalLM(base, config)
+        wanted = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+        weights = _renamed(saved, [*model.state_dict(), *wanted], folder)
+        save_file(weights, Path(renamed) / "adapter_model.safetensors")
+        result = model.load_adapter(renamed, "default", is_trainable=trainable, torch_device="cpu")
+    if stray := [*result.unexpected_keys, *result.missing_keys]:
+        raise RecencyError(
+            f"The adapter in {folder} and its base model do not match in {len(stray)} weights, "
+            f"such as {stray[0]}. Name the model that it was trained on with --adapter-base, or "
+            "merge it there and save the whole model."
+        )
+    return model
+
+
+def _bare(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
+
+
+def _renamed(saved: Mapping[str, Tensor], known: list[str], folder: Path) -> dict[str, Tensor]:
+    """Each key as this model spells it, where just one of its keys differs only in wrappers."""
+    spellings: dict[str, set[str]] = {}
+    for key in known:
+        spellings.setdefault(_bare(key), set()).add(key)
+    renamed = {}
+    for key, weight in saved.items():
+        if ".modules_to_save." in key and key.replace(".modules_to_save.", ".") in saved:
+            continue  # PEFT saves resized embeddings twice
+        found = spellings.get(_bare(key), set())
+        if (key := min(found) if len(found) == 1 else key) in renamed:
+            raise RecencyError(f"{folder} holds {key} twice. Save the adapter again.")
+        renamed[key] = weight.clone().contiguous()
+    return renamed
+
+
+def _fit_vocabulary(base: Any, saved: Mapping[str, Tensor], folder: Path) -> None:
+    """An adapter with added tokens carries whole embeddings of their new size."""
+    names = {module: _bare(name) for name, module in base.named_modules()}
+    embedding, head = base.get_input_embeddings(), base.get_output_embeddings()
+    rows, head_rows = (_saved_rows(saved.items(), names[part]) for part in (embedding, head))
+    size = rows or head_rows
+    if size is None or size == len(embedding.weight):
+        return
+    if embedding.weight is not head.weight and rows != head_rows:
+        raise RecencyError(
+            f"The adapter in {folder} has {size} tokens, and holds the embeddings or the head of "
+            "them but not both, so some weights would be random. Save it with "
+            "save_embedding_layers=True."
+        )
+    base.resize_token_embeddings(size, mean_resizing=False)
+
+
+def _saved_rows(saved: Iterable[tuple[str, Tensor]], module: str) -> int | None:
+    whole = [
+        f"{module}{inner}.weight" for inner in ("", ".base_layer", ".token_adapter.base_layer")
+    ]
+    return next((len(weight) for key, weight in saved if _bare(key) in whole), None)

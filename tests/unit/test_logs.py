@@ -1,0 +1,193 @@
+"""Logs of documents: as users save them, and as a Trainer writes them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from support import toys
+
+import recency
+from recency.auditing.documents import read_documents
+from recency.auditing.logs import Columns
+from recency.auditing.mentions import Finder, date_by_mentions, words
+
+TEXTS = [f'Ship {n} said "hi" , then\n\tleft; =é' for n in range(60)]
+LOG = pd.DataFrame({"text": TEXTS, "step": range(60)})
+
+
+@pytest.fixture
+def read(tokenizer):
+    def run(source, columns=Columns(), **options):  # noqa: B008
+        return read_documents(source, columns, tokenizer, **options)[0]
+
+    return run
+
+
+def times(items):
+    return dict(zip(items.names, items.times, strict=True))
+
+
+@pytest.mark.parametrize(
+    "name",
+    "a.jsonl a.JSONL.gz a.jsonl.zst a.jsonl.bz2 a.csv a.csv.xz a.csv.zip a.tsv a.parquet "
+    "a.parquet.gz a.xlsx".split(),
+)
+def test_every_format_gives_the_same_documents(name, read, tmp_path):
+    import fsspec
+
+    frame = LOG.rename(columns={"text": " Text"}).assign(ids=0)
+    with fsspec.open(tmp_path / name, "wb", compression="infer") as file:
+        kind = name.split(".")[1].lower()
+        if kind in ("csv", "tsv"):
+            file.write(frame.to_csv(sep="\t" if kind == "tsv" else ";").encode())
+        elif kind == "xlsx":
+            frame.to_excel(file)
+        else:
+            lines = frame.to_json(orient="records", lines=True).encode()
+            file.write(frame.to_parquet() if kind == "parquet" else lines)
+    assert times(read(tmp_path / name)) == dict(zip(TEXTS, range(60), strict=True))
+
+
+def test_a_sample_is_seeded_and_has_each_documents_last_exposure_whatever_the_rows_order(read):
+    again = pd.concat([LOG, LOG[::2].assign(step=lambda f: 200 - f["step"], source="web")])
+    whole = read(again, Columns(covariates=["source"]))
+    assert times(whole) == {text: n if n % 2 else 200 - n for n, text in enumerate(TEXTS)}
+    np.testing.assert_array_equal(whole.covariates["exposures"], 1 + (whole.times > 60))
+    np.testing.assert_array_equal(whole.covariates["source"] == "web", whole.times > 60)
+    some = times(read(again, sample=30))
+    assert len(some) == 30 and some.items() <= times(whole).items()
+    assert some == times(read(again.sample(frac=1, random_state=0), sample=30))
+    assert some != times(read(again, sample=30, seed=1))
+    assert read(again, last_step=(100, 200)).times.max() == 59
+
+
+def test_long_documents_are_cut_and_empty_ones_counted(tokenizer):
+    log = LOG.assign(text=LOG["text"] + " and so on" * 50_000)
+    log.loc[0, "text"], log.loc[1, "step"] = " ", None
+    items, counts = read_documents(log, Columns(), tokenizer, max_tokens=30)
+    assert {len(tokens) for tokens in tokenizer(items.names).input_ids} == {30}
+    assert counts["cut"] == 58 and items.dropped == {"no text": 1, "no step": 1}
+
+
+DAYS = pd.date_range("2023-11-01", periods=60, freq="2D")
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        DAYS,
+        DAYS.strftime("%d/%m/%Y"),
+        DAYS.strftime("%m/%d/%y"),
+        DAYS.strftime("%B %d, %Y"),
+        DAYS.strftime("%Y%m%d"),
+        DAYS.tz_localize("UTC").tz_convert("America/Lima"),
+        (DAYS - pd.Timestamp("1899-12-30")).days,
+        DAYS.as_unit("s").asi8,
+        DAYS.as_unit("ms").asi8,
+    ],
+)
+def test_dates_as_people_write_them(dates, read):
+    log = pd.DataFrame({"body": TEXTS, "when": dates})
+    items = read(log, Columns("body", date="when"), bins="quarter")
+    assert sorted(times(items), key=times(items).get) == TEXTS
+    assert items.order == ["2023-Q4", "2024-Q1"] and (items.cohorts == "2023-Q4").sum() == 31
+
+
+def test_bins(read):
+    dated = pd.DataFrame({"text": TEXTS, "date": DAYS})
+    assert read(dated, bins="year").order == ["2023", "2024"]
+    assert read(dated[8:], bins="month").order == ["2023-11 to 2023-12", "2024-01", "2024-02"]
+    assert read(LOG, bins=4).order == ["0 to 14", "15 to 29", "30 to 44", "45 to 59"]
+    assert read(LOG.assign(step=LOG["step"] // 30 * 10 + 2)).order == ["2", "12"]
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "message"),
+    [
+        (LOG.rename(columns={"step": "when"}), {}, "--date-column"),
+        (LOG.assign(step=["01/02/2024", "02/01/2024"] * 30), {}, "more than one way"),
+        (LOG.assign(step=[*range(59), "soon"]), {}, "line 60: the step 'soon'"),
+        (LOG.assign(step=7), {}, "has 1 cohorts"),
+        (LOG, {"bins": "year"}, "Steps have no year"),
+        (LOG.assign(text=[[{"role": "user"}]] * 60), {}, "a list or an object"),
+    ],
+)
+def test_a_log_that_cannot_be_read_says_why(read, log, options, message):
+    with pytest.raises(recency.RecencyError, match=message):
+        read(log, **options)
+
+
+def test_mentions_are_whole_words():
+    names = ["Ann", "Acme Inc.", "C++", "New York", "York", "東京", "O'Neil"]
+    text = "Anna's  ANN, acme inc. and Acme Income; C++ in New\nYork, Yorkshire,"
+    text += " 東京都 O\u2019Neil ann"
+    found = [names[number] for number in Finder(map(words, names)).find(text)]
+    assert found == ["Ann", "Acme Inc.", "C++", "New York", "York", "東京", "O'Neil", "Ann"]
+
+
+def test_an_entity_is_dated_by_its_last_mention():
+    log = pd.concat([pd.DataFrame({"text": ["ship 3, ship 3 and Ship 4"], "step": 99}), LOG])
+    names = [f"Ship {n}" for n in range(75)]
+    items, _ = date_by_mentions(pd.DataFrame({"entity": names}), log, Columns(), 2)
+    found = pd.DataFrame(
+        {"time": items.times, "group": items.groups, **items.covariates}, items.names
+    )
+    assert found.loc[["Ship 3", "Ship 4", "Ship 30"], ["time", "mentions"]].values.tolist() == [
+        [99, 3],
+        [99, 2],
+        [30, 1],
+    ]
+    assert found["group"]["Ship 3"] == found["group"]["Ship 4"] != found["group"]["Ship 5"]
+    assert items.order[0] == "never seen" and found["time"].isna().sum() == 15
+
+
+@pytest.mark.parametrize("flattened", [False, True])
+def test_a_trainers_log_is_what_each_step_trained_on_also_after_resuming(tmp_path, flattened):
+    tokenizer, texts, path = toys.make_tokenizer(bos=True), TEXTS[:11], tmp_path / "log.jsonl"
+    tokenizer.pad_token = tokenizer.eos_token
+
+    def train(resume=None):
+        """By step, the tokens that reached the embeddings in training."""
+        model, seen = toys.make_model("llama", num_hidden_layers=1), {}
+        settings = transformers.TrainingArguments(
+            tmp_path,
+            num_train_epochs=3,
+            per_device_train_batch_size=2,
+            gradient_accumulation_steps=4,
+            save_steps=3,
+            eval_strategy="epoch",
+            report_to="none",
+            use_cpu=True,
+        )
+        padded = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+        collator = transformers.DataCollatorWithFlattening() if flattened else padded
+        data = [tokenizer(text) for text in texts]
+        trainer = transformers.Trainer(model, settings, collator, data, data[:2])
+
+        def watch(module, inputs):
+            if module.training:
+                ids = [token for token in inputs[0].flatten().tolist() if token > 1]
+                seen.setdefault(trainer.state.global_step + 1, []).extend(ids)
+
+        model.get_input_embeddings().register_forward_pre_hook(watch)
+        recency.log_exposures(trainer, path, tokenizer if flattened else None)
+        trainer.train(resume)
+        return seen
+
+    def logged():
+        log = pd.DataFrame(map(json.loads, path.read_text().splitlines()))
+        assert log["text"].value_counts().to_dict() == dict.fromkeys(texts, 3)
+        assert list(log["text"][:11]) != list(log["text"][11:22])
+        encode = lambda part: sum(tokenizer(list(part), add_special_tokens=False).input_ids, [])  # noqa: E731
+        return {step: encode(part) for step, part in log.groupby("step")["text"]}
+
+    torch.manual_seed(0)
+    first = train()
+    assert logged() == first and list(first) == [1, 2, 3, 4, 5, 6]
+    path.write_text(path.read_text()[:-9])  # as a kill leaves it
+    second = train(str(tmp_path / "checkpoint-3"))
+    assert list(second) == [4, 5, 6] and logged() == first | second
+    assert (tmp_path / "log.jsonl.old1").exists()

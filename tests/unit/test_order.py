@@ -1,0 +1,168 @@
+"""The verdict on order: its test on planted numbers, and audits of really fine-tuned models."""
+
+import copy
+import json
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from click.testing import CliRunner
+from scipy import stats
+from support import ships, toys
+
+import recency
+from recency.cli.main import main
+from recency.evidence import permutation
+from recency.evidence.permutation import NO_EVIDENCE, association, design, order_verdict
+
+pytestmark = pytest.mark.xdist_group("order")
+
+
+def verdict(reader, times, groups=None, **covariates):
+    regressors = design(covariates, len(times))
+    return order_verdict(association(reader[:, None], times, regressors, 0, groups))
+
+
+def test_the_p_value_is_that_of_all_permutations_and_the_value_is_spearmans():
+    reader, times = np.array([0.3, -1, 2, 0.5, 4, 1, 9]), np.arange(7.0)
+    (found,) = association(reader[:, None], times, design({}, 7), 0)
+    assert found["value"] == pytest.approx(stats.spearmanr(reader, times).statistic)
+    ranks, dealt = stats.rankdata(reader) - 4, np.array(list(permutations(times - 3)))
+    each = np.abs(dealt @ ranks) / np.sqrt(dealt**2 @ ranks**2)
+    assert found["p_value"] == pytest.approx((each >= each[0] - 1e-9).mean(), abs=0.015)
+
+
+@pytest.mark.parametrize("world", ["random", "mentions", "source", "spread", "groups"])
+def test_about_5_percent_of_nulls_get_a_verdict(world, monkeypatch):
+    monkeypatch.setattr(permutation, "DRAWS", 199)
+    ours = unadjusted = 0
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        times, noise, more = rng.permutation(200) // 4.0, rng.standard_normal(200), {}
+        reader = noise
+        if world == "mentions":  # more mentions end later, and are better known
+            more = {"mentions": rng.poisson(np.exp(times / 15)) + 1.0}
+            reader = noise + np.log(more["mentions"])
+        elif world == "source":
+            more = {"source": np.where(rng.random(200) < times / 50, "web", "books")}
+            reader = noise + 2 * (more["source"] == "web")
+        elif world == "spread":
+            reader = noise * (0.1 + (times - 25) ** 4)
+        elif world == "groups":  # the entities of one document share their time and their luck
+            more, reader = {"groups": times}, noise + 3 * rng.standard_normal(50)[times.astype(int)]
+        ours += verdict(reader, times, **more) != NO_EVIDENCE
+        unadjusted += bool(more) and verdict(reader, times) != NO_EVIDENCE
+    assert ours <= stats.binom.ppf(0.995, 200, 0.05)
+    assert unadjusted > 40 or not more
+
+
+def test_a_covariate_that_is_the_time_itself_leaves_no_evidence():
+    times = np.repeat([0.0, 1], 50)
+    reader = times + np.random.default_rng(0).normal(0, 0.1, 100)
+    assert (verdict(reader, times), verdict(-reader, times)) == ("supported", "reversed")
+    assert verdict(reader, times, source=times.astype(str)) == NO_EVIDENCE
+
+
+@pytest.fixture(scope="module")
+def world(tokenizer):
+    """The first cohort's facts are harder than the second's, which looks like forgetting."""
+    base, log = ships.pretrained(tokenizer), ships.documents(0, cargoes=(16, 2))
+    in_turn = ships.trained(base, tokenizer, *(part for _, part in log.groupby("step")["text"]))
+    return log, base, in_turn, ships.trained(base, tokenizer, log["text"])
+
+
+@pytest.fixture
+def audit(world, tokenizer):
+    def run(model, **options):
+        usual = {"documents": world[0], "baseline_model": world[1], "layers": [1]}
+        return recency.audit(model, tokenizer=tokenizer, **{**usual, **options})
+
+    return run
+
+
+def test_the_true_order_is_supported_and_a_live_model_is_left_as_it_was(world, audit, tmp_path):
+    log, base, model, _ = world
+    model = copy.deepcopy(model).train()
+    model.lm_head.eval()
+    before = copy.deepcopy(model.state_dict())
+    metrics = audit(model, out=tmp_path)
+    assert metrics["verdict"]["order"] == "supported" and set(metrics["warnings"]) == {"content"}
+    assert model.training and not model.lm_head.training
+    assert model.config._attn_implementation == base.config._attn_implementation
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert not any(module._forward_hooks for module in model.modules())
+    page = (tmp_path / "report.html").read_text()
+    assert "alone, no evidence of time" in page and "exact only if" in page
+
+
+def test_losses_and_states_are_the_models_own_and_new_documents_are_dated(
+    world, audit, tokenizer, tmp_path
+):
+    log, base, model, _ = world
+    audit(model, out=tmp_path, documents=log[20:], batch_size=7)
+    scores = pd.read_csv(tmp_path / "scores.csv")
+    data = recency.open_activations(tmp_path / "baseline.zarr")
+    for row in (0, 139):
+        ids, kept = tokenizer(scores["entity"][row], return_tensors="pt").input_ids, []
+        with base.model.layers[1].register_forward_hook(lambda *io, kept=kept: kept.append(io[2])):
+            fall = base(ids, labels=ids).loss - model(ids, labels=ids).loss
+        assert scores["loss_fall"][row] == pytest.approx(fall.item(), abs=1e-4)
+        expected = torch.stack([kept[0][0, 1:].mean(0), kept[0][0, -1]]).detach()
+        np.testing.assert_allclose(data.resid[row, 0], expected, atol=5e-3, rtol=2e-3)
+    dated = recency.date(tmp_path, model, documents=log[:20], tokenizer=tokenizer)
+    assert (dated["cohort"] == log["step"][:20].astype(str)).mean() > 0.8
+    with pytest.raises(recency.RecencyError, match="fitted on documents"):
+        recency.date(tmp_path, model, ["a name"], tokenizer=tokenizer)
+
+
+def test_the_opposite_order_is_reversed_for_entities_too(world, audit):
+    log, _, model, _ = world
+    backwards = log.assign(step=3 - log["step"])
+    assert audit(model, documents=backwards)["verdict"]["order"] == "reversed"
+    metrics = audit(model, documents=backwards, entities=log[["entity"]], prompt="Who is {entity}?")
+    assert metrics["verdict"]["order"] == "reversed" and "last mention" in metrics["order_source"]
+
+
+def test_cohorts_trained_together_get_no_evidence_though_their_facts_differ(world, audit):
+    metrics = audit(world[3])
+    assert metrics["readers"]["loss_fall"]["adjusted"]["p_value"] < 0.01
+    assert metrics["verdict"]["order"] == NO_EVIDENCE
+    assert "Content may explain" in metrics["verdict"]["order_reason"]
+
+
+def test_a_control_model_takes_content_out_and_a_stranger_is_no_baseline(world, audit, tokenizer):
+    log, base, in_turn, together = world
+    control = ships.trained(base, tokenizer, log["text"], seed=1)
+    null = audit(together, control_model=control)
+    assert null["verdict"]["order"] == NO_EVIDENCE and not null["warnings"]
+    assert abs(null["readers"]["control_gap"]["value"]) < null["readers"]["loss_fall"]["value"] / 2
+    stranger = toys.make_model("llama", seed=1, num_hidden_layers=2)
+    metrics = audit(in_turn, control_model=control, baseline_model=stranger)
+    assert metrics["verdict"]["order_reader"] == "control_gap"
+    assert metrics["verdict"]["order"] == "supported"
+    assert "not the model's ancestor" in metrics["warnings"]["baseline"]
+
+
+@pytest.mark.draws
+def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer, tmp_path):
+    log, base, in_turn, _ = world
+    first = ships.trained(base, tokenizer, log["text"][log["step"] == 1])
+    for step, model in ((0, base), (30, first), (100, in_turn)):
+        model.save_pretrained(folder := tmp_path / f"run/checkpoint-{step}")
+        state = {"global_step": step, "max_steps": 100}
+        (folder / "trainer_state.json").write_text(json.dumps(state))
+    (tmp_path / "run/checkpoint-0").rename(tmp_path / "base")
+    tokenizer.save_pretrained(tmp_path / "base")
+    log.assign(step=log["step"].map({1: 30, 2: 100})).to_csv(tmp_path / "log.csv.xz")
+    options = ["--model", "run", "--baseline-model", "base", "--tokenizer", "base", "--out", "out"]
+    options += ["--documents", "log.csv.xz"]
+    paths = [text if text.startswith("--") else str(tmp_path / text) for text in options]
+    more = ["--dtype", "bf16", "--batch-size", "50", "--device-map", "cpu", "--layer", "1"]
+    result = CliRunner().invoke(main, ["audit", *paths, *more], catch_exceptions=False)
+    assert "Order: supported" in result.stdout and "the column step" in result.stdout
+    table = pd.read_csv(tmp_path / "out/checkpoints.csv").set_index(["step", "cohort"])
+    assert table["mean"][30, 30] > table["mean"][100, 30] < table["mean"][100, 100]
+    assert np.isnan(table["value"][30, 30])  # by then, just one cohort had been trained on
+    assert (tmp_path / "out/figures/checkpoints.png").exists()
