@@ -35,6 +35,8 @@ ifeq ($(TORCH)-$(shell uname),cpu-Linux)
 	    --quiet --python .venv --no-deps --torch-backend cpu '$(PINNED_TORCH)'; }
 endif
 	$(PIP) --constraint constraints.txt --editable '.[dev]'
-	@# On all cores, unlike pip. Some packages ship files that do not compile.
+ifneq ($(PYTHONDONTWRITEBYTECODE),)
+	@# Otherwise every stage would compile torch again. Some packages' files do not compile.
 	.venv/bin/python -m compileall -qq -j 0 .venv/lib >/dev/null 2>&1 || true
+endif
 	touch $@

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeAlias
 
 import pandas as pd
 
@@ -25,7 +25,7 @@ _READERS = {
     ".parquet": parquet_rows,
 }
 
-TableLike = str | os.PathLike | pd.DataFrame
+TableLike: TypeAlias = str | os.PathLike | pd.DataFrame
 
 
 @dataclass(frozen=True)

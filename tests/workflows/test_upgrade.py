@@ -64,7 +64,7 @@ def test_an_upgrade_trains_nothing(kind, released, tmp_path):
     assert sorted(project.ran()) == [*analysed, "recipe"]
     assert (project.folder / "params.yaml").read_bytes() == params
     if kind == "clone":
-        assert project.run("recency compare").count("release 0.1") == 3  # a row, and both tables
+        assert project.run("recency compare").count("release 0.1") == 2  # once in each table
         then = xr.open_zarr(project.folder / "activations/resnet.zarr").resid.values
         project.run("recency stage resnet")
         np.testing.assert_array_equal(

@@ -90,15 +90,16 @@ def date(
 
 
 def _names(given: TableLike | Sequence[str]) -> list[str]:
-    if isinstance(given, TableLike):  # type: ignore[arg-type, misc]
+    if isinstance(given, TableLike):
         given = [name for (name,) in read_columns(given, "entity")]
     return [" ".join(name.split()) for name in given if name.strip()]
 
 
 def _texts(given: TableLike | Sequence[str], column: str) -> list[str]:
-    if not isinstance(given, TableLike):  # type: ignore[arg-type, misc]
+    if not isinstance(given, TableLike):
         given = pd.DataFrame({column: list(given)})
-    key, texts = column_key(column), []
+    key = column_key(column)
+    texts: list[str] = []
     table = read_table(given, lambda columns: key in columns, f"the column {column}", [key])
     for line, row in table.rows:
         texts += filter(

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from recency.auditing.timeline import Timeline
 from recency.errors import RecencyError
 from recency.progress import progress
@@ -22,7 +24,7 @@ class Columns:
 
 def plain_text(value: object, path: object, line: int) -> str:
     """A cell as a document, with its spaces and line ends as they are; "" for none."""
-    if isinstance(value, list | dict | tuple) or getattr(value, "ndim", 0):
+    if isinstance(value, list | dict | tuple | np.ndarray):
         raise RecencyError(
             f"{path}, line {line}: the text is a list or an object. Write each document as the "
             "one string that the model was trained on."

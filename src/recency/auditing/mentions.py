@@ -52,10 +52,11 @@ def date_by_mentions(
     entities: TableLike | Sequence[str], documents: TableLike, columns: Columns, bins: Bins
 ) -> tuple[Items, dict[str, int]]:
     """The entities, and counts of what was read. Covariates are columns of the entities' table."""
+    rows: list[tuple[str, ...]]
     if isinstance(entities, list | tuple) and not columns.covariates:
         rows = [(" ".join(str(name).split()),) for name in entities]
     else:
-        rows = read_columns(entities, "entity", *columns.covariates)  # type: ignore[arg-type]
+        rows = read_columns(entities, "entity", *columns.covariates)
     distinct = {words(row[0]): row for row in reversed(rows) if row[0]}
     listed = [distinct[key] for key in sorted(distinct)]
     finder, log = Finder(sorted(distinct)), Log(documents, replace(columns, covariates=()))

@@ -99,7 +99,7 @@ def audit(
         model, series = saved[-1], series or saved
 
     if documents is None:
-        items = read_entities(entities, order, names, bins)  # type: ignore[arg-type]
+        items = read_entities(entities, order, names, bins)
     elif entities is not None:
         items, counts = date_by_mentions(entities, documents, columns, bins)
     target = find_target(model, revision, how, tokenizer)
@@ -208,7 +208,9 @@ class _Job:
             self.prober, cache, grid, items, folder, record, self.response
         )
         scores = grid.score_table(cache).rename(columns={"alias": "entity"})
-        scores = scores.assign(time=items.times, **ordering.reader_values(losses))
+        scores = scores.assign(
+            time=items.times, tokens=losses["model"].tokens, **ordering.reader_values(losses)
+        )
         tables = {"grid": grid.table(cache), "scores": scores}
         if series:
             metrics["checkpoints"], tables["checkpoints"] = follow(

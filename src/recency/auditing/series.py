@@ -15,9 +15,10 @@ from recency.errors import RecencyError
 
 def find_series(given: Sequence[ModelLike], model: ModelLike, target: Target) -> dict[str, Target]:
     """By label. Each of `given` is a Trainer's folder, a model, or a revision of `model`."""
-    found = {}
+    found: dict[str, Target] = {}
     for part in given:
-        for one in trainer_checkpoints(part) or [part]:
+        models: list[ModelLike] = [*trainer_checkpoints(part)] or [part]
+        for one in models:
             if isinstance(one, str) and not Path(one).expanduser().is_dir():
                 if not target.revision:
                     raise RecencyError(

@@ -95,8 +95,8 @@ def find_target(
         raise RecencyError(f"{name} is a folder, which has no revisions. Leave out the revision.")
     folder, base = _find(name, revision, False)[1], None
     if loading.is_adapter(folder):
-        named = how.adapter_base and _find(os.fspath(how.adapter_base), None, True)[1]
-        base = named or loading.adapter_base(folder)
+        named = how.adapter_base
+        base = _find(os.fspath(named), None, True)[1] if named else loading.adapter_base(folder)
     if not how.device_map and (base or folder).joinpath("config.json").is_file():
         size = _DTYPES[how.dtype].itemsize * loading.read_shape(base or folder).parameters
         smaller = "add --dtype bfloat16 or --device-map auto, "

@@ -25,7 +25,7 @@ def plot_scores(
     """
     table = result.scores if isinstance(result, ProbeResult) else result
     with style.styled():
-        return standard.score_figure(table, order and _known(order, table["cohort"]) or None)
+        return standard.score_figure(table, _known(order, table["cohort"]) if order else None)
 
 
 def plot_centroids(result: ProbeResult, order: Sequence[object] | None = None) -> Figure:

@@ -72,7 +72,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def defined() -> dict[str, list[str]]:
     """The deps of each stage that pipeline/dvc.yaml now holds."""
-    found = {}
+    found: dict[str, list[str]] = {}
     for group, definition in read_yaml(layout.PIPELINE).get("stages", {}).items():
         if "foreach" in definition:
             found |= {f"{group}@{k}": item["deps"] for k, item in definition["foreach"].items()}
@@ -105,7 +105,7 @@ class Lock:
 
     def ran_on_its_inputs(self, stage: Stage) -> bool:
         """Whether it last ran on what the stages before it last wrote."""
-        written = {}
+        written: dict[str, str] = {}
         for earlier in stage.after:
             written |= self._hashes(earlier.name, "outs")
         read = self._hashes(stage.name, "deps")

@@ -103,7 +103,8 @@ class Prober:
         `cohorts` is a cache, which brings its blocks of balanced aliases, or (entity,) labels.
         """
         if isinstance(cohorts, Cache):
-            cohorts, groups = cohorts.cohorts, cohorts.blocks if groups is None else groups
+            groups = cohorts.blocks if groups is None else groups
+            cohorts = cohorts.cohorts
         return make_task(cohorts, early, late, self.seed, groups)
 
     def fit(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> "Fits":

@@ -43,7 +43,9 @@ def check_layers(recipe: Recipe) -> None:
         f"views.{name}.layers": view.layers for name, view in recipe.views.items() if view.layers
     }
     lists = {key: layers for key, layers in chosen.items() if layers != "all"}
-    for key, layers in lists.items() if lists and (depth := _depth(recipe)) else ():
+    if not lists or not (depth := _depth(recipe)):
+        return
+    for key, layers in lists.items():
         try:
             select(layers, depth, "layer")
         except RecencyError as error:

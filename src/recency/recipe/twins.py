@@ -43,5 +43,5 @@ def _mixture(history: list[Row]) -> Row:
     ]
     trained = sorted({cohort for *_, cohort in exposures})
     what = parts[0].model_dump(exclude={"repeats"}) if len(parts) == 1 else {"parts": parts}
-    row = {"parent": BASE, "partition": history[0].partition, "decay": history[-1].decay}
-    return Row.model_validate({**row, "cohorts": trained, "epochs": epochs, **what})
+    start = {"parent": BASE, "partition": history[0].partition, "decay": history[-1].decay}
+    return Row.model_validate({**start, "cohorts": trained, "epochs": epochs, **what})

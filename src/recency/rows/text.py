@@ -51,7 +51,7 @@ def text_rows(path: Path, request: Request) -> Rows:
     for skipped, text in enumerate(islice(source, HEADER_WITHIN)):
         for separator in _SEPARATORS if len(text) < _LONGEST["header"] else "":
             if request.is_header([column_key(cell) for cell in text.split(separator)]):
-                body = chain([text], source)
+                body: Iterator[str] = chain([text], source)
                 body = body if request.documents else _unpadded(body, separator)
                 yield from _parse(path, body, separator, skipped, text.count(separator) + 1)
                 return

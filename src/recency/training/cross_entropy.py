@@ -15,7 +15,7 @@ _MIN_CHUNK_ROWS = 128
 
 class _HeadLoss(torch.autograd.Function):
     @staticmethod
-    def forward(  # type: ignore[override]
+    def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor, low: torch.dtype
     ) -> Tensor:
         # A softmax ignores what all rows of the head share. Pythia's share enough to put every
@@ -48,7 +48,7 @@ class _HeadLoss(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         scaled = (None if part is None else part.mul_(outer) for part in ctx.gradients)
         return *scaled, None, None, None
 
