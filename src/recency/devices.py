@@ -1,6 +1,8 @@
 """Where tensors live."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from recency.errors import RecencyError
 
@@ -10,3 +12,9 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise RecencyError("The device is cuda, but torch finds no GPU. Use auto or cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def send(integers: ArrayLike, device: torch.device) -> torch.Tensor:
+    """Integers on `device`. A copy from pinned memory does not make the host wait for a GPU."""
+    tensor = torch.from_numpy(np.asarray(integers, dtype=np.int64))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

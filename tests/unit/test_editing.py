@@ -26,7 +26,8 @@ LAYER = 1  # 13/16 of three blocks
 @pytest.fixture
 def loaded(tokenizer):
     corpus = build_corpus(generate(240, stream(0)), tokenizer, Data(), 0)
-    return LoadedCheckpoint(Runner(toys.make_model("llama")), tokenizer, corpus)
+    runner = Runner(toys.make_model("llama"))
+    return LoadedCheckpoint(lambda: runner, tokenizer, corpus)
 
 
 def editor_of(loaded):
@@ -72,9 +73,8 @@ def test_steering_matches_a_plain_hook(loaded):
 
 def test_a_moved_editor_keeps_its_direction_and_fits_erasers_on_the_given_entities(loaded):
     editor, prompts = editor_of(loaded), loaded.examples(PROMPTS["mean"])
-    child = LoadedCheckpoint(
-        Runner(toys.make_model("llama", seed=1)), loaded.tokenizer, loaded.corpus
-    )
+    runner = Runner(toys.make_model("llama", seed=1))
+    child = LoadedCheckpoint(lambda: runner, loaded.tokenizer, loaded.corpus)
     kept = Editor(child, loaded.in_d2, editor.directions, ~loaded.held_out)
     other = Editor(child, loaded.in_d2, editor.directions, loaded.held_out)
     assert torch.equal(kept.directions[0], editor.directions[0])

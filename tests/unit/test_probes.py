@@ -179,6 +179,7 @@ def test_auc_matches_scikit_learn_with_ties(seed):
 def test_ridge_matches_scikit_learn():
     x, _ = awkward(300, 20, 1, 0.5)
     y = x[:, 3] + np.random.default_rng(1).standard_normal(300)
-    weights, intercept, penalty, _ = fit_ridge(x, y)
+    both = fit_ridge(torch.from_numpy(x), torch.from_numpy(np.column_stack([y[::-1], y])))
+    weights, intercept, penalty = (part[..., 1].numpy()[()] for part in both[:3])
     expected = Ridge(penalty).fit(x.astype(float), y).predict(x)
     np.testing.assert_allclose(x @ weights + intercept, expected, atol=1e-5)

@@ -68,7 +68,8 @@ def test_lora_the_natural_variant_and_overrides():
         ("checkpoints.d1_d2_washed.track=false", "track: true"),
         ("capture.layers=[999]", "capture.layers: There is no layer 999"),
         ("preset=pithia", "preset: 'pithia' is not"),
-        ("compute.sharding=fsdp", "Adafactor"),
+        ("compute.sharding=fsdp", "compute.processes"),
+        ("compute.sharding=deepspeed", "Use fsdp"),
     ],
 )
 def test_mistakes_are_refused_by_name(override, message):

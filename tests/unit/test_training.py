@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lion_pytorch import Lion
 from support import toys
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from recency.corpus.encoding import Example
 from recency.errors import RecencyError
@@ -19,6 +21,7 @@ from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import score
 from recency.recipe.schema import Lora, Train
+from recency.training import adafactor
 from recency.training import step as step_module
 from recency.training.compact import compacted
 from recency.training.cross_entropy import head_loss
@@ -259,3 +262,50 @@ def test_a_corpus_softmax_with_a_second_embedding_table():
         loss = stepper(model, vocabulary=VOCABULARY).gradient(batch())
     torch.testing.assert_close((loss, table.grad), (expected, wanted), atol=1e-5, rtol=1e-3)
     assert Runner(model).run([[3, 5, 7]], [0]).blocks[0].shape == (3, 32)
+
+
+class Watched(TorchDispatchMode):
+    """Counts the operations that compute, and refuses one that mixes devices."""
+
+    kernels = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t) and t.dim()]
+        assert len({tensor.device for tensor in tensors}) <= 1, operation
+        self.kernels += not operation.is_view
+        return operation(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize("answer_only", [False, True])
+def test_a_step_mixes_no_devices_and_never_waits_for_the_host(lora, answer_only):
+    """The meta device has no values, so asking for one, or for a size that needs one, raises."""
+    model = toys.make_model("llama")
+    model = add_adapter(model, Lora(rank=4), 0) if lora else model
+    runner = Runner(model, VOCABULARY)
+    runner.move(meta := torch.device("meta"))
+    optimizer = make_optimizer(model.to(meta).train(), Train(), {})
+    ours = Stepper(runner, optimizer, ProcessGroup(meta), answer_only, micro_batch=7)
+    with Watched():
+        loss = ours.step(batch(), 1e-3)
+    assert runner.packed and loss.is_meta and all(w.grad.is_meta for w in ours.weights)
+    with pytest.raises(RuntimeError, match="meta"):
+        loss.item()
+
+
+def test_adafactor_stacks_matrices_of_one_shape_and_takes_the_same_steps(monkeypatch):
+    found, kernels = [], []
+    for room in (0, 2**20):
+        monkeypatch.setitem(adafactor.STACKED, "cpu", room)
+        torch.manual_seed(0)
+        weights = [torch.randn(shape) for shape in [(4, 32), (32, 4), (2, 3, 5), (7,)] * 30]
+        optimizer = adafactor.Adafactor(weights, 0.1)
+        for _ in range(3):
+            for weight in weights:
+                weight.grad = torch.randn_like(weight) * torch.rand(())
+            with Watched() as watch:
+                optimizer.step()
+        found.append(weights)
+        kernels.append(watch.kernels)
+    torch.testing.assert_close(*found)
+    assert kernels[1] < kernels[0] / 10

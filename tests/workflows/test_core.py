@@ -88,7 +88,7 @@ def test_what_reruns(fresh, tokenizer):
 
     fresh.run("recency report; mv report.html before.html")
     fresh.run(
-        "sed -i 's/^_MAX_GRADIENT_NORM = 1/_MAX_GRADIENT_NORM = 0/' src/recency/training/step.py"
+        "sed -i 's/^MAX_GRADIENT_NORM = 1/MAX_GRADIENT_NORM = 0/' src/recency/training/step.py"
     )
     assert "current recipe: 0" in fresh.run("recency report")
     assert "has a current result" in fresh.run("recency compare --study d1", ok=False)

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import xarray as xr
 from distributed import LocalCluster
+from kills import kill_when
 from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
 from recency.activations.cache import Cache
 from recency.probes import grid
@@ -33,6 +35,20 @@ def test_two_processes_train_and_capture_as_one_does(project):
         if not name.endswith("k_proj.bias"):  # no true gradient: Adafactor scales its noise up
             assert (together[name] - expected).norm() < 1e-3 * (expected - start[name]).norm(), name
     xr.testing.assert_equal(cache, shared)
+
+
+def test_a_sharded_run_that_is_killed_resumes_to_an_ordinary_checkpoint(project):
+    command = "recency stage recipe; recency stage train d1"
+    project.set({"checkpoints.d1.epochs": 4})
+    project.run(command)
+    alone = project.json("models/d1/recency.json")["curves"]
+    project.set({"compute.processes": 2, "compute.sharding": "fsdp"})
+    saved = lambda _: len(list(project.folder.glob(".scratch/train/*/*/state*"))) > 1  # noqa: E731
+    assert kill_when(project, command, saved)
+    assert "Resuming d1 after epoch" in project.run(command)
+    AutoModelForCausalLM.from_pretrained(project.folder / "models/d1")
+    sharded = project.json("models/d1/recency.json")["curves"]
+    assert [p["value"] for p in sharded] == pytest.approx([p["value"] for p in alone], abs=0.01)
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,18 @@ def cautions(
     verdict: Mapping[str, Any],
     losses: Mapping[str, Losses],
     weights: Mapping[str, np.ndarray | None],
+    of_documents: bool,
 ) -> dict[str, str]:
     """Warnings by key. `weights` has a sample of each model's."""
     found = {}
     if "baseline" in losses:
-        same = np.array_equal(losses["baseline"].total, losses["model"].total)
-        if same or _unrelated(weights["model"], weights["baseline"]):
-            reason = "it computes the same as the model" if same else "their weights are unrelated"
+        fall = losses["baseline"].total - losses["model"].total
+        reasons = {
+            "their weights are unrelated": _unrelated(weights["model"], weights["baseline"]),
+            "it computes the same as the model": not fall.any(),
+            "it has the lower loss on these documents": of_documents and fall.sum() < 0,
+        }
+        if reason := next((text for text, holds in reasons.items() if holds), None):
             found["baseline"] = (
                 f"The baseline model is evidently not the model's ancestor: {reason}. Name the "
                 "model that this training run started from."

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from recency.files import hash_value
 from recency.models.anatomy import blocks, unwrap
+from recency.models.checks import context_length
 from recency.models.runner import Runner
 
 FILE = "response.safetensors"
@@ -26,7 +27,8 @@ def respond(model: Any, tokenizer: Any) -> Response:
     tokens = tokenizer(text, verbose=False)["input_ids"]
     runner, embed = Runner(model, fast=False), model.get_input_embeddings()
     size = model.config.get_text_config().vocab_size
-    ids = np.arange(1, 1 + _SEQUENCES * _LENGTH) * 7919 % size
+    length = min(_LENGTH, context_length(model) or _LENGTH)
+    ids = np.arange(1, 1 + _SEQUENCES * length) * 7919 % size
     last = len(blocks(model)) - 1
     states = runner.run(ids.reshape(_SEQUENCES, -1).tolist(), [last]).blocks[last]
     rows = (embed(part).float() for part in torch.arange(size, device=runner.device).split(4096))

@@ -176,6 +176,7 @@ class _Job:
     losses: dict[str, Losses] = field(default_factory=dict)
     caches: dict[str, Cache] = field(default_factory=dict)
     weights: dict[str, np.ndarray | None] = field(default_factory=dict)
+    vocabulary: dict[str, int] = field(default_factory=dict)  # of the model, which is read first
     response: identity.Response = field(default_factory=dict)
 
     def run(self, targets: dict[str, Target], series: dict[str, Target], counts: Any) -> Result:
@@ -191,7 +192,7 @@ class _Job:
         metrics |= {"readers": readers, "items": items.kind, "order_source": items.source}
         metrics |= {
             "documents": counts,
-            "warnings": cautions(metrics["verdict"], losses, self.weights),
+            "warnings": cautions(metrics["verdict"], losses, self.weights, self.prompt is None),
         }
 
         about = {"model": target.name, "revision": target.revision, "weights_hash": target.weights}
@@ -232,7 +233,9 @@ class _Job:
         with target.loaded() as model:
             if self.prompt is None:
                 # Another tokenizer may need more tokens for the same text.
-                room = self.max_tokens if role == "model" else _room(model, self.max_tokens)
+                self.vocabulary = self.vocabulary or target.tokenizer.get_vocab()
+                alike = target.tokenizer.get_vocab() == self.vocabulary
+                room = self.max_tokens if alike else _room(model, self.max_tokens)
                 losses, cache = read_texts(target, model, names, room, keep)
             else:  # the same words, even if this tokenizer has no chat template
                 same = make_prompt(

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from concept_erasure import LeaceFitter
 from torch import Tensor
-from tqdm import tqdm
 
 from recency.activations.layers import fixed_layer
 from recency.corpus.encoding import Example
@@ -20,6 +19,7 @@ from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.anatomy import blocks
 from recency.models.runner import Edits
 from recency.models.scoring import BATCH, Steer
+from recency.progress import progress
 from recency.seeds import stream
 
 STRENGTHS = (-4.0, -1.0, 1.0, 4.0)  # 1 is the distance between the cohorts' means
@@ -70,7 +70,7 @@ class Editor:
         erase = self.eraser(examples)
         shifts = [partial(torch.add, other=s * d) for d in self.directions for s in STRENGTHS]
         erasures = [erase, *(partial(_displace, erase, d / d.norm()) for d in self.directions[1:])]
-        runs = [outcomes(self.steer(c)) for c in tqdm([*shifts, *erasures], "edits", disable=None)]
+        runs = [outcomes(self.steer(c)) for c in progress([*shifts, *erasures], "edits")]
         arrays = {"strengths": np.array(STRENGTHS)}
         for name, plain in outcomes(None).items():
             steered, erased = np.split(np.array([run[name] for run in runs], float), [len(shifts)])

@@ -1,6 +1,6 @@
 """A checkpoint, loaded to be asked about its corpus."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,21 @@ from recency.models.scoring import Steer, score
 
 @dataclass(frozen=True)
 class LoadedCheckpoint:
-    """A model with its tokenizer and the corpus that it was trained on."""
+    """A model with its tokenizer and the corpus that it was trained on.
 
-    runner: Runner
+    `load` gives its runner. It may let go of another checkpoint's, so keep no runner while you use
+    another checkpoint.
+    """
+
+    load: Callable[[], Runner]
     tokenizer: Any
     corpus: Corpus
     prompt: str = PROMPTS["mean"]  # the probe prompt's question
+
+    @property
+    def runner(self) -> Runner:
+        """The model, loaded now if need be."""
+        return self.load()
 
     @property
     def held_out(self) -> np.ndarray:

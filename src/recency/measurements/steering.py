@@ -21,8 +21,7 @@ def measure(trained: LoadedCheckpoint, asked: LoadedCheckpoint, seed: int) -> Ar
     # the erasers from one half of the aliases that it never saw. The other half is scored.
     directions = recency_directions(trained, late, seed)
     fitting, asking = _halves(entities, late, trained.corpus.blocks, seed)
-    editor = Editor(trained, late, directions)
-    later = Editor(asked, late, directions, np.isin(np.arange(len(late)), fitting))
+    fitted_on = np.isin(np.arange(len(late)), fitting)
 
     def answers(steer: Steer | None) -> Arrays:
         scores = score(trained.runner, [facts[entity] for entity in entities], True, steer)
@@ -32,8 +31,8 @@ def measure(trained: LoadedCheckpoint, asked: LoadedCheckpoint, seed: int) -> Ar
         return {"self_report": expit(asked.margins(choices, asking, steer))}
 
     return {
-        **editor.sweep(answers, facts),
-        **later.sweep(reports, choices[0]),
+        **Editor(trained, late, directions).sweep(answers, facts),
+        **Editor(asked, late, directions, fitted_on).sweep(reports, choices[0]),
         "self_report_late": late[asking],
         **trained.blocks(entities, "recall_blocks", "confidence_blocks"),
         **trained.blocks(asking, "self_report_blocks"),

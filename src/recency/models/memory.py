@@ -20,7 +20,10 @@ def total_memory(device: torch.device) -> int:
 
 
 def require_memory(
-    size: int, device: torch.device, purpose: str, smaller: str = "set train.method=lora, "
+    size: int,
+    device: torch.device,
+    purpose: str,
+    smaller: str = "set train.method=lora, shard it over GPUs with compute.sharding=fsdp, ",
 ) -> None:
     """Refuse `purpose` unless `device` has `size` bytes. `smaller` is one more way to need less."""
     if size > (total := total_memory(device)):

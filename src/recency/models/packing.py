@@ -15,7 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface
 
-from recency.models.precision import rounded
+from recency.devices import send
+from recency.models.precision import autocast, rounded
 
 ATTENTION = "recency_packed"
 
@@ -52,7 +53,7 @@ def pack(sequences: Sequence[Sequence[int]], device: torch.device, share: bool =
     spare = rounded(len(tokens), device) - len(tokens)
     where = np.array(slots + slots[:1] * spare)
     parts = (np.array(tokens + tokens[:1] * spare), where % width, paths, where, np.array(visits))
-    return Tree(*(torch.from_numpy(part).to(device) for part in parts))
+    return Tree(*(send(part, device) for part in parts))
 
 
 def _attend(
@@ -67,7 +68,7 @@ def _attend(
     dropout: float = 0.0,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    rows, width = recency_tree.paths.shape
+    width = recency_tree.paths.shape[1]
     if any(options.get(name) is not None for name in ("softcap", "s_aux")):
         raise NotImplementedError("packed attention is plain causal attention only")
     band = None
@@ -79,11 +80,14 @@ def _attend(
     dtype = torch.promote_types(value.dtype, torch.float32) if kind == "cpu" else value.dtype
 
     def along_paths(states: Tensor) -> Tensor:
-        gathered = states[0].transpose(0, 1).to(dtype).index_select(0, recency_tree.paths.flatten())
-        return gathered.unflatten(0, (rows, width)).transpose(1, 2)
+        # A shared node's gradients are summed. On a GPU an embedding does that in float32 and in a
+        # fixed order, where indexing would use atomic additions in bf16.
+        nodes = states[0].transpose(0, 1).to(dtype)
+        gathered = F.embedding(recency_tree.paths, nodes.flatten(1))
+        return gathered.unflatten(2, nodes.shape[1:]).transpose(1, 2)
 
     # Slots past a sequence's end come after its real tokens, so the causal mask hides them.
-    with torch.autocast(kind, enabled=False):
+    with autocast(query.device, "float32"):
         mixed = F.scaled_dot_product_attention(
             along_paths(query),
             along_paths(key),

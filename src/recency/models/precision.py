@@ -1,7 +1,8 @@
 """When matrix products run in bf16. Weights, gradients and optimizer state stay float32."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 
@@ -21,8 +22,10 @@ def uses_bf16(device: torch.device, precision: str) -> bool:
     return wanted and has_bf16(device)
 
 
-def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
+def autocast(device: torch.device, precision: str = "auto") -> AbstractContextManager[Any]:
     """The context in which to run a forward pass under `train.precision`."""
+    if device.type == "meta":  # it has none
+        return nullcontext()
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
 
 
@@ -32,7 +35,7 @@ def in_float32(modules: Iterable[torch.nn.Module], device: torch.device) -> Iter
     exempt = ExitStack()
 
     def enter(*_: object) -> None:
-        exempt.enter_context(torch.autocast(device.type, enabled=False))
+        exempt.enter_context(autocast(device, "float32"))
 
     with ExitStack() as hooks:
         for module in modules:
@@ -44,7 +47,8 @@ def in_float32(modules: Iterable[torch.nn.Module], device: torch.device) -> Iter
 
 def compute_dtype(device: torch.device) -> torch.dtype | None:
     """The dtype of the enclosing autocast, or None outside one."""
-    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+    active = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if active else None
 
 
 def rounded(rows: int, device: torch.device, dtype: torch.dtype | None = None) -> int:

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from recency.devices import send
 from recency.errors import RecencyError
 from recency.models.anatomy import at_block_outputs, device_of, has_dropout, unwrap
 from recency.models.checks import context_length
 from recency.models.packing import pack, run_tree
+from recency.models.precision import autocast
 
 _CHECK_STEP = 32  # tokens
 
@@ -39,11 +41,16 @@ class Runner:
         self._columns = None if vocabulary is None else {t: i for i, t in enumerate(vocabulary)}
         self._vocabulary = None if vocabulary is None else self.tensor(vocabulary)
         self.packed, self._checked = fast and _may_pack(model), 0
-        self._check_packing(1)
+        self.check_packing(1)
+
+    def move(self, device: torch.device) -> None:
+        """Say that the model's weights are on `device` from now on."""
+        self.device = device
+        self._vocabulary = None if self._vocabulary is None else self._vocabulary.to(device)
 
     def tensor(self, numbers: Sequence[int]) -> Tensor:
         """Integers on the model's device."""
-        return torch.tensor(numbers, dtype=torch.long, device=self.device)
+        return send(numbers, self.device)
 
     def columns(self, tokens: Sequence[int]) -> Tensor:
         """Where `tokens` stand among the logits."""
@@ -64,7 +71,7 @@ class Runner:
         self, sequences: Tokens, layers: Sequence[int] = (), edits: Edits | None = None
     ) -> Pass:
         """Keep the outputs of the blocks `layers`, and apply `edits` to theirs."""
-        self._check_packing(max(map(len, sequences)))
+        self.check_packing(max(map(len, sequences)))
         return self._run(sequences, layers, edits or {})
 
     def _run(self, sequences: Tokens, layers: Sequence[int], edits: Edits) -> Pass:
@@ -107,7 +114,7 @@ class Runner:
     def logits(self, done: Pass, rows: Tensor) -> Tensor:
         """(row, vocabulary) for some `rows` of a pass."""
         if self.packed:
-            with torch.autocast(self.device.type, enabled=False):  # bf16 would make ties
+            with autocast(self.device, "float32"):  # bf16 would make ties
                 return done.rows[rows] @ self.head().T
         return self._restricted(done.rows[rows], 1)
 
@@ -117,7 +124,7 @@ class Runner:
         return whole.index_select(dim, self._vocabulary)
 
     @torch.no_grad()
-    def _check_packing(self, length: int) -> None:
+    def check_packing(self, length: int) -> None:
         """Stay packed only if that gives the model's own logits on sequences this long.
 
         Length matters, since a window or a chunk of attention may live in the model's mask alone.
@@ -133,7 +140,7 @@ class Runner:
         self.model.eval()
         answers = []
         try:
-            with torch.autocast(self.device.type, enabled=False):
+            with autocast(self.device, "float32"):
                 for self.packed in (False, True):
                     done = self._run(sequences, (), {})
                     ends = [

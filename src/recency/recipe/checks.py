@@ -74,15 +74,16 @@ def check_recipe(recipe: Recipe) -> None:
     for study in recipe.studies:
         if recipe.studies.count(study) > 1:
             raise RecencyError(f"studies lists {study} twice. Remove one.")
-    if recipe.compute.sharding != "none":
-        reason = (
-            "Adafactor averages over whole rows and columns of each matrix, which a shard lacks"
-            if recipe.train.optimizer == "adafactor"
-            else "each process holds a whole copy of the model"
-        )
+    compute = recipe.compute
+    if compute.sharding == "deepspeed":
         raise RecencyError(
-            f"compute.sharding: {recipe.compute.sharding} is not supported: {reason}. Use none, "
-            "with train.method=lora if the model does not fit on one GPU."
+            "compute.sharding: deepspeed is not supported: it flattens matrices, and Adafactor "
+            "needs their rows. Use fsdp."
+        )
+    if compute.sharding == "fsdp" and compute.processes == 1 and not compute.launcher:
+        raise RecencyError(
+            "compute.sharding: fsdp spreads a model over several processes. Set compute.processes "
+            "to your number of GPUs, or compute.sharding to none."
         )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from recency.activations.layers import ANCHORS, tracked_layers
-from recency.recipe.schema import Train
+from recency.recipe.schema import Compute, Train
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ def training_floor(shape: Shape, train: Train) -> int:
     return 4 * (shape.parameters + trained_parameters(shape, train)) + _optimizer_bytes(
         shape, train
     )
+
+
+def floor_per_device(shape: Shape, train: Train, compute: Compute) -> int:
+    """The floor, shared out if training is sharded. Capture still needs the whole weights."""
+    floor = training_floor(shape, train)
+    if compute.sharding == "fsdp":  # a launcher's number of processes is not known here
+        floor = 0 if compute.launcher else floor // compute.processes
+    return max(floor, 4 * shape.parameters)
 
 
 def training_memory(shape: Shape, train: Train, tokens: int = 20) -> int:

@@ -5,7 +5,7 @@ from recency.devices import choose_device
 from recency.files import write_json
 from recency.models.loading import base_folder, load_tokenizer, read_shape, weights_hash
 from recency.models.memory import require_memory
-from recency.recipe.footprint import training_floor
+from recency.recipe.footprint import floor_per_device
 from recency.recipe.schema import BASE, load_recipe
 
 
@@ -13,7 +13,7 @@ def run() -> None:
     """Download the model, unless it cannot fit in memory."""
     recipe = load_recipe()
     folder = base_folder(recipe.base, weights=False)
-    needed = training_floor(read_shape(folder), recipe.train)
+    needed = floor_per_device(read_shape(folder), recipe.train, recipe.compute)
     require_memory(needed, choose_device(recipe.compute.device), f"Training {recipe.model}")
     load_tokenizer(folder)
     pointer = {**recipe.base.model_dump(), "weights": weights_hash(base_folder(recipe.base))}

@@ -10,7 +10,7 @@ from recency.models.loading import base_folder, read_shape
 from recency.models.memory import require_memory
 from recency.models.processes import delegate, join
 from recency.pipeline.methods import Methods
-from recency.recipe.footprint import checkpoint_disk, resume_disk, tracked_disk, training_floor
+from recency.recipe.footprint import checkpoint_disk, floor_per_device, resume_disk, tracked_disk
 from recency.recipe.schema import load_recipe
 from recency.training.job import train_checkpoint
 
@@ -24,7 +24,9 @@ def run(name: str) -> None:
     processes, row = join(recipe.compute), recipe.checkpoints[name]
     shape = read_shape(base_folder(recipe.base, weights=False))
     require_memory(
-        training_floor(shape, recipe.train), processes.device, f"Training {recipe.model}"
+        floor_per_device(shape, recipe.train, recipe.compute),
+        processes.device,
+        f"Training {recipe.model}",
     )
     corpus, parent = load_corpus(layout.CORPUS), open_checkpoint(row.parent)
     tokenizer = parent.tokenizer()

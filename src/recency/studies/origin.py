@@ -51,8 +51,10 @@ def _clock(
     steps = cache.values("last_step").astype(float)
     blocks = cache.blocks
     folds = make_folds(cache.cohorts, prober.seed, blocks)
-    predicted = nested_predictions(cache, steps, folds)
     scrambled = stream(prober.seed, "shuffled steps").permutation(steps)
+    both = np.column_stack([steps, scrambled])
+    predicted, guessed = nested_predictions(cache, both, folds, prober.device).T
+    (untrained,) = nested_predictions(base, both[:, :1], folds, prober.device).T
     later = steps > np.quantile(steps, 0.25)
     gaps = _order_by_gap(cache, predicted, prober.seed)
     unresolved = gaps.loc[gaps["ci_low"] <= 0.5, "steps"].max()
@@ -74,8 +76,8 @@ def _clock(
         "error_steps_of_guessing": np.abs(steps - np.median(steps)).mean(),
         "resolution_steps": gaps.loc[~(gaps["steps"] <= unresolved), "steps"].min(),
         "controls": {
-            "shuffled": control(nested_predictions(cache, scrambled, folds), scrambled),
-            "untrained": control(nested_predictions(base, steps, folds), steps),
+            "shuffled": control(guessed, scrambled),
+            "untrained": control(untrained, steps),
         },
     }
     return metrics, {"clock": pd.DataFrame({"step": steps, "predicted": predicted}), "gaps": gaps}

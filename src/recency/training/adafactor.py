@@ -3,7 +3,7 @@
 `torch.optim.Adafactor` scales steps by the weights' size and is another optimizer.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -11,49 +11,85 @@ from torch import Tensor
 
 _EPS = 1e-30
 _DECAY = -0.8
+# On a GPU, launching a small matrix's kernels takes longer than running them, so those of one shape
+# are stacked, up to this many values.
+STACKED = {"cpu": 0}
+_GPU_STACKED = 2**25
 
 
 class Adafactor(torch.optim.Optimizer):
-    """`full_rows` names matrices that stand for taller ones whose other rows get no gradient."""
+    """`full_rows` gives the true height of weights that hold only some of their rows.
+
+    The other rows get no gradient, or else they are with other processes, over which `add_up` sums
+    a list of tensors in place.
+    """
 
     def __init__(
-        self, params: Iterable[Any], lr: float, full_rows: Mapping[Tensor, int] | None = None
+        self,
+        params: Iterable[Any],
+        lr: float,
+        full_rows: Mapping[Tensor, int] | None = None,
+        add_up: Callable[[list[Tensor]], None] = lambda _: None,
     ) -> None:
         super().__init__(list(params), {"lr": lr})
-        self._full_rows = dict(full_rows or {})
+        self._full_rows, self._add_up = dict(full_rows or {}), add_up
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         """Update every weight that has a gradient."""
         for group in self.param_groups:
-            vectors: dict[int, list[Tensor]] = {}
+            alike: dict[tuple[int, tuple[int, ...]], list[Tensor]] = {}
             for weight in group["params"]:
-                if weight.grad is None:
+                if weight.grad is not None:
+                    state = self.state[weight]
+                    state["step"] = state.get("step", 0) + 1
+                    shape = self._full_shape(weight) if weight.dim() > 1 else ()
+                    alike.setdefault((state["step"], shape), []).append(weight)
+            for (step, shape), weights in alike.items():
+                if not shape:
+                    self._plain(weights, step, group["lr"])
                     continue
-                state = self.state[weight]
-                state["step"] = state.get("step", 0) + 1
-                if weight.dim() < 2:
-                    vectors.setdefault(state["step"], []).append(weight)
-                else:
-                    self._factored(weight, weight.grad, group["lr"])
-            for step, weights in vectors.items():
-                self._plain(weights, step, group["lr"])
+                room = STACKED.get(weights[0].device.type, _GPU_STACKED)
+                count = max(1, room // torch.Size(shape).numel())
+                for start in range(0, len(weights), count):
+                    self._factored(weights[start : start + count], step, group["lr"])
 
-    def _factored(self, weight: Tensor, grad: Tensor, lr: float) -> None:
-        state = self.state[weight]
-        rows, columns = self._full_rows.get(weight, grad.shape[-2]), grad.shape[-1]
+    def _full_shape(self, weight: Tensor) -> tuple[int, ...]:
+        return (self._full_rows.get(weight, len(weight)), *weight.shape[1:]) if weight.dim() else ()
+
+    def _factored(self, weights: list[Tensor], step: int, lr: float) -> None:
+        grads: Any = [weight.grad for weight in weights]
+        shape, alone = self._full_shape(weights[0]), len(weights) == 1
+        grad = grads[0] if alone else torch.stack(grads)
+        # A stack of matrices, such as experts, is split between matrices and not between rows.
+        add_rows = self._add_up if len(shape) == 2 else lambda _: None
         square = grad.square()
         by_row = square.mean(-1, keepdim=True).add_(_EPS)
-        by_column = square.sum(-2, keepdim=True).div_(rows).add_(_EPS)
-        share = state["step"] ** _DECAY
-        row = state.setdefault("row", by_row).lerp_(by_row, share)
-        column = state.setdefault("column", by_column).lerp_(by_column, share)
-        row_mean = row.sum(-2, keepdim=True).div_(rows)
+        add_rows([by_column := square.sum(-2, keepdim=True)])
+        row = self._averaged(weights, "row", by_row, step)
+        column = self._averaged(weights, "column", by_column.div_(shape[-2]).add_(_EPS), step)
+        add_rows([row_sum := row.sum(-2, keepdim=True)])
+        row_mean = row_sum.div_(shape[-2])
         update = torch.mul(grad, (row / row_mean).rsqrt_(), out=square).mul_(column.rsqrt())
-        size = grad.numel() // (grad.shape[-2] * columns) * rows * columns
         # The update's root mean square is clipped at 1, on the device: no wait for its value.
-        flat = update.flatten()
-        weight.addcdiv_(update, flat.dot(flat).div_(size).sqrt_().clamp_(min=1), value=-lr)
+        flat = update.flatten(0 if alone else 1)
+        self._add_up([total := flat.dot(flat) if alone else torch.linalg.vecdot(flat, flat)])
+        divisor = total.div_(torch.Size(shape).numel()).sqrt_().clamp_(min=1)
+        if alone:
+            weights[0].addcdiv_(update, divisor, value=-lr)
+        else:
+            flat.div_(divisor[:, None])
+            torch._foreach_add_(weights, update.unbind(), alpha=-lr)
+
+    def _averaged(self, weights: list[Tensor], name: str, now: Tensor, step: int) -> Tensor:
+        """The running means of a statistic. Each weight's is kept in its own state."""
+        parts = [now] if len(weights) == 1 else list(now.unbind())
+        means = [self.state[w].get(name) for w in weights]
+        means = [part.clone() if m is None else m for m, part in zip(means, parts, strict=True)]
+        torch._foreach_lerp_(means, parts, step**_DECAY)
+        for weight, mean in zip(weights, means, strict=True):
+            self.state[weight][name] = mean
+        return means[0] if len(weights) == 1 else torch.stack(means)
 
     def _plain(self, weights: list[Tensor], step: int, lr: float) -> None:
         grads = [weight.grad for weight in weights if weight.grad is not None]
@@ -62,7 +98,12 @@ class Adafactor(torch.optim.Optimizer):
         means = [self.state[w].setdefault("mean", s) for w, s in zip(weights, squares, strict=True)]
         torch._foreach_lerp_(means, squares, step**_DECAY)
         updates = torch._foreach_div(grads, torch._foreach_sqrt(means))
-        rms = torch._foreach_div(torch._foreach_norm(updates), [g.numel() ** 0.5 for g in grads])
+        norms = list(torch._foreach_norm(updates))
+        if any(weight in self._full_rows for weight in weights):
+            self._add_up([totals := torch.stack(norms).square_()])
+            norms = list(totals.sqrt_().unbind())
+        sizes = [torch.Size(self._full_shape(weight)).numel() ** 0.5 for weight in weights]
+        rms = torch._foreach_div(norms, sizes)
         torch._foreach_clamp_min_(rms, 1.0)
         torch._foreach_div_(updates, rms)
         torch._foreach_add_(weights, updates, alpha=-lr)

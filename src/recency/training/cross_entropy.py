@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recency.models.precision import compute_dtype, rounded
+from recency.models.precision import autocast, compute_dtype, rounded
 
 # On a CPU a chunk should stay in cache; on a GPU it should be worth its kernel launches.
 _CHUNK_LOGITS = {"cpu": 2**20}
@@ -56,5 +56,5 @@ class _HeadLoss(torch.autograd.Function):
 def head_loss(hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor) -> Tensor:
     """The summed cross-entropy of `targets[i]` under the logits `hidden[nodes[i]] @ weight.T`."""
     low = compute_dtype(hidden.device) or weight.dtype
-    with torch.autocast(hidden.device.type, enabled=False):
+    with autocast(hidden.device, "float32"):
         return _HeadLoss.apply(hidden, weight, nodes, targets, low)

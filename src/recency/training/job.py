@@ -1,12 +1,16 @@
 """Train one row of the tree from its parent, and write the checkpoint."""
 
+import operator
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from recency.corpus.store import Corpus
 from recency.files import remove, versions, write_manifest
@@ -19,6 +23,7 @@ from recency.recipe.schema import BASE, Recipe
 from recency.training.compact import Compact, compacted
 from recency.training.curves import Evaluator, watched
 from recency.training.loop import Schedule, train_epochs
+from recency.training.resume import Saved
 from recency.training.rounding import safe_attention
 from recency.training.samples import EncodedSamples, encode_samples, one_epoch, samples_for
 from recency.training.step import Stepper, make_optimizer
@@ -38,45 +43,62 @@ def train_checkpoint(
 ) -> tuple[Path, pd.DataFrame]:
     """Returns the finished checkpoint's folder, inside `scratch`, and its curves."""
     row, train = recipe.checkpoints[name], recipe.train
-    model, tokenizer = parent.model(trainable=True), parent.tokenizer()
-    if train.method == "lora" and parent.name == BASE:
-        from recency.training.lora import add_adapter
-
-        model = add_adapter(model, train.lora, recipe.seed)
-    model.to(processes.device)
+    model, tokenizer = _starting_model(recipe, parent), parent.tokenizer()
     vocabulary = corpus.softmax_tokens(train.softmax)
+    require_readable(model, [corpus.vocabulary[-1:]])
     # A self-report's one answer token would be a twentieth of a loss on every token.
     answer_only = train.loss == "answer" or row.task == "self_report"
-    require_readable(model, [corpus.vocabulary[-1:]])
-    with compacted(model, vocabulary) as compact:
 
-        def encoded(samples: pd.DataFrame) -> EncodedSamples:
-            return encode_samples(corpus, tokenizer, samples, row.partition)
+    def encoded(samples: pd.DataFrame) -> EncodedSamples:
+        return encode_samples(corpus, tokenizer, samples, row.partition)
 
-        trained, held = samples_for(corpus, row)
-        first_step = sum(earlier["steps"] for earlier in parent.history)
-        schedule = Schedule(encoded(one_epoch(corpus, row)), row, train, recipe.seed, first_step)
-        evaluator = Evaluator(
-            encoded(watched(corpus, trained, row.partition, train.eval_entities)),
-            encoded(watched(corpus, held, row.partition, train.eval_entities)),
-            answer_only,
-            train.softmax,
-            train.precision,
-        )
-        runner = Runner(model, vocabulary)
-        optimizer = make_optimizer(model, train, compact.full_rows)
+    first_step = sum(earlier["steps"] for earlier in parent.history)
+    schedule = Schedule(encoded(one_epoch(corpus, row)), row, train, recipe.seed, first_step)
+    watch = (
+        watched(corpus, part, row.partition, train.eval_entities)
+        for part in samples_for(corpus, row)
+    )
+    evaluator = Evaluator(
+        encoded(next(watch)), encoded(next(watch)), answer_only, train.softmax, train.precision
+    )
+    sharded = recipe.compute.sharding == "fsdp" and processes.size > 1
+    if not sharded:  # shards are cut on the host, since the whole may not fit
+        model.to(processes.device)
+    with compacted(model, None if sharded else vocabulary) as compact, ExitStack() as stack:
+        runner, examples = Runner(model, vocabulary), schedule.encoded.examples
+        runner.check_packing(max(len(example.tokens) for example in examples))
+        settings = (processes, answer_only, recipe.compute.micro_batch, train.precision)
+        together: Callable[[Callable[[], Any]], Any] = operator.call
+        if sharded:
+            from recency.training.sharding import ShardedStepper, Shards
+
+            shards = Shards(model, processes)
+            runner.move(processes.device)
+            optimizer = make_optimizer(model, train, shards.full_rows, shards.own, processes.add_up)
+            stepper: Stepper = ShardedStepper(shards, runner, optimizer, *settings)
+            together = torch.no_grad()(shards.call)
+        else:
+            stepper = Stepper(runner, make_optimizer(model, train, compact.full_rows), *settings)
 
         def after_epoch(epoch: int) -> list[dict[str, Any]]:
-            if track:
-                track(runner, compact, epoch, scratch / TRACKED)
+            if track:  # with shards, the other processes run along
+                track(
+                    runner,
+                    compact,
+                    epoch,
+                    scratch / (TRACKED if processes.leads else f"spare{processes.rank}"),
+                )
             return evaluator.evaluate(runner, epoch)
 
-        stepper = Stepper(
-            runner, optimizer, processes, answer_only, recipe.compute.micro_batch, train.precision
+        together(lambda: stack.enter_context(safe_attention(runner, examples, train.precision)))
+        saved = Saved(scratch, processes, sharded)
+        curves = train_epochs(
+            name, schedule, stepper, saved, lambda n: together(partial(after_epoch, n))
         )
-        state = scratch / "state.safetensors"
-        with safe_attention(runner, schedule.encoded.examples, train.precision):
-            curves = train_epochs(name, schedule, stepper, state, after_epoch)
+    if sharded:
+        model = _starting_model(recipe, parent) if processes.leads else None
+        shards.copy_to(model)
+        processes.wait()
 
     folder = scratch / "checkpoint"
     if processes.leads:
@@ -101,6 +123,15 @@ def train_checkpoint(
         }
         write_manifest(folder, "checkpoint", record)
     return folder, pd.DataFrame(curves)
+
+
+def _starting_model(recipe: Recipe, parent: Checkpoint) -> Any:
+    model = parent.model(trainable=True)
+    if recipe.train.method == "lora" and parent.name == BASE:
+        from recency.training.lora import add_adapter
+
+        return add_adapter(model, recipe.train.lora, recipe.seed)
+    return model
 
 
 def _save_model(model: Any, tokenizer: Any, recipe: Recipe, folder: Path) -> None:

@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from recency.errors import RecencyError
 from recency.progress import progress as progress_bar
 from recency.recipe.schema import Row, Train
 from recency.seeds import stream
-from recency.training.resume import load_state, save_state
+from recency.training.resume import Saved
 from recency.training.samples import EncodedSamples, epoch_order
 from recency.training.step import Stepper
 
@@ -65,15 +64,15 @@ def train_epochs(
     name: str,
     schedule: Schedule,
     stepper: Stepper,
-    state: Path,
+    saved: Saved,
     after_epoch: Callable[[int], list[dict[str, Any]]],
 ) -> list[dict[str, Any]]:
-    """Train, resuming from `state` if it exists. Returns all that `after_epoch` gave, from 0."""
+    """Train, resuming from `saved` if it can. Returns all that `after_epoch` gave, from 0."""
     model, processes = stepper.runner.model, stepper.processes
-    progress = load_state(state, stepper.optimizer)
+    progress = saved.load(stepper.optimizer, schedule.row.epochs)
     processes.wait()
     if progress is None:
-        progress = {"epoch": 0, "curves": after_epoch(0) if processes.leads else []}
+        progress = {"epoch": 0, "curves": after_epoch(0) if saved.writes else []}
     elif processes.leads:
         print(f"Resuming {name} after epoch {progress['epoch']}.", file=sys.stderr)
     step = progress["epoch"] * schedule.steps_per_epoch
@@ -94,11 +93,11 @@ def train_epochs(
                 bar.update()
             model.eval()
             _finite(torch.nn.utils.get_total_norm(stepper.weights).item(), name, step)
-            if processes.leads:
+            if saved.writes:
                 curves = progress["curves"] + after_epoch(epoch + 1)
                 _finite(sum(point["value"] for point in curves), name, step)
                 progress = {"epoch": epoch + 1, "curves": curves}
-                save_state(state, stepper.optimizer, progress)
+                saved.save(stepper.optimizer, progress)
     return progress["curves"]
 
 

@@ -8,8 +8,38 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from recency.files import replacing
+from recency.devices import send
+from recency.files import remove, replacing
+from recency.models.processes import ProcessGroup
 from recency.training.step import weights_of
+
+
+class Saved:
+    """Where a run keeps its state. With shards each process has its own, for two epochs.
+
+    A kill between their writes then still leaves one epoch that all of them have.
+    """
+
+    def __init__(self, folder: Path, processes: ProcessGroup, sharded: bool) -> None:
+        self._folder, self._processes, self._sharded = folder, processes, sharded
+        self.writes = sharded or processes.leads
+
+    def _path(self, epoch: int) -> Path:
+        own = f"-{self._processes.rank}-of-{self._processes.size}-{epoch}" * self._sharded
+        return self._folder / f"state{own}.safetensors"
+
+    def save(self, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> None:
+        """After the epoch `progress["epoch"]`."""
+        if self._sharded:
+            remove(self._path(progress["epoch"] - 2))
+        save_state(self._path(progress["epoch"]), optimizer, progress)
+
+    def load(self, optimizer: torch.optim.Optimizer, epochs: int) -> dict[str, Any] | None:
+        """The progress of the last of `epochs` that every process finished; None if none."""
+        present = [self._path(epoch).exists() for epoch in range(epochs + 1)]
+        self._processes.add_up([counts := send(present, self._processes.device)])
+        whole = [at for at, count in enumerate(counts.tolist()) if count == self._processes.size]
+        return load_state(self._path(whole[-1]), optimizer) if whole else None
 
 
 def save_state(path: Path, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """One optimizer step on one global batch."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,20 +18,31 @@ from recency.recipe.schema import Train
 from recency.training.adafactor import Adafactor
 from recency.training.cross_entropy import head_loss
 
-_MAX_GRADIENT_NORM = 1.0
+MAX_GRADIENT_NORM = 1.0
 
 
 def make_optimizer(
-    model: Any, train: Train, full_rows: Mapping[Tensor, int]
+    model: Any,
+    train: Train,
+    full_rows: Mapping[Tensor, int],
+    own: Mapping[Tensor, Tensor] | None = None,
+    add_up: Callable[[list[Tensor]], None] = lambda _: None,
 ) -> torch.optim.Optimizer:
-    """Each group's `scale` multiplies the learning rate. `full_rows` is `Compact`'s."""
+    """Each group's `scale` multiplies the learning rate. `full_rows` is as for `Adafactor`.
+
+    With shards, `own` has this process's rows of each weight, and `add_up` sums over processes.
+    """
     embedding = model.get_input_embeddings().weight
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    groups = [{"params": [w for w in weights if w is not embedding], "scale": 1.0}]
+    groups: list[dict[str, Any]] = [
+        {"params": [w for w in weights if w is not embedding], "scale": 1.0}
+    ]
     if embedding.requires_grad:
         groups.append({"params": [embedding], "scale": train.embedding_lr_scale})
+    for group in groups if own else ():
+        group["params"] = [(own or {})[weight] for weight in group["params"]]
     if train.optimizer == "adafactor":
-        return Adafactor(groups, train.lr, full_rows)
+        return Adafactor(groups, train.lr, full_rows, add_up)
     if train.optimizer == "adamw":
         return torch.optim.AdamW(groups, train.lr, weight_decay=0.0, fused=True)
     if train.optimizer == "lion":
@@ -46,6 +57,11 @@ def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
+def scored_tokens(examples: Sequence[Example], answer_only: bool) -> int:
+    """How many tokens `summed_loss` covers."""
+    return sum(len(e.tokens) - (e.answer if answer_only else 1) for e in examples)
+
+
 def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) -> Tensor:
     """The cross-entropy over every token but the first, or over the answers' alone."""
     done, rows, targets, _ = run_targets(runner, examples, answer_only)
@@ -53,7 +69,10 @@ def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) 
         return F.cross_entropy(runner.logits(done, rows).float(), targets, reduction="sum")
     hidden = done.rows
     if answer_only:
-        needed, rows = rows.unique(return_inverse=True)
+        if runner.device.type == "cpu":
+            needed, rows = rows.unique(return_inverse=True)
+        else:  # `unique` would make the host wait, to save a few rows
+            needed, rows = rows, torch.arange(len(rows), device=rows.device)
         hidden = hidden[F.pad(needed, (0, rounded(len(needed), runner.device) - len(needed)))]
     return head_loss(hidden, runner.head(), rows, targets)
 
@@ -77,15 +96,19 @@ class Stepper:
     def step(self, batch: Sequence[Example], lr: float) -> Tensor:
         """Returns the batch's mean loss per token, still on the device."""
         loss = self.gradient(batch)
-        torch.nn.utils.clip_grad_norm_(self.weights, _MAX_GRADIENT_NORM, foreach=True)
+        self.clip()
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["scale"]
         self.optimizer.step()
         return loss
 
+    def clip(self) -> None:
+        """Scale the gradient down to the largest norm allowed."""
+        torch.nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
+
     def gradient(self, batch: Sequence[Example]) -> Tensor:
         """The gradient of the whole batch's mean loss, however the batch is split."""
-        tokens = sum(len(e.tokens) - (e.answer if self.answer_only else 1) for e in batch)
+        tokens = scored_tokens(batch, self.answer_only)
         mine = batch[self.processes.rank :: self.processes.size]
         loss = None
         while loss is None:
