@@ -38,7 +38,7 @@ mixed_epochs: null # for the rows below that say `epochs: mixed`
 
 capture:
   prompt: null # mean, stand_for, name, who, meaning, refer, known, or a question with {alias}
-  layers: null # all, or a list; negative numbers count from the end
+  layers: null # all, few, or a list; negative numbers count from the end
   tokens: null
 
 probe:

@@ -14,6 +14,7 @@ from recency.cli.main import main
 def study(tmp_path, monkeypatch):
     shutil.copy(ROOT / "params.yaml", tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("recency.project.plan.plan", lambda graph: "")
     monkeypatch.setattr("sys.path", list(sys.path))
     assert command("new-study", "mine").exit_code == 0
     return tmp_path / "src/studies/mine.py"

@@ -1,8 +1,11 @@
+import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+import torch
 from click.testing import CliRunner
 from support import toys
 from support.projects import ROOT, graph, recipe
@@ -10,7 +13,11 @@ from support.projects import ROOT, graph, recipe
 from recency.cli.main import main
 from recency.corpus.templates import PARAPHRASES, PROMPTS
 from recency.errors import RecencyError
+from recency.models.memory import fitting_batch
+from recency.project.pace import Pace
 from recency.recipe.changes import preset_changes
+from recency.recipe.footprint import training_memory
+from recency.recipe.presets import find_preset
 from recency.recipe.resolve import read_params
 
 
@@ -191,9 +198,25 @@ def test_help_imports_nothing_heavy():
 
 
 def test_plan_needs_no_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("recency.project.plan.measure_pace", lambda *_: Pace(1e-4, 1e-5, 0.01, 0.1))
     shutil.copy(ROOT / "params.yaml", tmp_path)
     monkeypatch.chdir(tmp_path)
     output = CliRunner().invoke(main, ["plan", "-S", "model=llama-3.2-1b"]).output
     rows = {line.split()[0]: line.split() for line in reversed(output.splitlines()) if line}
-    assert rows["d1"][-3:] == ["1250", "4.9", "GB"] and rows["base"][-2:] == ["16.8", "GB"]
+    assert rows["d1"][-3:] == ["1250", "4.9", "GB"] and rows["base"][-2:] == ["8.7", "GB"]
     assert "mixed" in rows and "six_d1" not in rows and "Memory to train" in output
+
+    few = ["plan", "--json", "-S", "model=qwen2.5-1.5b", "-S", "capture.layers=few"]
+    planned = json.loads(CliRunner().invoke(main, few).output)
+    assert planned["disk_bytes"] < planned["peak_disk_bytes"] < 40e9 and planned["seconds"] > 0
+
+
+def test_a_cpus_micro_batch_fits_its_memory(monkeypatch):
+    large, cpu = recipe("model=qwen2.5-0.5b"), torch.device("cpu")
+    shape, sizes = find_preset("qwen2.5-0.5b").shape, []
+    for free in (100e9, 8e9, 1e9):
+        found = SimpleNamespace(total=free, available=free)
+        monkeypatch.setattr("psutil.virtual_memory", lambda found=found: found)
+        sizes.append(fitting_batch(shape, large, cpu))
+    assert sizes[0] is None and 1 < sizes[1] < 128 and sizes[2] == 1
+    assert training_memory(shape, large.train, large.data, sizes[1], False) < 8e9

@@ -53,7 +53,7 @@ def test_damaged_inputs_are_errors(project):
         assert "resid/c/0/1/9/0 is missing" in project.run(command, ok=False)
 
 
-@pytest.mark.parametrize("stage", ["train d1", "capture d1_d2"])
+@pytest.mark.parametrize("stage", ["base", "corpus", "train d1", "capture d1_d2"])
 def test_a_stage_that_cannot_fit_on_the_disk_refuses(project, stage, monkeypatch):
     monkeypatch.chdir(project.folder)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))

@@ -13,7 +13,9 @@ def fixed_layer(depth: int) -> int:
 
 
 def select(wanted: Sequence[int] | str, size: int, what: str) -> list[int]:
-    """`wanted` ("all", or numbers that may count from the end) as sorted indexes below `size`."""
+    """`wanted` ("all", "few", or numbers that may count from the end) as indexes below `size`."""
+    if wanted == "few":
+        return tracked_layers(size)
     if isinstance(wanted, str):
         return list(range(size))
     if outside := [number for number in wanted if not -size <= number < size]:
@@ -22,5 +24,5 @@ def select(wanted: Sequence[int] | str, size: int, what: str) -> list[int]:
 
 
 def tracked_layers(depth: int) -> list[int]:
-    """Those kept after every epoch: four evenly spaced ones, and the paper's."""
+    """`few`, which tracked rows keep after every epoch: four evenly spaced, and the paper's."""
     return sorted({*(round(step * (depth - 1) / 3) for step in range(4)), fixed_layer(depth)})

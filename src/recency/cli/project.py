@@ -1,5 +1,6 @@
 """Commands on a DVC project."""
 
+import json
 from pathlib import Path
 
 import click
@@ -29,12 +30,15 @@ def init(folder: Path, upgrade: bool) -> None:
 
 @click.command()
 @_overrides
-def plan(overrides: tuple[str, ...]) -> None:
-    """Say what a recipe trains, and the disk and memory it needs."""
+@click.option("--json", "as_json", is_flag=True, help="With disk_bytes, memory_bytes and seconds.")
+def plan(overrides: tuple[str, ...], as_json: bool) -> None:
+    """Say what a recipe trains, and the disk, memory and time that it needs here."""
     from recency.pipeline.project import current_graph
-    from recency.project.plan import plan
 
-    click.echo(plan(current_graph(overrides)))
+    graph = current_graph(overrides)  # a mistake shows before torch is imported
+    from recency.project.plan import estimate, plan
+
+    click.echo(json.dumps(estimate(graph), indent=2) if as_json else plan(graph))
 
 
 @click.command()

@@ -87,11 +87,12 @@ def _vocabulary(tokenizer: Any, aliases: list[str], samples: pd.DataFrame) -> li
         for example in encode(tokenizer, questions, names, answers):
             tokens.update(example.tokens)
 
+    # An alias's tokens never merge with its brackets, so each is read once, and each text with one.
     # Rivals are other entities' answers, and so add no token.
-    names = [aliases[entity] for entity in samples["entity"]]
-    add(samples["question"].tolist(), names, samples["answer"].tolist())
-    for prompt in templates.PROMPTS.values():
-        add(prompt, aliases)
-    for answer in templates.SELF_REPORT_ANSWERS:
-        add(templates.SELF_REPORT, aliases, [answer] * len(aliases))
+    texts = samples.drop_duplicates(["question", "answer"])
+    add(texts["question"].tolist(), [aliases[n] for n in texts["entity"]], texts["answer"].tolist())
+    add(templates.PROMPTS["mean"], aliases)
+    add(list(templates.PROMPTS.values()), aliases[:1] * len(templates.PROMPTS))
+    answers = list(templates.SELF_REPORT_ANSWERS)
+    add(templates.SELF_REPORT, aliases[:1] * len(answers), answers)
     return sorted(tokens)

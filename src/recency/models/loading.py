@@ -145,7 +145,12 @@ def read_shape(folder: Path) -> Shape:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
         model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
     text = config.get_text_config()
-    return Shape(model.num_parameters(), text.num_hidden_layers, text.hidden_size, text.vocab_size)
+    total, ends = (
+        model.num_parameters(),
+        (model.get_input_embeddings(), model.get_output_embeddings()),
+    )
+    body = total - sum(weight.numel() for weight in {part.weight for part in ends if part})
+    return Shape(total, text.num_hidden_layers, text.hidden_size, text.vocab_size, body)
 
 
 def load_model(

@@ -1,22 +1,48 @@
-"""Refuse a model that cannot fit, before it is downloaded or loaded."""
+"""Fit a model's work into memory, or refuse it before the model is downloaded or loaded."""
 
+import resource
 from pathlib import Path
 
 import psutil
 import torch
 
 from recency.errors import RecencyError
+from recency.models.precision import uses_bf16
+from recency.recipe.footprint import Shape, training_memory
+from recency.recipe.schema import Recipe
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_USABLE = 0.8  # the estimate may be a quarter too low
 
 
 def total_memory(device: torch.device) -> int:
-    """Bytes on `device`, or a container's limit if that is lower."""
+    """Bytes on `device`, or a container's or this process's limit if that is lower."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    total = psutil.virtual_memory().total
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(total, int(limit)) if limit.isdigit() else total
+    container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    limits = [
+        int(container) if container.isdigit() else 0,
+        resource.getrlimit(resource.RLIMIT_DATA)[0],
+    ]
+    return min([psutil.virtual_memory().total, *(limit for limit in limits if limit > 0)])
+
+
+def fitting_batch(shape: Shape, recipe: Recipe, device: torch.device) -> int | None:
+    """The micro-batch that fits a CPU's free memory; None if the whole batch does, and on a GPU.
+
+    A GPU says when it is full, and training then takes fewer samples. A CPU's process is killed.
+    """
+    if device.type != "cpu":
+        return None
+    own = psutil.Process().memory_info().rss
+    free = min(
+        total_memory(device), (psutil.virtual_memory().available + own) / recipe.compute.processes
+    )
+    train, bf16 = recipe.train, uses_bf16(device, recipe.train.precision)
+    size = train.batch_size
+    while size > 1 and training_memory(shape, train, recipe.data, size, bf16) > _USABLE * free:
+        size = (size + 1) // 2
+    return size if size < train.batch_size else None
 
 
 def require_memory(

@@ -1,96 +1,146 @@
-"""What a recipe will train, and the disk and memory that takes."""
+"""What a recipe will train, and the disk, memory and time that takes on this machine."""
 
-import math
 import shutil
-from typing import get_args
+import time
+from typing import Any
 
 import pandas as pd
+import psutil
 
-from recency.activations.layers import ANCHORS
+from recency.activations.capture import BATCH
+from recency.devices import choose_device
+from recency.models.loading import base_folder, read_shape
+from recency.models.memory import fitting_batch, total_memory
+from recency.models.precision import uses_bf16
+from recency.pipeline.costs import Disk, columns_of, steps_of
 from recency.pipeline.graph import Graph
+from recency.pipeline.project import needed_for
+from recency.project.pace import Pace, measure_pace
 from recency.recipe import footprint
 from recency.recipe.footprint import Shape
 from recency.recipe.presets import find_preset
-from recency.recipe.schema import RESNET, Group, Recipe, Selection
+from recency.recipe.schema import Recipe
 
-_PROMPT_TOKENS = 13  # of a probe prompt, less its alias; tokenizers differ by one or two
+_FORWARD = 0.4  # of a training pass
+_FILE_SPEED = 2e8  # bytes a second, to write, hash or load
 
 
-def _shape(recipe: Recipe) -> Shape:
-    if preset := find_preset(recipe.model):
-        return preset.shape
-    from recency.models.loading import base_folder, read_shape
+def estimate(graph: Graph) -> dict[str, Any]:
+    """Of the listed studies with nothing built. `disk_bytes` is what stays, and `memory_bytes` and
+    `peak_disk_bytes` are the most at any time. The ResNet is left out.
+    """
+    starting = min(time.time() - psutil.Process().create_time(), 20)  # every stage imports as much
+    recipe, device = graph.recipe, choose_device(graph.recipe.compute.device)
+    preset, train, data = find_preset(recipe.model), recipe.train, recipe.data
+    shape = preset.shape if preset else read_shape(base_folder(recipe.base, weights=False))
+    disk, pace = Disk(graph, shape), measure_pace(recipe, shape, device)
+    samples = recipe.compute.micro_batch or fitting_batch(shape, recipe, device) or train.batch_size
+    bf16 = uses_bf16(device, train.precision)
+    training = footprint.training_memory(shape, train, data, min(samples, train.batch_size), bf16)
+    training -= footprint.training_floor(shape, train) - footprint.floor_per_device(
+        shape, train, recipe.compute
+    )
+    layers = max((columns_of(recipe, name, shape).layers for name in disk.caches), default=0)
+    prompts = min(recipe.compute.micro_batch or BATCH, data.entities)
+    memory = {
+        "train": training,
+        "capture": footprint.capture_memory(shape, data, layers, prompts),
+        "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
+    }
+    checkpoints = {
+        name: {
+            "steps": steps_of(recipe, name),
+            "bytes": size,
+            "seconds": _training(recipe, name, shape, pace),
+        }
+        for name, size in disk.checkpoints.items()
+    }
+    caches = {
+        name: {
+            "bytes": size,
+            "seconds": _capturing(recipe, name, shape, pace) + 3 * size / _FILE_SPEED,
+        }
+        for name, size in disk.caches.items()
+    }
+    studies = [graph.outlines[name] for name in recipe.studies]
+    # A study also probes its first cache with shuffled labels, and a measurement asks five prompts.
+    probed = [
+        name
+        for study in studies
+        for name in [*study.caches.values(), *study.caches.values()][: len(study.caches) + 1]
+    ]
+    seconds = pace.cell * sum(
+        columns_of(recipe, name, shape).cells for name in probed if name in caches
+    )
+    asked = 5 * data.entities * sum(len(study.measurements) for study in studies)
+    seconds += asked * _FORWARD * (pace.body * (data.alias_tokens + footprint.TAIL) + pace.head)
+    seconds += starting * len(needed_for(graph, recipe.studies))
+    seconds += sum(part["seconds"] for part in (*checkpoints.values(), *caches.values()))
+    return {
+        "disk_bytes": disk.kept,
+        "peak_disk_bytes": disk.peak,
+        "memory_bytes": max(memory.values()),
+        "seconds": round(seconds),
+        "device": device.type,
+        "device_bytes": total_memory(device),
+        "memory": memory,
+        "checkpoints": checkpoints,
+        "caches": caches,
+    }
 
-    return read_shape(base_folder(recipe.base, weights=False))
+
+def _training(recipe: Recipe, name: str, shape: Shape, pace: Pace) -> int:
+    train, epochs = recipe.train, recipe.checkpoints[name].epochs
+    sample = footprint.sample_nodes(train, recipe.data) * (pace.body + pace.head)
+    step = sample * train.batch_size / recipe.compute.processes + pace.update
+    watched = 6 * min(train.eval_entities, recipe.data.entities) * sample * _FORWARD
+    files = (epochs + 3) * footprint.checkpoint_disk(shape, train) + 4 * shape.parameters
+    return round(steps_of(recipe, name) * step + (epochs + 1) * watched + files / _FILE_SPEED)
+
+
+def _capturing(recipe: Recipe, name: str, shape: Shape, pace: Pace) -> int:
+    size = columns_of(recipe, name, shape)
+    rows = size.slices * recipe.data.entities * (recipe.data.alias_tokens + footprint.TAIL)
+    each = _FORWARD * pace.body + pace.head * (not recipe.view(name).by)
+    return round(rows * each / recipe.compute.processes + 4 * shape.parameters / _FILE_SPEED)
 
 
 def _size(amount: float) -> str:
     return f"{amount / 1e9:.1f} GB" if amount >= 1e9 else f"{amount / 1e6:.0f} MB"
 
 
-def _steps(recipe: Recipe, name: str) -> int:
-    row, facts = recipe.checkpoints[name], recipe.data.trained_facts or 4
-    samples = 0.0
-    for part in row.mixture:
-        each = 0.8 if part.task == "self_report" else facts if part.facts == "all" else facts // 2
-        samples += each * part.repeats * recipe.data.entities * len(part.cohorts) / row.partition
-    return row.epochs * math.ceil(samples / recipe.train.batch_size)
-
-
-def _cache_bytes(recipe: Recipe, name: str, shape: Shape) -> int:
-    def kept(selection: Selection, available: int) -> int:
-        return available if selection == "all" else len(selection)
-
-    view, slices = recipe.view(name), 1
-    layers = kept(view.layers or recipe.capture.layers, shape.layers)
-    tokens = kept(view.tokens or recipe.capture.tokens, _PROMPT_TOKENS + recipe.data.alias_tokens)
-    if view.by == "epoch":
-        epochs = recipe.checkpoints[view.checkpoint].epochs
-        return footprint.tracked_disk(shape, recipe.data.entities, epochs)
-    if view.by:
-        slices = len(get_args(Group)) if view.by == "reset" else recipe.data.trained_facts or 4
-    if view.by and not view.tokens:
-        tokens = ANCHORS
-    return 2 * recipe.data.entities * slices * layers * tokens * shape.hidden
+def _time(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} h" if seconds >= 5400 else f"{seconds / 60:.1f} min"
 
 
 def plan(graph: Graph) -> str:
-    """The checkpoints and caches of the listed studies, with their disk and memory, as text."""
-    recipe, outlines = graph.recipe, graph.outlines.values()
-    shape, train = _shape(recipe), recipe.train
-    names = list(dict.fromkeys(name for outline in outlines for name in outline.trains(recipe)))
-    wanted = (cache for outline in outlines for cache in outline.caches.values())
-    caches = {name: _cache_bytes(recipe, name, shape) for name in wanted if name != RESNET}
-    each = footprint.checkpoint_disk(shape, train)
-    # A tracked checkpoint holds its own copy of the epochs' columns.
-    tracked = sum(size for name, size in caches.items() if recipe.view(name).by == "epoch")
-    kept = each * len(names) + sum(caches.values()) + tracked
-    scratch = max([footprint.resume_disk(shape, train), *caches.values()])
+    """The same as text."""
+    recipe, found = graph.recipe, estimate(graph)
     rows = [
         {
             "checkpoint": name,
-            "parent": row.parent,
+            "parent": (row := recipe.checkpoints[name]).parent,
             "cohorts": f"{len(row.cohorts)} of {row.partition}",
             "epochs": row.epochs,
-            "steps": _steps(recipe, name),
-            "disk": _size(each),
+            "time": _time(own["seconds"]),
+            "steps": own["steps"],
+            "disk": _size(own["bytes"]),
         }
-        for name, row in ((name, recipe.checkpoints[name]) for name in names)
+        for name, own in found["checkpoints"].items()
     ]
-    sizes = [{"cache": name, "disk, at most": _size(size)} for name, size in caches.items()]
+    sizes = [
+        {"cache": name, "time": _time(own["seconds"]), "disk": _size(own["bytes"])}
+        for name, own in found["caches"].items()
+    ]
     tables = [pd.DataFrame(table).to_string(index=False) + "\n" for table in (rows, sizes) if table]
-    free = shutil.disk_usage(".").free
-    probing = 1e9 + 6 * 4 * recipe.data.entities * shape.hidden
-    return "\n".join(
-        [
-            f"{recipe.model}, {recipe.data.entities:,} entities: {', '.join(recipe.studies)}\n",
-            *tables,
-            f"Disk: {_size(kept)} kept and {_size(scratch)} while a stage runs; "
-            + f"{_size(free)} is free"
-            + (". THAT IS NOT ENOUGH." if kept + scratch > free else "."),
-            f"Memory to train: about {_size(1e9 + footprint.training_memory(shape, train))}, or "
-            f"{_size(1e9 + footprint.training_floor(shape, train))} with the smallest micro-batch.",
-            f"Memory to capture: about {_size(2e9 + 4 * shape.parameters)}. "
-            f"To probe: about {_size(probing)}.",
-        ]
-    )
+    free, memory = shutil.disk_usage(".").free, found["memory"]
+    device, held = found["device"], found["device_bytes"]
+    short = ". THAT IS NOT ENOUGH"
+    disk = f"{_size(found['disk_bytes'])} kept, and {_size(found['peak_disk_bytes'])} at the peak"
+    disk += f"; {_size(free)} is free"
+    disk += f"{short}; try capture.layers=few" * (found["peak_disk_bytes"] > free)
+    needs = ", ".join(f"to {work}: {_size(size)}" for work, size in memory.items())
+    needs += f". This {device} device has {_size(held)}{short * (found['memory_bytes'] > held)}"
+    title = f"{recipe.model}, {recipe.data.entities:,} entities: {', '.join(recipe.studies)}\n"
+    seconds = f"Time on this {device} device: about {_time(found['seconds'])}."
+    return "\n".join([title, *tables, f"Disk: {disk}.", f"Memory {needs}.", seconds])

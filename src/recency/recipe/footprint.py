@@ -1,27 +1,52 @@
-"""Estimates of the memory and disk that a recipe needs, in bytes."""
+"""Estimates of the memory and disk that one model's stages need, in bytes."""
 
+import math
 from dataclasses import dataclass
 
 from recency.activations.layers import ANCHORS, tracked_layers
-from recency.recipe.schema import Compute, Train
+from recency.recipe.schema import Compute, Data, Train
+
+PROCESS = 500_000_000  # Python with torch and transformers
+TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one or two
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a model."""
+    """The sizes of a model. `body` counts the parameters outside its embeddings and head."""
 
     parameters: int
     layers: int
     hidden: int
     vocabulary: int
+    body: int
+
+    @property
+    def inner(self) -> int:
+        """The width of a gated MLP that would make up the body."""
+        return max(self.hidden, self.body // (3 * self.layers * self.hidden) - self.hidden)
 
 
 def trained_parameters(shape: Shape, train: Train) -> int:
     """How many weights get a gradient."""
     if train.method == "full":
         return shape.parameters
-    # Inputs plus outputs of a block's linear layers come to about 20 hidden sizes.
-    return 20 * shape.hidden * shape.layers * train.lora.rank
+    return (10 * shape.hidden + 3 * shape.inner) * shape.layers * train.lora.rank
+
+
+def softmax_rows(shape: Shape, train: Train, data: Data) -> int:
+    """About how many tokens the softmax covers."""
+    if train.softmax == "full":
+        return shape.vocabulary
+    pool = {"words": 14_000, "letters": 4000}.get(data.aliases, 100 * data.alias_tokens)
+    return min(
+        shape.vocabulary, int(300 - pool * math.expm1(-data.entities * data.alias_tokens / pool))
+    )
+
+
+def sample_nodes(train: Train, data: Data) -> int:
+    """The rows that one training sample adds to a packed batch, which shares openings."""
+    shared = data.templates == "fixed" and not (train.method == "lora" and train.lora.dropout)
+    return data.alias_tokens + (8 if shared else 16 if data.templates == "fixed" else 20)
 
 
 def _optimizer_bytes(shape: Shape, train: Train) -> int:
@@ -43,10 +68,24 @@ def floor_per_device(shape: Shape, train: Train, compute: Compute) -> int:
     return max(floor, 4 * shape.parameters)
 
 
-def training_memory(shape: Shape, train: Train, tokens: int = 20) -> int:
-    """The floor, autocast's copy of the weights, and one whole batch's saved activations."""
-    saved = train.batch_size * tokens * shape.layers * shape.hidden * 80
-    return training_floor(shape, train) + 2 * shape.parameters + saved
+def training_memory(shape: Shape, train: Train, data: Data, samples: int, bf16: bool) -> int:
+    """The peak with `samples` in a micro-batch."""
+    adapted = train.method == "lora"
+    each = shape.layers * ((12 + 12 * adapted) * shape.hidden + (4 + 2 * adapted) * shape.inner)
+    saved = samples * sample_nodes(train, data) * each * (3 if bf16 else 4)
+    head = 0 if adapted else 4 * softmax_rows(shape, train, data) * shape.hidden
+    # One micro-batch's activations are gone when the gradients are whole; several keep both.
+    floor, gradients = training_floor(shape, train), 4 * trained_parameters(shape, train)
+    passing = saved + head + (gradients if samples < train.batch_size else 0)
+    return (
+        PROCESS + floor - gradients + 2 * shape.parameters * bf16 + head + max(passing, gradients)
+    )
+
+
+def capture_memory(shape: Shape, data: Data, layers: int, prompts: int) -> int:
+    """The peak with `prompts` in a batch, of which `layers` are kept."""
+    nodes = prompts * (data.alias_tokens + TAIL)
+    return PROCESS + 4 * shape.parameters + nodes * (12 * layers * shape.hidden + 12 * shape.inner)
 
 
 def checkpoint_disk(shape: Shape, train: Train) -> int:

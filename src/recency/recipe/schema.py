@@ -49,6 +49,7 @@ Positive = Annotated[float, BeforeValidator(_no_flag), Field(gt=0, allow_inf_nan
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=80)]
 Prompt = Annotated[str, AfterValidator(_prompt)]
 Selection = Literal["all"] | Annotated[list[Whole], Field(min_length=1)]
+Layers = Literal["all", "few"] | Annotated[list[Whole], Field(min_length=1)]
 Group = Literal[
     "nothing",
     "embeddings",
@@ -120,7 +121,7 @@ class Capture(Section):
     """What a cache keeps, unless its view says otherwise."""
 
     prompt: Prompt = "mean"
-    layers: Selection = "all"
+    layers: Layers = "all"
     tokens: Selection = "all"
 
 
@@ -197,7 +198,7 @@ class View(Section):
 
     checkpoint: Name
     prompt: Prompt | None = None
-    layers: Selection | None = None
+    layers: Layers | None = None
     tokens: Selection | None = None
     reset: Group = "nothing"  # weights put back to the base model's
     by: Literal["epoch", "sample", "reset"] | None = None

@@ -5,16 +5,19 @@ from recency.devices import choose_device
 from recency.files import write_json
 from recency.models.loading import base_folder, load_tokenizer, read_shape, weights_hash
 from recency.models.memory import require_memory
+from recency.pipeline.costs import require_room
 from recency.recipe.footprint import floor_per_device
 from recency.recipe.schema import BASE, load_recipe
 
 
 def run() -> None:
-    """Download the model, unless it cannot fit in memory."""
+    """Download the model, unless it cannot fit in memory, or its run on the disk."""
     recipe = load_recipe()
     folder = base_folder(recipe.base, weights=False)
-    needed = floor_per_device(read_shape(folder), recipe.train, recipe.compute)
+    shape = read_shape(folder)
+    needed = floor_per_device(shape, recipe.train, recipe.compute)
     require_memory(needed, choose_device(recipe.compute.device), f"Training {recipe.model}")
+    require_room(shape)
     load_tokenizer(folder)
     pointer = {**recipe.base.model_dump(), "weights": weights_hash(base_folder(recipe.base))}
     write_json(layout.MODELS / BASE, pointer)

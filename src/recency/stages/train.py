@@ -1,5 +1,7 @@
 """models/<parent> -> models/<name> and curves/<name>.csv."""
 
+import sys
+
 from recency import layout
 from recency.activations.positions import check_capture
 from recency.activations.tracking import EpochTracker
@@ -7,7 +9,7 @@ from recency.corpus.store import load_corpus
 from recency.files import hash_value, remove, remove_drafts, replacing, require_disk
 from recency.models.checkpoints import TRACKED, open_checkpoint
 from recency.models.loading import base_folder, read_shape
-from recency.models.memory import require_memory
+from recency.models.memory import fitting_batch, require_memory
 from recency.models.processes import delegate, join
 from recency.pipeline.methods import Methods
 from recency.recipe.footprint import checkpoint_disk, floor_per_device, resume_disk, tracked_disk
@@ -28,6 +30,12 @@ def run(name: str) -> None:
         processes.device,
         f"Training {recipe.model}",
     )
+    # Sharded processes must agree on their number of passes, so there the user chooses.
+    chosen = recipe.compute.micro_batch or recipe.compute.sharding == "fsdp"
+    if not chosen and (size := fitting_batch(shape, recipe, processes.device)):
+        print(f"To fit the free memory, {size} samples go at a time.", file=sys.stderr)
+        compute = recipe.compute.model_copy(update={"micro_batch": size})
+        recipe = recipe.model_copy(update={"compute": compute})
     corpus, parent = load_corpus(layout.CORPUS), open_checkpoint(row.parent)
     tokenizer = parent.tokenizer()
     check_capture(recipe.capture, corpus, tokenizer, shape.layers)
