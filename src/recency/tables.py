@@ -121,7 +121,7 @@ def _body(path: Path | str, rows: Rows, columns: list[str], any_length: bool) ->
     for count, (line, row) in enumerate(rows):
         if not any_length:
             check_rows(count + 1, path)
-        if _filled(row[len(columns) :]):
+        if any(beyond := row[len(columns) :]) and _filled(beyond):
             raise RecencyError(
                 f"{path}, line {line} has more cells than the header. Put quotes around a value "
                 "that contains the separator."

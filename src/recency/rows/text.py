@@ -21,12 +21,14 @@ _SEPARATORS = ",\t;|"
 _LONGEST = {"header": 100_000, "row": 1_000_000, "document": 50_000_000}  # characters
 # A spreadsheet may save a million rows of nothing but separators. Far more is no table.
 _MOST_FILLER = 100_000_000
+_BLANKS = f'{_SEPARATORS}" \r\n'.encode()
+_MOST_PACKED, _SURVEYED = 100, 200_000_000  # tables pack 3 to 30 times
 _FILLER_LINE = 40  # an empty line takes as long to read as this many separators
 
 
 def lines(path: Path, documents: bool) -> Iterator[str]:
-    """The file's lines, with bounded memory and a bounded wait for a file that holds nothing."""
-    longest, filler = _LONGEST["document" if documents else "row"], 0
+    """The file's lines, in bounded memory."""
+    longest = _LONGEST["document" if documents else "row"]
     with unpacked(path) as raw:
         # CVDB's own file has invalid bytes; `check_cell` refuses them in other tables.
         file = io.TextIOWrapper(raw, "utf-8-sig", "strict" if documents else "replace")
@@ -35,18 +37,12 @@ def lines(path: Path, documents: bool) -> Iterator[str]:
                 raise ValueError(f"a line is over {longest:,} characters")
             if "\0" in text:
                 raise ValueError("it is not UTF-8 text")
-            if len(text) > 300 or not text[0].isalnum():
-                blanks = sum(map(text.count, f'{_SEPARATORS}" \n'))
-                filler += len(text) + _FILLER_LINE if blanks > 0.95 * len(text) else 0
-                if filler > _MOST_FILLER:
-                    raise ValueError("it has millions of empty rows or cells")
             yield text
 
 
 def text_rows(path: Path, request: Request) -> Rows:
     """From the first line that is a header under one of the separators."""
-    if not request.documents:
-        _count_lines(path)
+    _survey(path, bool(request.documents))
     source = lines(path, bool(request.documents))
     for skipped, text in enumerate(islice(source, HEADER_WITHIN)):
         for separator in _SEPARATORS if len(text) < _LONGEST["header"] else "":
@@ -57,15 +53,23 @@ def text_rows(path: Path, request: Request) -> Rows:
                 return
 
 
-def _count_lines(path: Path) -> None:
-    """Counting lines takes seconds, and parsing them minutes."""
-    count = 0
+def _survey(path: Path, documents: bool) -> None:
+    """Refuse a file that is too long, or mostly nothing, in less time than parsing takes."""
+    size = rows = filler = 0
     with unpacked(path) as raw:
-        while block := raw.read(2**20):
-            ends = block.count(b"\n")
-            check_rows((count := count + ends) - HEADER_WITHIN, path)
-            if not ends or 20 * len(block.translate(None, _SEPARATORS.encode())) < len(block):
-                return  # one huge line, or nothing but separators, which `lines` refuses sooner
+        while (block := raw.read(2**20)) and not (documents and size > _SURVEYED):
+            size, ends, sample = size + len(block), block.count(b"\n"), block[::61]
+            if 20 * len(sample.translate(None, _BLANKS)) < len(sample):
+                filler += len(block) + _FILLER_LINE * ends
+            if filler > _MOST_FILLER:
+                raise RecencyError(f"{path} has millions of empty rows or cells. Remove them.")
+            if not documents:
+                check_rows((rows := rows + ends) - HEADER_WITHIN, path)
+                if size > max(_SURVEYED, _MOST_PACKED * path.stat().st_size):
+                    raise RecencyError(
+                        f"{path} unpacks to over {_MOST_PACKED} times its size. Remove any huge "
+                        "cell or repeated rows."
+                    )
 
 
 def _unpadded(source: Iterator[str], separator: str) -> Iterator[str]:
