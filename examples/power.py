@@ -11,7 +11,7 @@ import pandas as pd
 
 from recency.evidence import permutation
 
-SIZES, REPEATS = (100, 200, 400, 800, 1600), 200
+SIZES, REPEATS = (25, 50, 100, 200, 400), 200
 
 
 def verdict(part: pd.DataFrame, times: np.ndarray, seed: int) -> str:

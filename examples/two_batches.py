@@ -1,7 +1,11 @@
 """Fine-tune a small model on two batches of documents in turn, with the plain Trainer.
 
 Writes the model, a table of the batches' entities and of some never seen, and a table of entities
-kept out of that one. docs/audit.md goes on from there.
+kept out of that one. Then:
+
+    recency audit --model OUT/model --baseline-model distilbert/distilgpt2 \\
+        --entities OUT/ships.csv --prompt 'The ship {entity} carries' --out OUT/audit
+    recency date --probe OUT/audit --model OUT/model --entities OUT/new.csv
 """
 
 import argparse

@@ -84,6 +84,8 @@ def read_table(
     `wanted` describes the header for a message. `rows.Request` explains the other arguments.
     """
     path: Path | str
+    if not isinstance(source, TableLike):
+        raise RecencyError(f"Pass a path or a pandas data frame, not a {type(source).__name__}.")
     if isinstance(source, pd.DataFrame):
         path, rows = name_of(source), frame_rows(source)
     elif not (path := Path(source).expanduser()).is_file():

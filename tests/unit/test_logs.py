@@ -129,9 +129,16 @@ def test_mentions_are_whole_words():
 
 
 def test_an_entity_is_dated_by_its_last_mention():
-    log = pd.concat([pd.DataFrame({"text": ["ship 3, ship 3 and Ship 4"], "step": 99}), LOG])
+    log = pd.concat(
+        [pd.DataFrame({"text": ["ship 3, ship 3 and Ship 4"], "step": 99, "source": "web"}), LOG]
+    )
     names = [f"Ship {n}" for n in range(75)]
-    items, _ = date_by_mentions(pd.DataFrame({"entity": names}), log, Columns(), 2)
+    items, _ = date_by_mentions(
+        pd.DataFrame({"entity": names, "size": range(75)}),
+        log,
+        Columns(covariates=["source", "size", "mentions"]),
+        2,
+    )
     found = pd.DataFrame(
         {"time": items.times, "group": items.groups, **items.covariates}, items.names
     )
@@ -141,6 +148,8 @@ def test_an_entity_is_dated_by_its_last_mention():
         [30, 1],
     ]
     assert found["group"]["Ship 3"] == found["group"]["Ship 4"] != found["group"]["Ship 5"]
+    assert sorted(found.index[found["source"] == "web"]) == ["Ship 3", "Ship 4"]
+    assert found["size"]["Ship 30"] == 30
     assert items.order[0] == "never seen" and found["time"].isna().sum() == 15
 
 

@@ -129,6 +129,10 @@ def test_cohorts_trained_together_get_no_evidence_though_their_facts_differ(worl
     metrics = audit(world[3])
     assert metrics["readers"]["loss_fall"]["adjusted"]["p_value"] < 0.01
     assert metrics["verdict"]["order"] == NO_EVIDENCE
+    assert (
+        metrics["readers"]["activations"]["ci_low"] > 0
+        and not metrics["readers"]["activations"]["adds"]
+    )
     assert "Content may explain" in metrics["verdict"]["order_reason"]
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from recency.auditing.binning import Bins, bin_times
 from recency.auditing.entities import read_columns
 from recency.auditing.items import ENTITIES, FEWEST, NEVER, Items, as_covariates
 from recency.auditing.logs import Columns, Log
 from recency.errors import RecencyError
-from recency.tables import TableLike, name_of
+from recency.tables import TableLike, column_key, name_of, read_table
 
 # Thai, kana and Han are written with no spaces, so there each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -51,22 +52,29 @@ class Finder:
 def date_by_mentions(
     entities: TableLike | Sequence[str], documents: TableLike, columns: Columns, bins: Bins
 ) -> tuple[Items, dict[str, int]]:
-    """The entities, and counts of what was read. Covariates are columns of the entities' table."""
-    rows: list[tuple[str, ...]]
-    if isinstance(entities, list | tuple) and not columns.covariates:
-        rows = [(" ".join(str(name).split()),) for name in entities]
-    else:
-        rows = read_columns(entities, "entity", *columns.covariates)
+    """The entities, and counts of what was read.
+
+    A covariate is a column of the entities' table, or else of the log, at the last mention.
+    """
+    table = (
+        entities if isinstance(entities, TableLike) else pd.DataFrame({"entity": list(entities)})
+    )
+    header = read_table(table, lambda found: "entity" in found, "the column entity").columns
+    named = [name for name in columns.covariates if column_key(name) != "mentions"]
+    own = [name for name in named if column_key(name) in header]
+    logged = [name for name in named if name not in own]
+    rows = read_columns(table, "entity", *own)
     distinct = {words(row[0]): row for row in reversed(rows) if row[0]}
     listed = [distinct[key] for key in sorted(distinct)]
-    finder, log = Finder(sorted(distinct)), Log(documents, replace(columns, covariates=()))
+    finder, log = Finder(sorted(distinct)), Log(documents, replace(columns, covariates=logged))
+    about = [[""] * len(logged)] * len(listed)
     counts, groups = np.zeros(len(listed), int), np.zeros(len(listed), int)
     last: dict[int, tuple[float, ...]] = {}
-    for text, time, _ in log:
+    for text, time, more in log:
         for number, count in Counter(finder.find(text)).items():
             latest = tuple(map(max, time, last.get(number, time)))
             if number not in last or any(map(float.__gt__, latest, last[number])):
-                groups[number] = log.rows
+                groups[number], about[number] = log.rows, more
             last[number] = latest
             counts[number] += count
     if len(last) < 2 * FEWEST:
@@ -80,7 +88,7 @@ def date_by_mentions(
     cohorts = np.full(len(listed), NEVER, object)
     cohorts[seen], times[seen] = binned.cohorts, binned.times
     kept = np.ones_like(seen) if (~seen).sum() >= FEWEST else seen
-    listed = [row for row, keep in zip(listed, kept, strict=True) if keep]
+    listed = [(*listed[number], *about[number]) for number in np.flatnonzero(kept)]
     dropped = {
         "never mentioned": int((~kept).sum()),
         "no entity, or a repeat": len(rows) - len(kept),
@@ -94,7 +102,7 @@ def date_by_mentions(
         log.dropped + Counter(dropped),
         covariates={
             "mentions": counts[kept],
-            **as_covariates(columns.covariates, [r[1:] for r in listed]),
+            **as_covariates([*own, *logged], [r[1:] for r in listed]),
         },
         groups=groups[kept],
     )

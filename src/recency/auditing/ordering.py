@@ -37,10 +37,10 @@ def reader_values(losses: Mapping[str, Losses]) -> dict[str, np.ndarray]:
 
 def _covariates(items: Items, losses: Mapping[str, Losses]) -> dict[str, np.ndarray]:
     tokens = np.maximum(losses["model"].tokens, 1)
-    found = {"length": tokens}
+    found = {"length in tokens": tokens}
     if "baseline" in losses:
         found["the baseline's loss"] = losses["baseline"].total / tokens
-    found |= {f"{name} " * (name in found) or name: own for name, own in items.covariates.items()}
+    found |= items.covariates
     return {name: own for name, own in found.items() if len(set(own.tolist())) > 1}
 
 
@@ -69,15 +69,20 @@ def read_order(items: Items, losses: Mapping[str, Losses], seed: int) -> dict[st
     return {name: {**plain[name], "adjusted": adjusted.get(name)} for name in values}
 
 
-def read_probe(items: Items, losses: Mapping[str, Losses], scores: np.ndarray) -> dict[str, Any]:
-    """The probe's held-out `scores` beside the other readers, and what they add to the losses."""
+def read_probe(
+    items: Items, losses: Mapping[str, Losses], scores: np.ndarray, rivals: Mapping[str, np.ndarray]
+) -> dict[str, Any]:
+    """The probe's held-out `scores` beside the other readers, and what they add to the losses.
+
+    The `rivals`, probes on the text and on the baseline model, hold what content alone would add.
+    """
     rows, covariates = np.isfinite(items.times), _covariates(items, losses)
 
     def partial(among: Mapping[str, np.ndarray]) -> dict[str, Any]:
         regressors = permutation.design({k: v[rows] for k, v in among.items()}, rows.sum())
         return permutation.beyond(scores[rows], items.times[rows], regressors)
 
-    readers = {f"reader {name}": own for name, own in reader_values(losses).items()}
+    readers = {f"reader {name}": own for name, own in {**reader_values(losses), **rivals}.items()}
     beyond = partial(covariates | readers)
     adds = judge(beyond, null=0) == FOUND
     return {**partial({}), "adjusted": partial(covariates), "beyond_loss": beyond, "adds": adds}

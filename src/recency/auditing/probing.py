@@ -18,8 +18,11 @@ from recency.results import plain
 
 def measure(
     prober: Prober, caches: Mapping[str, Cache], items: Items, lengths: np.ndarray
-) -> tuple[Grid, dict[str, Any]]:
-    """The grid of `caches["model"]`, and its metrics. `lengths` are in tokens, (item,)."""
+) -> tuple[Grid, dict[str, np.ndarray], dict[str, Any]]:
+    """The grid of `caches["model"]`, the baselines' held-out scores, and the metrics.
+
+    `lengths` are in tokens, (item,).
+    """
     early, late = calibrated.ends(items.order)
     task = prober.task(items.cohorts, early, late)
     grid = prober.grid(caches["model"], task)
@@ -29,15 +32,24 @@ def measure(
         rivals["model"] = prober.grid(caches["baseline"], task).nested_scores
     area = intervals.auc(task.late[task.used], scores[task.used], intervals.SCORE_INFLATION)
     members = {name: items.cohorts == name for name in items.order}
-    return grid, {
-        "probe": {**grid.headline(), "auc": area and area["value"], "early": early, "late": late},
-        **judge(task, scores, rivals),
-        "order": " < ".join(items.order),
-        "cohorts": {
-            k: {"entities": v.sum(), "mean_score": scores[v].mean()} for k, v in members.items()
+    return (
+        grid,
+        rivals,
+        {
+            "probe": {
+                **grid.headline(),
+                "auc": area and area["value"],
+                "early": early,
+                "late": late,
+            },
+            **judge(task, scores, rivals),
+            "order": " < ".join(items.order),
+            "cohorts": {
+                k: {"entities": v.sum(), "mean_score": scores[v].mean()} for k, v in members.items()
+            },
+            "dropped_rows": dict(items.dropped),
         },
-        "dropped_rows": dict(items.dropped),
-    }
+    )
 
 
 def keep_probe(

@@ -41,7 +41,14 @@ def reader_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
         found.append((READERS.get(name, _PROBE), show(part), adjusted, label))
     if probe := metrics["readers"].get("activations"):
         label = "found" if probe["adds"] else "no evidence"
-        found.append(("What that probe adds to the losses", "", show(probe["beyond_loss"]), label))
+        found.append(
+            (
+                "What that probe adds to the losses and the baselines",
+                "",
+                show(probe["beyond_loss"]),
+                label,
+            )
+        )
     return found
 
 

@@ -148,7 +148,7 @@ def _check_options(
     problems = {
         "Give --documents, --entities, or both.": entities is None and documents is None,
         "A list of names has no cohorts. Pass a table with entity and cohort, or documents too.": (
-            isinstance(entities, list | tuple) and documents is None
+            not isinstance(entities, TableLike | None) and documents is None
         ),
         "--order is for the cohorts of a table. Leave it out with --documents or --bins.": (
             order and (documents is not None or bins)
@@ -183,12 +183,14 @@ class _Job:
         items, target, losses = self.items, targets["model"], self.losses
         for role, part in targets.items():
             losses[role] = self._read(part, role)
-        grid, metrics = probing.measure(self.prober, self.caches, items, losses["model"].tokens)
+        grid, rivals, metrics = probing.measure(
+            self.prober, self.caches, items, losses["model"].tokens
+        )
         readers = ordering.read_order(items, losses, self.prober.seed)
         told_apart = any(part and judge(part) == FOUND for part in metrics["baselines"].values())
         metrics["verdict"] |= ordering.judge_order(items, losses, readers, told_apart)
         if readers:
-            readers["activations"] = ordering.read_probe(items, losses, grid.nested_scores)
+            readers["activations"] = ordering.read_probe(items, losses, grid.nested_scores, rivals)
         metrics |= {"readers": readers, "items": items.kind, "order_source": items.source}
         metrics |= {
             "documents": counts,

@@ -10,7 +10,7 @@ from recency.evidence.verdicts import FOUND, INCONCLUSIVE
 from recency.probes.splits import Task
 
 BASELINES = {
-    "text": "the text's characters or words, and its length",
+    "text": "the text alone",
     "model": "the baseline model",
 }
 
