@@ -17,7 +17,8 @@ def docs(heading):
 
 
 def test_changing_one_thing_and_reading_the_diffs(project):
-    assert "six_d6" in project.run(docs("See the cost first"))
+    planned = project.run(docs("See the cost first").replace("qwen2.5-1.5b", "pythia-14m"))
+    assert "six_d6" in planned and "Time on this cpu" in planned
     output = project.run(docs("Change one thing"))
     assert stages_in(output) == ["recipe", "analyse core", "publish core"]
     assert ["recipe.json", "probe.C", "0.1", "1.0"] in [
@@ -36,7 +37,6 @@ def test_rerunning_a_recipe_gives_an_empty_metrics_diff(project):
 def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     generate(130, stream(1)).to_csv(tmp_path / "outside.csv", index=False)
     fresh.set({"data.source": "../outside.csv", "studies": ["d1"]})
-    fresh.run("dvc repro recipe")
     fresh.commit()
     queue, *rest = docs("Sweep seeds and settings").splitlines()
     fresh.run(queue)
@@ -64,6 +64,13 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     assert (
         recency.open_activations("d1", repo=fresh.folder, rev=names[0]).resid[:, 0, -1].values.any()
     )
+
+    fresh.run("git checkout src")
+    said = fresh.run("recency seeds 3 -S train.lr=1e-3")  # two of them have run
+    assert "over 3 seeds" in said and " of 3  Training order" in said
+    assert len(fresh.run("dvc exp list --name-only").split()) == 5
+    assert "means over 3 seeds" in (fresh.folder / "report.html").read_text()
+    assert "no experiment or revision 'nope'" in fresh.run("recency compare nope", ok=False)
 
 
 def test_a_temporary_run_leaves_the_workspace_alone(project):

@@ -17,7 +17,7 @@ def test_a_failed_experiment_says_how_to_get_back_and_dvc_add_works(project):
     generate(130, stream(1)).to_csv(project.folder / "data/mine.csv", index=False)
     (project.folder / "activations/.draft-killed.zarr").mkdir()
     project.run("dvc add data/mine.csv && git add -A && dvc repro recipe")
-    tracked = project.run("git ls-files data").split()
+    tracked = project.run("git ls-files data | grep -v gitignore").split()
     assert tracked == ["data/mine.csv.dvc"] and not list(project.folder.glob("*/.draft-*"))
 
 
