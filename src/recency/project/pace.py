@@ -61,7 +61,7 @@ def measure_pace(recipe: Recipe, shape: Shape, device: torch.device) -> Pace:
         Example(row, range(0), 0) for row in rng.integers(_TOKENS, size=(count, nodes + 1)).tolist()
     ]
     body = timed(lambda: stepper.gradient(batch)) / (count * nodes)
-    update = timed(lambda: (stepper.clip(), stepper.optimizer.step()))
+    update = timed(stepper.clip) + timed(stepper.optimizer.step)
 
     rows = footprint.softmax_rows(shape, train, data)
     some = min(rows, 2048 if device.type == "cpu" else rows)

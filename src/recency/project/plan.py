@@ -26,8 +26,9 @@ _FILE_SPEED = 2e8  # bytes a second, to write, hash or load
 
 
 def estimate(graph: Graph) -> dict[str, Any]:
-    """Of the listed studies with nothing built. `disk_bytes` is what stays, and `memory_bytes` and
-    `peak_disk_bytes` are the most at any time. The ResNet is left out.
+    """The costs of the listed studies with nothing built, leaving out the ResNet.
+
+    `disk_bytes` is what stays; `memory_bytes` and `peak_disk_bytes` are the most at any time.
     """
     starting = min(time.time() - psutil.Process().create_time(), 20)  # every stage imports as much
     recipe, device = graph.recipe, choose_device(graph.recipe.compute.device)
@@ -47,7 +48,7 @@ def estimate(graph: Graph) -> dict[str, Any]:
         "capture": footprint.capture_memory(shape, data, layers, prompts),
         "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
     }
-    checkpoints = {
+    checkpoints: dict[str, dict[str, Any]] = {
         name: {
             "steps": steps_of(recipe, name),
             "bytes": size,
@@ -55,7 +56,7 @@ def estimate(graph: Graph) -> dict[str, Any]:
         }
         for name, size in disk.checkpoints.items()
     }
-    caches = {
+    caches: dict[str, dict[str, Any]] = {
         name: {
             "bytes": size,
             "seconds": _capturing(recipe, name, shape, pace) + 3 * size / _FILE_SPEED,

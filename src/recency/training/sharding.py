@@ -56,7 +56,7 @@ class Shards:
     def take_gradients(self) -> None:
         """Move the last backward passes' gradients to `own`."""
         for weight, rows in self.own.items():
-            rows.data = weight.to_local().detach()  # type: ignore[attr-defined]
+            rows.data = weight.to_local().detach()
             rows.grad = None if weight.grad is None else weight.grad.to_local()
             weight.grad = None
 
