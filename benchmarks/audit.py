@@ -35,8 +35,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=10_000)
     parser.add_argument("--plain", type=int, help="Time the baseline on this many, and scale it.")
+    parser.add_argument("--model", default="pythia-14m")
     options = parser.parse_args()
-    folder, count = base_folder(preset("pythia-14m").base), options.documents
+    folder, count = base_folder(preset(options.model).base), options.documents
     tokenizer = load_tokenizer(folder)
     words = sorted(n for text, n in tokenizer.get_vocab().items() if re.fullmatch("Ġ[a-z]+", text))
     ids = torch.from_numpy(stream(0).choice(words, (count, TOKENS)))
