@@ -24,13 +24,12 @@ from recency.auditing.logs import Columns
 from recency.auditing.mentions import date_by_mentions
 from recency.auditing.reading import Keep, Losses, read_names, read_texts
 from recency.auditing.report import write_audit
-from recency.auditing.series import find_series, follow
-from recency.auditing.target import Loading, ModelLike, Target, find_target, trainer_checkpoints
+from recency.auditing.series import find_series, follow, resolve_run
+from recency.auditing.target import Loading, ModelLike, Target, find_target
 from recency.errors import RecencyError
 from recency.evidence.verdicts import FOUND, judge
 from recency.files import versions
 from recency.models.checks import context_length
-from recency.models.loading import is_adapter
 from recency.probes.grid import Prober
 from recency.recipe.schema import MAX_ENTITIES, Probe
 from recency.results import Result, plain
@@ -83,20 +82,13 @@ def audit(
     """
     if out is not None:
         outputs.check_folder(Path(out))
-    prober, how = (
-        _prober(C, features, seed, device),
-        Loading(device, dtype, device_map, adapter_base, batch_size),
-    )
-    bins, names = (
-        check_bins(bins),
-        [covariates] if isinstance(covariates, str) else list(covariates),
-    )
+    prober, bins = _prober(C, features, seed, device), check_bins(bins)
+    how = Loading(device, dtype, device_map, adapter_base, batch_size)
+    names = [covariates] if isinstance(covariates, str) else list(covariates)
     columns = Columns(text_column, step_column, date_column, names)
     _check_options(entities, documents, order, bins, prompt or chat, max_tokens, max_documents)
     text, counts = check_prompt(prompt, chat), None
-    series: Any = [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints)
-    if (saved := trainer_checkpoints(model)) and not _holds_model(Path(model)):  # type: ignore[arg-type]
-        model, series = saved[-1], series or saved
+    model, series = resolve_run(model, checkpoints)
 
     if documents is None:
         items = read_entities(entities, order, names, bins)
@@ -116,9 +108,9 @@ def audit(
         if other is not None:
             targets[role] = find_target(other, at, how, spare=target.tokenizer)
     steps = find_series(series, model, target)
-    asked = (
-        None if items.kind == DOCUMENTS else make_prompt(target.tokenizer, text, chat, items.names)
-    )
+    asked = None
+    if items.kind != DOCUMENTS:
+        asked = make_prompt(target.tokenizer, text, chat, items.names)
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
@@ -136,10 +128,6 @@ def _prober(C: float, features: str, seed: int, device: str) -> Prober:
         return Prober(Probe.model_validate({"C": C, "features": features}), seed, device)
     except ValidationError:
         raise RecencyError("C should be positive, and features raw or standardised.") from None
-
-
-def _holds_model(folder: Path) -> bool:
-    return (folder.expanduser() / "config.json").is_file() or is_adapter(folder.expanduser())
 
 
 def _check_options(

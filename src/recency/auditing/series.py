@@ -1,5 +1,7 @@
 """Several checkpoints of one run: how the signal rises and fades."""
 
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,30 @@ import pandas as pd
 from recency.auditing.items import Items
 from recency.auditing.ordering import read_order, reader_values
 from recency.auditing.reading import Losses
-from recency.auditing.target import ModelLike, Target, find_target, trainer_checkpoints
+from recency.auditing.target import ModelLike, Target, find_target
 from recency.errors import RecencyError
+from recency.models.loading import is_adapter
+
+
+def trainer_checkpoints(folder: object) -> list[Path]:
+    """The checkpoint-N folders in a Trainer's output folder, oldest first, if it is one."""
+    if not isinstance(folder, str | os.PathLike):
+        return []
+    found = Path(folder).expanduser().glob("checkpoint-*")
+    numbered = [path for path in found if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(numbered, key=lambda path: int(path.name.partition("-")[2]))
+
+
+def resolve_run(
+    model: ModelLike, checkpoints: Sequence[ModelLike] | str | os.PathLike[str]
+) -> tuple[ModelLike, list[ModelLike]]:
+    """The model and those to follow. A Trainer's folder with no model of its own gives both."""
+    given = [checkpoints] if isinstance(checkpoints, str | os.PathLike) else [*checkpoints]
+    if saved := trainer_checkpoints(model):
+        folder = saved[0].parent
+        if not (folder / "config.json").is_file() and not is_adapter(folder):
+            return saved[-1], given or [*saved]
+    return model, given
 
 
 def find_series(given: Sequence[ModelLike], model: ModelLike, target: Target) -> dict[str, Target]:

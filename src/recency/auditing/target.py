@@ -1,10 +1,9 @@
 """A model under audit: a folder, a hub id or one in memory, and how to run it."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -126,13 +125,6 @@ def _live(model: Any, how: Loading, tokenizer: Any) -> Target:
             tokenizer = loading.load_tokenizer(_find(name, None, False)[1])
     if not getattr(tokenizer, "is_fast", False):
         raise RecencyError("Pass this model's fast tokenizer too, as tokenizer=.")
+    if model.dtype in _DTYPES.values():
+        how = replace(how, dtype=model.dtype)
     return Target(f"{name or type(model).__name__} (in memory)", "", model, "", tokenizer, how)
-
-
-def trainer_checkpoints(folder: object) -> list[Path]:
-    """The checkpoint-N folders in a Trainer's output folder, oldest first, if it is one."""
-    if not isinstance(folder, str | os.PathLike):
-        return []
-    found = Path(folder).expanduser().glob("checkpoint-*")
-    numbered = [path for path in found if re.fullmatch(r"checkpoint-\d+", path.name)]
-    return sorted(numbered, key=lambda path: int(path.name.partition("-")[2]))
