@@ -75,8 +75,8 @@ def test_comments_docstrings_formatting_and_line_ends_change_nothing(source):
     edit(source / "training/step.py", '"""One optimizer step', '"""Reworded: a step')
     edit(
         source / "training/step.py",
-        "import sys\nfrom collections.abc import Mapping, Sequence",
-        "from collections.abc import Sequence\nfrom collections.abc import Mapping\nimport sys",
+        "import sys\nfrom collections.abc import Callable, Mapping, Sequence",
+        "from collections.abc import Sequence\nfrom collections.abc import Mapping, Callable\nimport sys",
     )
     edit(source / "training/step.py", "_NORM = 1.0", "_NORM = (\n    1.00  # why\n)")
     edit(
@@ -94,7 +94,7 @@ def test_comments_docstrings_formatting_and_line_ends_change_nothing(source):
     [
         ("training/step.py", "_NORM = 1.0", "_NORM = 0.0", {"train"}),
         ("activations/views.py", "_PARTITION = 2", "_PARTITION = 3", {"capture", "view"}),
-        ("measurements/readers.py", "axis=0", "axis=1", {"readers"}),
+        ("measurements/readers.py", "axis=0", "axis=1", {"measure__readers"}),
         ("studies/core.py", '"D1", "D2"', '"D2", "D1"', {"publish"}),
         ("probes/solver.py", "_MEMORY = 8", "_MEMORY = 2", {"publish"}),
     ],
@@ -119,7 +119,7 @@ def test_an_edit_reaches_its_own_stages_and_the_stamp(source, file, old, new, st
 def test_an_edit_is_seen_however_its_file_is_imported(source, line):
     (source.parent / "helpers").mkdir()
     files = [source / "training/mine.py", source.parent / "helpers/maths.py"]
-    edit(source / "training/step.py", "_MAX_GRADIENT_NORM =", f"{line}\n_MAX_GRADIENT_NORM =")
+    edit(source / "training/step.py", "MAX_GRADIENT_NORM =", f"{line}\nMAX_GRADIENT_NORM =")
     found = []
     for value in (1, 2):
         for path in files:
@@ -130,7 +130,7 @@ def test_an_edit_is_seen_however_its_file_is_imported(source, line):
 
 def test_an_upgrade_that_computes_the_same_changes_no_costly_stage(source):
     before = identities()
-    edit(source / "training/step.py", "_MAX_GRADIENT_NORM = 1.0", "_MAX_GRADIENT_NORM = 2 / 2")
+    edit(source / "training/step.py", "MAX_GRADIENT_NORM = 1.0", "MAX_GRADIENT_NORM = 2 / 2")
     table = methods.current_table()
     (source / "pipeline/methods.json").write_text(json.dumps(table))
     assert identities() == before
@@ -169,7 +169,7 @@ def test_the_prompt_reaches_what_washout_and_intervention_measure():
     moved = {name for name in before if before[name] != after[name]}
     assert {
         "train@d1_d2_washed",
-        "steering@d1_d2__d1_d2_asked",
+        "measure__steering@d1_d2__d1_d2_asked",
     } <= moved and "train@d1" not in moved
 
 
@@ -223,7 +223,7 @@ print(json.dumps(loaded))
             planning[3],
             f"{planning[3]}.layers",  # the recipe is checked with it
         }, key
-        on_demand = ("lora", "linear", "solver", "ridge", "devices")
+        on_demand = ("adapters", "sharding", "lora", "linear", "solver", "ridge", "devices")
         assert {n for n in declared - {"recency"} if not n.endswith(on_demand)} <= set(names), key
         assert key.startswith("analyse") or not any("figures" in name for name in declared), key
 

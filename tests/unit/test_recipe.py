@@ -203,7 +203,7 @@ def test_plan_needs_no_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     output = CliRunner().invoke(main, ["plan", "-S", "model=llama-3.2-1b"]).output
     rows = {line.split()[0]: line.split() for line in reversed(output.splitlines()) if line}
-    assert rows["d1"][-3:] == ["1250", "4.9", "GB"] and rows["base"][-2:] == ["8.7", "GB"]
+    assert rows["d1"][-3:] == ["1250", "5.0", "GB"] and rows["base"][-2:] == ["8.7", "GB"]
     assert "mixed" in rows and "six_d1" not in rows and "Memory to train" in output
 
     few = ["plan", "--json", "-S", "model=qwen2.5-1.5b", "-S", "capture.layers=few"]

@@ -1,6 +1,7 @@
 """The commands of docs/experiments.md."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -67,7 +68,7 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
 
     fresh.run("git checkout src")
     said = fresh.run("recency seeds 3 -S train.lr=1e-3")  # two of them have run
-    assert "over 3 seeds" in said and " of 3  Training order" in said
+    assert "over 3 seeds" in said and re.search(r"found in \d of 3 +Training order", said)
     assert len(fresh.run("dvc exp list --name-only").split()) == 5
     assert "means over 3 seeds" in (fresh.folder / "report.html").read_text()
     assert "no experiment or revision 'nope'" in fresh.run("recency compare nope", ok=False)
