@@ -76,7 +76,8 @@ def test_comments_docstrings_formatting_and_line_ends_change_nothing(source):
     edit(
         source / "training/step.py",
         "import sys\nfrom collections.abc import Callable, Mapping, Sequence",
-        "from collections.abc import Sequence\nfrom collections.abc import Mapping, Callable\nimport sys",
+        "from collections.abc import Sequence\n"
+        "from collections.abc import Mapping, Callable\nimport sys",
     )
     edit(source / "training/step.py", "_NORM = 1.0", "_NORM = (\n    1.00  # why\n)")
     edit(
