@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from recency.activations.layers import ANCHORS, tracked_layers
 from recency.recipe.schema import Compute, Data, Train
 
-PROCESS = 500_000_000  # Python with torch and transformers
+PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run
 TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one or two
 
 
