@@ -29,7 +29,9 @@ def resolve_run(
     model: ModelLike, checkpoints: Sequence[ModelLike] | str | os.PathLike[str]
 ) -> tuple[ModelLike, list[ModelLike]]:
     """The model and those to follow. A Trainer's folder with no model of its own gives both."""
-    given = [checkpoints] if isinstance(checkpoints, str | os.PathLike) else [*checkpoints]
+    given: list[ModelLike] = (
+        [checkpoints] if isinstance(checkpoints, str | os.PathLike) else [*checkpoints]
+    )
     if saved := trainer_checkpoints(model):
         folder = saved[0].parent
         if not (folder / "config.json").is_file() and not is_adapter(folder):
