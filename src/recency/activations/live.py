@@ -1,8 +1,7 @@
 """Capture activations from a model in memory, about names of any length."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,7 +17,7 @@ from recency.activations.prompts import Prompt, check_prompt, make_prompt
 from recency.activations.store import Labels, require_room, write_store
 from recency.errors import RecencyError
 from recency.files import draft_prefix
-from recency.models.anatomy import blocks
+from recency.models.anatomy import blocks, evaluating
 from recency.models.checks import require_causal, require_readable
 from recency.models.runner import Runner
 
@@ -77,18 +76,6 @@ def bare(model: Any) -> Any:
     while type(model).__name__ in wrappers:
         model = next(model.children())
     return model
-
-
-@contextmanager
-def evaluating(model: Any) -> Iterator[None]:
-    """Inside, `model` is in evaluation mode; afterwards each module is as it was."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
 
 
 def cache_names(

@@ -2,7 +2,6 @@
 
 import hashlib
 import heapq
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ from recency.auditing.binning import Bins, bin_times
 from recency.auditing.items import DOCUMENTS, Items, as_covariates
 from recency.auditing.logs import Columns, Log
 from recency.auditing.timeline import NUMBERS
+from recency.corpus.encoding import default_bos
 from recency.errors import RecencyError
 from recency.tables import TableLike
 
@@ -108,12 +108,10 @@ def _so_far(documents: list[_Seen], log: Log, last_step: tuple[int, int] | None)
     (step, length), end = last_step, max(time[0] for own in documents for time in own.times)
     if not step < end <= length:
         return documents
-    later: Counter[str] = Counter()
     for own in documents:
         past = [at for at, time in enumerate(own.times) if time[0] <= step]
-        later[f"after the model's step, {step}"] += len(own.times) - len(past)
+        log.dropped[f"after the model's step, {step}"] += len(own.times) - len(past)
         own.times, own.covariates = [own.times[i] for i in past], [own.covariates[i] for i in past]
-    log.dropped += later
     if not (documents := [own for own in documents if own.times]):
         raise RecencyError(f"The log begins after the model's step, {step}. Audit a later one.")
     return documents
@@ -121,7 +119,7 @@ def _so_far(documents: list[_Seen], log: Log, last_step: tuple[int, int] | None)
 
 def cut(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Iterator[str | None]:
     """Each text up to its `max_tokens`th token; None if it has fewer than two."""
-    start = len(_bos(tokenizer))
+    start = len(default_bos(tokenizer))
     for at in range(0, len(texts), _BATCH):
         part = [text[: max_tokens * _CHARACTERS_PER_TOKEN] for text in texts[at : at + _BATCH]]
         spans = tokenizer(part, add_special_tokens=False, return_offsets_mapping=True)
@@ -133,15 +131,10 @@ def cut(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Iterator[str |
 
 def encode_documents(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> list[np.ndarray]:
     """Each text's tokens, with one BOS if the tokenizer adds one by default, and no EOS."""
-    start, found = _bos(tokenizer), []
+    start, found = default_bos(tokenizer), []
     for at in range(0, len(texts), _BATCH):
         for ids in tokenizer(list(texts[at : at + _BATCH]), add_special_tokens=False)["input_ids"]:
             found.append(
                 np.array((ids if ids[:1] == start else start + ids)[:max_tokens], np.int32)
             )
     return found
-
-
-def _bos(tokenizer: Any) -> list[int]:
-    first = tokenizer("a")["input_ids"][:1]
-    return first if first == [tokenizer.bos_token_id] else []

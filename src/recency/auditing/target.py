@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from recency.activations.live import bare, evaluating
+from recency.activations.live import bare
 from recency.devices import choose_device
 from recency.errors import RecencyError
 from recency.files import read_json
 from recency.models import loading
+from recency.models.anatomy import evaluating
 from recency.models.checks import require_causal
 from recency.models.memory import require_memory
 from recency.recipe.presets import find_preset

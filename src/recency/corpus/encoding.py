@@ -19,6 +19,12 @@ class Example:
     clean: bool = True  # no token reaches across either end of the alias
 
 
+def default_bos(tokenizer: Any) -> list[int]:
+    """The BOS that the tokenizer adds by default, if it adds one."""
+    first = tokenizer("a")["input_ids"][:1]
+    return first if first == [tokenizer.bos_token_id] else []
+
+
 def encode_spans(
     tokenizer: Any, texts: Sequence[tuple[str, tuple[int, int], int]], bos: bool = True
 ) -> list[Example]:
@@ -26,8 +32,7 @@ def encode_spans(
 
     A text gets one BOS if the tokenizer adds one by default, and never an EOS.
     """
-    default = tokenizer("a")["input_ids"]
-    start = default[:1] if bos and default[:1] == [tokenizer.bos_token_id] else []
+    start = default_bos(tokenizer) if bos else []
     examples = []
     for at in range(0, len(texts), _BATCH):
         part = texts[at : at + _BATCH]

@@ -27,6 +27,18 @@ def blocks(model: Any) -> nn.ModuleList:
     return max(lists, key=lambda found: sum(weight.numel() for weight in found.parameters()))
 
 
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Inside, `model` is in evaluation mode; afterwards each module is as it was."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
 def has_dropout(model: Any) -> bool:
     """Whether training mode would drop anything."""
     rates = [m.p for m in model.modules() if isinstance(m, nn.Dropout)]

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from recency.devices import send
 from recency.errors import RecencyError
-from recency.models.anatomy import at_block_outputs, device_of, has_dropout, unwrap
+from recency.models.anatomy import at_block_outputs, device_of, evaluating, has_dropout, unwrap
 from recency.models.checks import context_length
 from recency.models.packing import pack, run_tree
 from recency.models.precision import autocast
@@ -136,11 +136,9 @@ class Runner:
         known = list(self._columns or range(1, 100))
         tokens = [known[(7 * at * at + at) % len(known)] for at in range(self._checked)]
         sequences = [tokens, tokens[:2] + tokens[-1:], tokens[-1:] + tokens[1:4]]
-        modes = {module: module.training for module in self.model.modules()}
-        self.model.eval()
         answers = []
         try:
-            with autocast(self.device, "float32"):
+            with evaluating(self.model), autocast(self.device, "float32"):
                 for self.packed in (False, True):
                     done = self._run(sequences, (), {})
                     ends = [
@@ -155,9 +153,6 @@ class Runner:
             if not answers or _is_out_of_memory(error):
                 raise
             self.packed = False  # whatever an architecture makes of packing, padding remains
-        finally:
-            for module, training in modes.items():
-                module.training = training
 
 
 def _may_pack(model: Any) -> bool:
