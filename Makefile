@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP = .venv/bin/pip install --quiet --no-compile
 PINNED_TORCH = $(shell grep '^torch==' constraints.txt)
 
-.PHONY: run all test lint install
+.PHONY: run all test lint gpu-check install
 
 run: install
 	dvc repro
@@ -17,6 +17,9 @@ all: run
 
 test: install
 	pytest -n 2
+
+gpu-check: install
+	python benchmarks/gpu_check.py
 
 lint: install
 	ruff check .

@@ -57,10 +57,12 @@ vision:
 # Where and how to compute. Changing these reruns nothing.
 compute:
   device: null # auto, cpu or cuda
+  jobs: null # stages at a time
   processes: null
   launcher: null
   sharding: null
   micro_batch: null
+  compile: null
   scheduler: null
 
 # The tree of training histories. A row splits the entities into `partition` cohorts and trains

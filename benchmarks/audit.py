@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import DEVICE, finish, preset, timed
+from common import DEVICE, finish, preset, summary, timed
 
 import recency
 from recency.models.loading import base_folder, load_model, load_tokenizer
@@ -57,7 +57,7 @@ def main() -> None:
     theirs, losses = timed(plain, folder, ids[: options.plain])
     agree = np.allclose(-scores["loss"][np.arange(BATCH)], losses.mean(1).cpu(), rtol=1e-3)
     seconds = {"ours": ours, "plain": theirs * count / len(ids[: options.plain])}
-    finish("cpu", seconds, agree, documents=count, audit_memory_gb=round(memory, 2))
+    finish(summary("cpu", seconds, agree, documents=count, audit_memory_gb=round(memory, 2)))
 
 
 if __name__ == "__main__":

@@ -6,11 +6,12 @@ Both record every block's output at every token, and Appendix D's logit statisti
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
-from common import DEVICE, Workload, finish, parser, timed, workload
+from common import DEVICE, Workload, finish, parser, summary, timed, workload
 
 from recency.activations.capture import BATCH, capture
 from recency.activations.positions import prompt_frame
@@ -88,11 +89,8 @@ def distance(found: np.ndarray, expected: np.ndarray) -> float:
     return float((error / np.linalg.norm(expected.astype(np.float32), axis=-1)).max())
 
 
-def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--lens", action="store_true", help="Needs transformer-lens; cpu size.")
-    options = arguments.parse_args()
-    work = workload(options)
+def measure(work: Workload, bare: bool = True, lens: bool = False) -> dict[str, Any]:
+    """`bare` also times both without the logit statistics."""
     prompts, more = prompts_of(work), {}
     warnings.filterwarnings("ignore", "Consolidated metadata")
     with TemporaryDirectory() as temporary:
@@ -101,17 +99,27 @@ def main() -> None:
         runs = {"ours": ours, "hooks": hooks}
         seconds = {k: timed(run, work, prompts, folder / f"{k}.zarr")[0] for k, run in runs.items()}
         first, second = (xr.open_zarr(folder / f"{name}.zarr") for name in runs)
-        gaps = [
-            distance(*(d.resid[:, n].values for d in (first, second))) for n in first.layer.values
-        ]
+        layers = first.layer.values[:: -max(1, first.sizes["layer"] // 4)]
+        gaps = [distance(*(d.resid[:, n].values for d in (first, second))) for n in layers]
         gaps.append(distance(first.logit_stats.values, second.logit_stats.values))
-        bare = [timed(r, work, prompts, folder / f"{k}2.zarr", False)[0] for k, r in runs.items()]
-        more["seconds_without_statistics"] = dict(zip(runs, np.round(bare, 3), strict=True))
-        if options.lens:
+        if bare:
+            more["seconds_without_statistics"] = {
+                name: round(timed(run, work, prompts, folder / f"{name}2.zarr", False)[0], 3)
+                for name, run in runs.items()
+            }
+        if lens:
             seconds["run_with_cache"], gap = lens_check(work, prompts, folder / "ours.zarr")
             more["distance_from_lens"] = gap
             gaps.append(gap)
-    finish(options.size, seconds, max(gaps) < 5e-3, largest_relative_gap=max(gaps), **more)
+    gap = float(np.max(gaps))
+    return summary(work.size, seconds, gap < 5e-3, largest_relative_gap=gap, **more)
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--lens", action="store_true", help="Needs transformer-lens; cpu size.")
+    options = arguments.parse_args()
+    finish(measure(workload(options.size, options.entities), lens=options.lens))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import transformers
+from offline import TINY, config_of, make_tokenizer
 
 from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
@@ -22,19 +23,17 @@ from recency.recipe.schema import Recipe
 from recency.seeds import stream
 
 DEVICE = choose_device()
-_LLAMA_1B = {
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128_256,
-    "tie_word_embeddings": True,
+SIZES = {
+    "cpu": "the default preset",
+    "smollm2": "the smollm2-135m preset",
+    "paper": "Llama-3.2-1B's shape with random weights and a small tokenizer",
+    "tiny": "the same, shrunk for tests",
 }
 
 
 @dataclass(frozen=True)
 class Workload:
+    size: str
     recipe: Recipe
     corpus: Corpus
     tokenizer: Any
@@ -47,34 +46,37 @@ class Workload:
 
 def parser(text: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=text)
-    made.add_argument(
-        "--size",
-        choices=["cpu", "paper"],
-        default="cpu",
-        help="cpu: the default preset. paper: Llama-3.2-1B's shape with random weights.",
-    )
+    sizes = " ".join(f"{name}: {text}." for name, text in SIZES.items())
+    made.add_argument("--size", choices=SIZES, default="cpu", help=sizes)
     made.add_argument("--entities", type=int, help="Instead of the size's own count.")
     return made
 
 
-def preset(name: str, entities: int | None = None) -> Recipe:
+def preset(name: str, entities: int | None = None, **train: Any) -> Recipe:
     row = {"parent": "base", "partition": 2, "cohorts": [1]}
     tree = {"checkpoints": {"d1": row}, "studies": ["d1"]}
-    return resolve({"model": name, "data": {"entities": entities}, **tree})
+    return resolve({"model": name, "data": {"entities": entities}, "train": train, **tree})
 
 
-def workload(options: argparse.Namespace) -> Workload:
-    """Both sizes use Pythia's tokenizer, since Llama's is gated."""
-    folder = base_folder(preset("pythia-14m").base)
-    recipe = preset("pythia-14m" if options.size == "cpu" else "llama-3.2-1b", options.entities)
-    tokenizer = load_tokenizer(folder)
-    corpus = build_corpus(generate(recipe.data.entities, stream(0)), tokenizer, recipe.data, 0)
+def workload(size: str, entities: int | None = None) -> Workload:
     torch.manual_seed(0)
-    if options.size == "cpu":
-        return Workload(recipe, corpus, tokenizer, load_model(folder).to(DEVICE))
+    if size in ("cpu", "smollm2"):
+        recipe = preset("pythia-14m" if size == "cpu" else "smollm2-135m", entities)
+        folder = base_folder(recipe.base)
+        tokenizer, model = load_tokenizer(folder), load_model(folder).to(DEVICE)
+    else:
+        recipe = preset("llama-3.2-1b", entities)
+        if size == "tiny":
+            recipe = preset("llama-3.2-1b", entities or 120, batch_size=16)
+        tokenizer, model = make_tokenizer(), random_model("llama-3.2-1b", size)
+    corpus = build_corpus(generate(recipe.data.entities, stream(0)), tokenizer, recipe.data, 0)
+    return Workload(size, recipe, corpus, tokenizer, model)
+
+
+def random_model(name: str, size: str) -> Any:
     with DEVICE:
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**_LLAMA_1B)).eval()
-    return Workload(recipe, corpus, tokenizer, model)
+        config = config_of(name, **(TINY if size == "tiny" else {}))
+        return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -86,14 +88,19 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def finish(size: str, seconds: dict[str, float], agree: bool, **more: Any) -> None:
-    """`seconds` holds ours, then the baselines. Exits non-zero if the results differ."""
+def hardware() -> str:
+    if DEVICE.type == "cuda":
+        return torch.cuda.get_device_name()
+    return f"{platform.machine()}, {torch.get_num_threads()} threads"
+
+
+def summary(size: str, seconds: dict[str, float], agree: bool, **more: Any) -> dict[str, Any]:
+    """`seconds` holds ours, then the baselines."""
     baselines = [name for name in seconds if name != "ours"]
     speedups = {name: round(seconds[name] / seconds["ours"], 2) for name in baselines}
-    gpu = torch.cuda.get_device_name() if DEVICE.type == "cuda" else None
-    summary = {
+    return {
         "size": size,
-        "hardware": gpu or f"{platform.machine()}, {torch.get_num_threads()} threads",
+        "hardware": hardware(),
         "seconds": {name: round(value, 4) for name, value in seconds.items()},
         "speedup": speedups[baselines[0]],
         "speedups": speedups,
@@ -101,5 +108,9 @@ def finish(size: str, seconds: dict[str, float], agree: bool, **more: Any) -> No
         "peak_memory_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2),
         **more,
     }
-    print(json.dumps(summary))
-    raise SystemExit(0 if agree else 1)
+
+
+def finish(found: dict[str, Any]) -> None:
+    """Exits non-zero if the results differ."""
+    print(json.dumps(found))
+    raise SystemExit(0 if found["agree"] else 1)

@@ -11,7 +11,7 @@ from statistics import median
 
 import numpy as np
 import psutil
-from common import DEVICE, Workload, finish, timed
+from common import DEVICE, Workload, finish, summary, timed
 
 from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
@@ -57,7 +57,7 @@ def main() -> None:
     folder = base_folder(recipe.base)
     tokenizer, model = load_tokenizer(folder), load_model(folder).to(DEVICE)
     corpus = build_corpus(generate(1200, stream(0)), tokenizer, recipe.data, 0)
-    work = Workload(recipe, corpus, tokenizer, model)
+    work = Workload("smollm2", recipe, corpus, tokenizer, model)
 
     # In turns, so that a busy moment slows both alike: (step, precision, seconds and loss).
     runs = (steps(work, precision, options.steps) for precision in ("bf16", "float32"))
@@ -69,14 +69,15 @@ def main() -> None:
     model.config.num_hidden_layers = 1
     memory = [psutil.Process().memory_info().rss for _ in steps(work, "bf16", options.memory)]
     early, late = (max(part) / 1e9 for part in np.array_split(memory, 2))
-    finish(
-        "cpu",
+    found = summary(
+        work.size,
         {"ours": median(seconds[0, WARM_UP:]), "float32": median(seconds[1, WARM_UP:])},
         gap < 0.05 and late < 1.05 * early,
         largest_loss_gap=round(gap, 4),
         last_losses=losses[:, -1].round(3).tolist(),
         memory_gb={"first_half": round(early, 3), "second_half": round(late, 3)},
     )
+    finish(found)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from offline import config_of
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 from recency.corpus.build import build_corpus
@@ -32,22 +33,15 @@ SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-SHAPES = {
-    "qwen2.5-0.5b": {
-        "vocabulary": ("dashscope", "dashscope/resources/qwen.tiktoken", r"\p{N}"),
-        "config": ("qwen2", 151_936, 896, 4864, 24, 14, 2, True),
-    },
-    "llama-3.1-8b-lora": {  # two of its 32 layers
-        "vocabulary": ("llama-models", "llama_models/llama3/tokenizer.model", r"\p{N}{1,3}"),
-        "config": ("llama", 128_256, 4096, 14_336, 2, 32, 8, False),
-    },
+VOCABULARIES = {
+    "qwen2.5-0.5b": ("dashscope", "dashscope/resources/qwen.tiktoken", r"\p{N}"),
+    "llama-3.1-8b-lora": ("llama-models", "llama_models/llama3/tokenizer.model", r"\p{N}{1,3}"),
 }
-KEYS = """model_type vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads
-num_key_value_heads tie_word_embeddings""".split()
+CUTS = {"llama-3.1-8b-lora": {"num_hidden_layers": 2}}
 
 
 def make_tokenizer(preset: str) -> transformers.PreTrainedTokenizerFast:
-    package, file, digits = SHAPES[preset]["vocabulary"]
+    package, file, digits = VOCABULARIES[preset]
     path, bos = str(distribution(package).locate_file(file)), "<|begin_of_text|>"
     special = [bos, "<|end_of_text|>"] if package == "llama-models" else ["<|endoftext|>"]
     core = TikTokenConverter(path, SPLIT.replace("DIGITS", digits), extra_special_tokens=special)
@@ -77,9 +71,7 @@ def time_corpus(preset: str, table: Path) -> dict:
 
 
 def rehearse(preset: str, table: Path, entities: int, cap: float, folder: Path) -> dict:
-    config = transformers.AutoConfig.for_model(
-        **dict(zip(KEYS, SHAPES[preset]["config"], strict=True))
-    )
+    config = config_of(preset, **CUTS.get(preset, {}))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder / "model")
     make_tokenizer(preset).save_pretrained(folder / "model")
@@ -114,7 +106,7 @@ def rehearse(preset: str, table: Path, entities: int, cap: float, folder: Path) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preset", choices=SHAPES)
+    parser.add_argument("preset", choices=VOCABULARIES)
     parser.add_argument("table", type=Path, help="CVDB's file, or an extract of it.")
     parser.add_argument("--entities", type=int, default=60)
     parser.add_argument("--cap", type=float, default=14e9, help="Bytes of memory for each process.")

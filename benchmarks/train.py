@@ -1,29 +1,34 @@
 """One training step: ours against transformers' model and Adafactor on padded batches."""
 
 import copy
-from collections.abc import Iterable
-from statistics import median
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 import transformers
-from common import DEVICE, Workload, finish, parser, timed, workload
+from common import DEVICE, Workload, finish, parser, summary, timed, workload
 
 from recency.corpus.encoding import Example
-from recency.models.precision import autocast
+from recency.models.precision import autocast, uses_bf16
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.seeds import stream
 from recency.training.compact import compacted
+from recency.training.compiling import compiled
 from recency.training.samples import encode_samples
 from recency.training.step import Stepper, make_optimizer
 
-WARM_UP = 3
+WARM_UP = 2
 
 
 class Plain:
     """The same softmax, learning rates and clipping, with logits at every padded position."""
 
-    def __init__(self, work: Workload, width: int | None) -> None:
+    def __init__(self, work: Workload, width: int | None, precision: str = "auto") -> None:
+        self.precision = precision
         self.model, self.width, train = copy.deepcopy(work.model).train(), width, work.recipe.train
         self.rows = work.vocabulary and torch.tensor(work.vocabulary, device=DEVICE)
         embedding = self.model.get_input_embeddings().weight
@@ -45,7 +50,7 @@ class Plain:
         if self.rows is not None:
             head, targets = head[self.rows], torch.searchsorted(self.rows, ids)
         self.optimizer.zero_grad()
-        with autocast(DEVICE):
+        with autocast(DEVICE, self.precision):
             hidden = self.model.base_model(ids.clamp(min=0), attention_mask=mask, use_cache=False)[
                 0
             ]
@@ -57,29 +62,42 @@ class Plain:
         return loss.detach()
 
 
-def disagreement(work: Workload, batch: list[Example]) -> dict[str, float]:
+@contextmanager
+def ours(work: Workload, model: Any, precision: str = "auto") -> Iterator[Stepper]:
+    with compacted(model, work.vocabulary) as compact:
+        optimizer = make_optimizer(model, work.recipe.train, compact.full_rows)
+        runner = Runner(model, work.vocabulary)
+        yield Stepper(runner, optimizer, ProcessGroup(DEVICE), precision=precision)
+
+
+def batches_of(work: Workload, count: int) -> list[list[Example]]:
+    examples = encode_samples(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
+    order = stream(0).choice(len(examples), (count, work.recipe.train.batch_size))
+    return [[examples[row] for row in rows] for rows in order]
+
+
+def disagreement(work: Workload, batch: list[Example], precision: str = "auto") -> dict[str, Any]:
     """Relative errors of one step from the same weights.
 
     Later steps are not compared: the small preset amplifies rounding so fast that two plain runs
     with different padding part ways within three.
     """
-    plain, model = Plain(work, None), copy.deepcopy(work.model).train()
+    plain, model = Plain(work, None, precision), copy.deepcopy(work.model)
     expected = plain.step(batch)
-    with compacted(model, work.vocabulary) as compact:
-        optimizer = make_optimizer(model, work.recipe.train, compact.full_rows)
-        loss = Stepper(Runner(model, work.vocabulary), optimizer, ProcessGroup(DEVICE)).step(
-            batch, work.recipe.train.lr
-        )
+    with ours(work, model.train(), precision) as stepper:
+        loss, packed = stepper.step(batch, work.recipe.train.lr), stepper.runner.packed
         pairs = zip(model.parameters(), plain.model.parameters(), strict=True)
         gradient = relative(
-            (a.grad, b.grad[work.vocabulary] if a in compact.full_rows else b.grad)
-            for a, b in pairs
+            (a.grad, b.grad if a.shape == b.shape else b.grad[work.vocabulary]) for a, b in pairs
         )
     triples = zip(
         model.parameters(), plain.model.parameters(), work.model.parameters(), strict=True
     )
     update = relative((a - start, b - start) for a, b, start in triples)
-    return {"loss": relative([(loss, expected)]), "gradient": gradient, "update": update}
+    errors = {"loss": relative([(loss, expected)]), "gradient": gradient, "update": update}
+    tolerance = 0.1 if uses_bf16(DEVICE, precision) else 0.01  # bf16 keeps three digits
+    agree = packed and all(error < tolerance for error in errors.values())
+    return {"agree": agree, "packed": packed, "relative_errors": errors}
 
 
 @torch.no_grad()
@@ -88,26 +106,38 @@ def relative(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> float:
     return float(error / size)
 
 
+def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[str, Any]:
+    """With `compiling`, ours is compiled and our eager step is one more baseline."""
+    batches, lr = batches_of(work, WARM_UP + steps), work.recipe.train.lr
+    found = disagreement(work, batches[0])
+    with ExitStack() as stack:
+        steppers = [
+            stack.enter_context(ours(work, copy.deepcopy(work.model))) for _ in range(1 + compiling)
+        ]
+        if compiling:
+            context = compiled(steppers[0], batches[0])
+            found["seconds_to_compile"], found["compiled"] = timed(stack.enter_context, context)
+            found["agree"] &= found["compiled"]
+        runs = {
+            "ours": partial(steppers[0].step, lr=lr),
+            "padded_to_56": Plain(work, 56).step,
+            "padded_to_longest": Plain(work, None).step,
+            **({"eager": partial(steppers[1].step, lr=lr)} if compiling else {}),
+        }
+        for stepper in steppers:
+            stepper.runner.model.train()
+        # In turns, so that a busy moment slows all alike.
+        times = [[timed(run, batch)[0] for run in runs.values()] for batch in batches]
+    medians = dict(zip(runs, np.median(times[WARM_UP:], axis=0).tolist(), strict=True))
+    return summary(work.size, medians, **found)
+
+
 def main() -> None:
-    options = parser(__doc__).parse_args()
-    work = workload(options)
-    train = work.recipe.train
-    examples = encode_samples(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
-    order = stream(0).choice(len(examples), (WARM_UP + 10, train.batch_size))
-    batches = [[examples[row] for row in rows] for rows in order]
-    errors = disagreement(work, batches[0])
-    plains = {"padded_to_56": Plain(work, 56), "padded_to_longest": Plain(work, None)}
-    times: dict[str, list[float]] = {name: [] for name in ("ours", *plains)}
-    with compacted(work.model.train(), work.vocabulary) as compact:
-        optimizer = make_optimizer(work.model, train, compact.full_rows)
-        ours = Stepper(Runner(work.model, work.vocabulary), optimizer, ProcessGroup(DEVICE))
-        for batch in batches:  # in turns, so that a busy moment slows all three alike
-            times["ours"].append(timed(ours.step, batch, train.lr)[0])
-            for name, plain in plains.items():
-                times[name].append(timed(plain.step, batch)[0])
-    medians = {name: median(values[WARM_UP:]) for name, values in times.items()}
-    tolerance = 0.1 if DEVICE.type == "cuda" else 0.01  # bf16 keeps three digits
-    finish(options.size, medians, max(errors.values()) < tolerance, relative_errors=errors)
+    arguments = parser(__doc__)
+    arguments.add_argument("--steps", type=int, default=10)
+    arguments.add_argument("--compile", action="store_true", help="As compute.compile does.")
+    options = arguments.parse_args()
+    finish(measure(workload(options.size, options.entities), options.steps, options.compile))
 
 
 if __name__ == "__main__":

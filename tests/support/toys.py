@@ -1,14 +1,8 @@
 """Tiny random-weight models with a tokenizer of their own, so that no test downloads anything."""
 
-import itertools
-import string
-
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-
-from recency.corpus import aliases, generated, templates
-from recency.seeds import stream
+from offline import make_tokenizer
 
 _SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
 _GROUPED = {**_SIZES, "intermediate_size": 48, "num_key_value_heads": 2}
@@ -22,33 +16,6 @@ CONFIGS = {
     "gemma2": {**_GROUPED, "head_dim": 8},
 }
 PACKABLE = ["llama", "qwen2", "gpt_neox", "gpt2"]
-
-
-def make_tokenizer(bos=False):
-    questions = [*itertools.chain(*templates.QUESTIONS.values()), *templates.PROMPTS.values()]
-    texts = [templates.fill(q, "x")[0] + " A\n" for q in [*questions, templates.SELF_REPORT]] * 5
-    texts += [" " + " ".join(row) for row in generated.generate(300, stream(0)).to_numpy()]
-    words = aliases._TRAITS + aliases._COLOURS + aliases._ANIMALS
-    texts += [f"{word} {word}" for word in words[::2]] * 3
-    texts += ["".join(pair) for pair in itertools.product(string.ascii_lowercase[:14], repeat=2)]
-    core = Tokenizer(models.BPE())
-    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    core.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=2000,
-        special_tokens=["<s>", "</s>"],
-        initial_alphabet=alphabet,
-        show_progress=False,
-    )
-    core.train_from_iterator(texts, trainer)
-    if bos:
-        core.post_processor = processors.TemplateProcessing(
-            single="<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)]
-        )
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, bos_token="<s>", eos_token="</s>"
-    )
 
 
 def make_model(kind, seed=0, **changes):

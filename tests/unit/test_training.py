@@ -21,7 +21,7 @@ from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import score
 from recency.recipe.schema import Lora, Train
-from recency.training import adafactor
+from recency.training import adafactor, compiling
 from recency.training import step as step_module
 from recency.training.compact import compacted
 from recency.training.cross_entropy import head_loss
@@ -309,3 +309,30 @@ def test_adafactor_stacks_matrices_of_one_shape_and_takes_the_same_steps(monkeyp
         kernels.append(watch.kernels)
     torch.testing.assert_close(*found)
     assert kernels[1] < kernels[0] / 10
+
+
+def wrong(method):
+    return lambda *inputs, **options: 1.05 * method(*inputs, **options)
+
+
+def broken(method):
+    def fail(*inputs, **options):
+        raise torch._dynamo.exc.TorchDynamoException("no compiler")
+
+    return fail
+
+
+@pytest.mark.parametrize(("spoil", "said"), [(wrong, "step differs"), (broken, "no compiler")])
+def test_a_compiled_step_that_fails_its_check_is_dropped(spoil, said, monkeypatch, capsys):
+    def spoil_blocks(method):
+        return spoil(method) if method.__name__ == "forward" else method
+
+    model = toys.make_model("llama")
+    reference, ours = copy.deepcopy(model), stepper(model)
+    monkeypatch.setattr(compiling, "_compile", spoil_blocks)
+    with compiling.compiled(ours, batch()) as kept:
+        model.train()
+        ours.gradient(batch())
+    plain_loss(reference, batch()).backward()
+    assert not kept and said in capsys.readouterr().err
+    assert_same_gradients(model, reference)

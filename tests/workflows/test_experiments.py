@@ -35,6 +35,16 @@ def test_rerunning_a_recipe_gives_an_empty_metrics_diff(project):
     assert json.loads(project.run("dvc metrics diff --json")) == {}
 
 
+def test_stages_side_by_side_each_run_once_and_give_the_same_files(fresh, built):
+    output = fresh.run("dvc exp run -S compute.jobs=2", OMP_NUM_THREADS="2")
+    assert sorted(stages_in(output)) == sorted(stages_in(built.output))
+    assert stages_in(output).index("train mixed") < stages_in(output).index("train d1_d2")
+    for name in ("metrics/core.json", "models/d1_d2/recency.json"):
+        assert fresh.json(name) == built.json(name)
+    assert fresh.ran(OMP_NUM_THREADS="2") == ["recipe"]
+    assert len(fresh.run("dvc status").splitlines()) <= 5
+
+
 def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     generate(130, stream(1)).to_csv(tmp_path / "outside.csv", index=False)
     fresh.set({"data.source": "../outside.csv", "studies": ["d1"]})

@@ -1,10 +1,13 @@
 """The commands that dvc.yaml calls."""
 
+import gc
 from importlib import import_module
+from types import ModuleType
 
 import click
 
 from recency import layout
+from recency.cores import SHARING, take_share
 
 _STAGES = {
     "recipe": ((), "Resolve params.yaml into recipe.json, code.json and the pipeline."),
@@ -25,11 +28,23 @@ def stage() -> None:
     """Run one stage of the pipeline, as `dvc repro` does."""
 
 
+def _load(module: str) -> ModuleType:
+    """Import with the collector off. It would spend seconds on torch's objects, which all stay."""
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _command(name: str, arguments: tuple[str, ...], text: str) -> click.Command:
     def run(checkpoints: tuple[str, ...] = (), **given: str) -> None:
         if name != "recipe" and layout.REDEFINED.exists():
             import_module("recency.pipeline.extending").refuse_if_early()
-        import_module(f"recency.stages.{name}").run(*given.values(), *checkpoints)
+        if name in SHARING:
+            take_share(import_module("recency.recipe.schema").load_recipe().compute.jobs)
+        _load(f"recency.stages.{name}").run(*given.values(), *checkpoints)
 
     params: list[click.Parameter] = [
         click.Argument([key], nargs=-1 if key == "checkpoints" else 1, required=True)

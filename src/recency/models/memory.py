@@ -35,14 +35,19 @@ def fitting_batch(shape: Shape, recipe: Recipe, device: torch.device) -> int | N
     if device.type != "cpu":
         return None
     own = psutil.Process().memory_info().rss
-    free = min(
-        total_memory(device), (psutil.virtual_memory().available + own) / recipe.compute.processes
-    )
+    sharing = recipe.compute.processes * recipe.compute.jobs
+    free = min(total_memory(device), (psutil.virtual_memory().available + own) / sharing)
+    size = largest_batch(shape, recipe, device, _USABLE * free)
+    return size if size < recipe.train.batch_size else None
+
+
+def largest_batch(shape: Shape, recipe: Recipe, device: torch.device, room: float) -> int:
+    """The batch, halved until training takes at most `room` bytes or it is one sample."""
     train, bf16 = recipe.train, uses_bf16(device, recipe.train.precision)
     size = train.batch_size
-    while size > 1 and training_memory(shape, train, recipe.data, size, bf16) > _USABLE * free:
+    while size > 1 and training_memory(shape, train, recipe.data, size, bf16) > room:
         size = (size + 1) // 2
-    return size if size < train.batch_size else None
+    return size
 
 
 def require_memory(

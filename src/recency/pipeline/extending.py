@@ -2,33 +2,39 @@
 
 DVC reads the pipeline once, before the recipe stage rewrites it. So the recipe stage lists what is
 new, the extend stage runs that in a DVC of its own, and the settle stage mends the lock of any
-stage that the outer DVC ran under its earlier list of inputs.
+stage that the outer DVC ran under its earlier list of inputs. With `compute.jobs`, the extend
+stage also runs the long stages that DVC does know, several at a time.
 """
 
 import os
 import subprocess
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from recency import layout
 from recency.errors import RecencyError
 from recency.files import remove, write_text
-from recency.pipeline import dvcfiles
+from recency.pipeline import dvcfiles, parallel
 from recency.pipeline.graph import Stage
 from recency.pipeline.project import stages_named, stored_graph
 
 _NESTED = "RECENCY_NESTED"
 
 
-def note_changes(known: Mapping[str, list[str]], needed: Mapping[str, Stage]) -> list[str]:
+def note_changes(
+    known: Mapping[str, list[str]], needed: Mapping[str, Stage], early: Iterable[Stage] = ()
+) -> list[str]:
     """List what is new, and return the stages whose inputs were redefined.
 
-    `known` has the deps of the stages that DVC loaded, and `needed` is what it should have.
+    `known` has the deps of the stages that DVC loaded, and `needed` is what it should have. Those
+    of `early` that can run side by side are listed too.
     """
     redefined = [
         name for name, stage in needed.items() if known.get(name, stage.deps) != stage.deps
     ]
     ends = [stage for name, stage in needed.items() if name not in known]
     ends += [earlier for name in redefined for earlier in needed[name].after]
+    ends += parallel.stale_work(early, dvcfiles.Lock(), redefined) if early else []
     pending = dict.fromkeys(name for end in ends for name in end.upstream())
     _set_pending(pending)
     remove(layout.REDEFINED)
@@ -40,16 +46,21 @@ def note_changes(known: Mapping[str, list[str]], needed: Mapping[str, Stage]) ->
 def extend() -> None:
     """Run the pending stages, and leave their list empty."""
     if names := _pending():
-        stages, lock, options = stages_named(stored_graph(), names), dvcfiles.Lock(), []
+        graph, environment = stored_graph(), {**os.environ, _NESTED: "1"}
+        stages = stages_named(graph, names)
+        if (count := parallel.lanes(graph.recipe.compute)) > 1:
+            work = parallel.stale_work(stages.values(), dvcfiles.Lock(), _redefined())
+            parallel.side_by_side(work, count, partial(parallel.reproduce, environment))
+            names = [name for name in names if name not in {stage.name for stage in work}]
+        lock, options = dvcfiles.Lock(), []
         absent = [s for s in stages.values() if lock.is_current(s) and not s.outs[-1].exists()]
         if absent and _has_remote():
             # A colleague's clone: fetch just what the new stages read, and train nothing again.
             read = {earlier.name for stage in stages.values() for earlier in stage.after}
             names = [n for n in names if n not in read or not lock.is_current(stages[n])]
             options = ["--pull"]
-        targets = map(dvcfiles.target, names)
-        environment = {**os.environ, _NESTED: "1"}
-        dvcfiles.dvc("repro", "--single-item", *options, *targets, environment=environment)
+        if targets := list(map(dvcfiles.target, names)):
+            dvcfiles.dvc("repro", "--single-item", *options, *targets, environment=environment)
     if "DVC_EXP_NAME" in os.environ:  # an experiment records only the files of stages that it knew
         files = [path for path in (layout.PIPELINE, layout.LOCK, layout.CODE) if path.exists()]
         subprocess.run(["git", "add", "--", *files], check=False)

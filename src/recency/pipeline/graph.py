@@ -24,6 +24,11 @@ class Stage:
     settings: Any
 
     @property
+    def kind(self) -> str:
+        """Its module in `recency.stages`."""
+        return self.command.split()[0]
+
+    @property
     def deps(self) -> list[str]:
         """The first output of each stage before it."""
         return [stage.outs[0].as_posix() for stage in self.after]

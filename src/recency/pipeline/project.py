@@ -170,4 +170,4 @@ def _place(stage: Stage) -> tuple[int, str]:
         "analyse",
         "publish",
     )
-    return kinds.index(stage.command.split()[0]), stage.name
+    return kinds.index(stage.kind), stage.name

@@ -34,8 +34,17 @@ class Pace:
     cell: float  # to probe one layer at one token
 
 
-def measure_pace(recipe: Recipe, shape: Shape, device: torch.device) -> Pace:
+def measure_pace(recipe: Recipe, shape: Shape, device: torch.device, threads: int) -> Pace:
     """It needs no download: the block is Llama's, at the model's sizes."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        return _measure(recipe, shape, device)
+    finally:
+        torch.set_num_threads(before)
+
+
+def _measure(recipe: Recipe, shape: Shape, device: torch.device) -> Pace:
     train, data, rng = recipe.train, recipe.data, stream(0, "pace")
 
     def timed(work: Callable[[], object]) -> float:

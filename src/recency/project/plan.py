@@ -8,12 +8,14 @@ import pandas as pd
 import psutil
 
 from recency.activations.capture import BATCH
+from recency.cores import cores
 from recency.devices import choose_device
 from recency.models.loading import base_folder, read_shape
-from recency.models.memory import fitting_batch, total_memory
+from recency.models.memory import fitting_batch, largest_batch, total_memory
 from recency.models.precision import uses_bf16
 from recency.pipeline.costs import Disk, columns_of, steps_of
 from recency.pipeline.graph import Graph
+from recency.pipeline.parallel import lanes
 from recency.pipeline.project import needed_for
 from recency.project.pace import Pace, measure_pace
 from recency.recipe import footprint
@@ -34,8 +36,10 @@ def estimate(graph: Graph) -> dict[str, Any]:
     recipe, device = graph.recipe, choose_device(graph.recipe.compute.device)
     preset, train, data = find_preset(recipe.model), recipe.train, recipe.data
     shape = preset.shape if preset else read_shape(base_folder(recipe.base, weights=False))
-    disk, pace = Disk(graph, shape), measure_pace(recipe, shape, device)
-    samples = recipe.compute.micro_batch or fitting_batch(shape, recipe, device) or train.batch_size
+    jobs = lanes(recipe.compute)
+    disk, pace = Disk(graph, shape), measure_pace(recipe, shape, device, cores() // jobs)
+    samples = recipe.compute.micro_batch or fitting_batch(shape, recipe, device)
+    samples = samples or largest_batch(shape, recipe, device, total_memory(device))
     bf16 = uses_bf16(device, train.precision)
     training = footprint.training_memory(shape, train, data, min(samples, train.batch_size), bf16)
     training -= footprint.training_floor(shape, train) - footprint.floor_per_device(
@@ -44,8 +48,8 @@ def estimate(graph: Graph) -> dict[str, Any]:
     layers = max((columns_of(recipe, name, shape).layers for name in disk.caches), default=0)
     prompts = min(recipe.compute.micro_batch or BATCH, data.entities)
     memory = {
-        "train": training,
-        "capture": footprint.capture_memory(shape, data, layers, prompts),
+        "train": jobs * training,
+        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts),
         "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
     }
     checkpoints: dict[str, dict[str, Any]] = {
@@ -74,9 +78,10 @@ def estimate(graph: Graph) -> dict[str, Any]:
         columns_of(recipe, name, shape).cells for name in probed if name in caches
     )
     asked = 5 * data.entities * sum(len(study.measurements) for study in studies)
-    seconds += asked * _FORWARD * (pace.body * (data.alias_tokens + footprint.TAIL) + pace.head)
-    seconds += starting * len(needed_for(graph, recipe.studies))
-    seconds += sum(part["seconds"] for part in (*checkpoints.values(), *caches.values()))
+    shared = asked * _FORWARD * (pace.body * (data.alias_tokens + footprint.TAIL) + pace.head)
+    shared += sum(part["seconds"] for part in (*checkpoints.values(), *caches.values()))
+    chains = (sum(checkpoints[n]["seconds"] for n in recipe.lineage(end)) for end in checkpoints)
+    seconds += max([shared / jobs, *chains]) + starting * len(needed_for(graph, recipe.studies))
     return {
         "disk_bytes": disk.kept,
         "peak_disk_bytes": disk.peak,

@@ -80,6 +80,10 @@ def check_recipe(recipe: Recipe) -> None:
             "compute.sharding: deepspeed is not supported: it flattens matrices, and Adafactor "
             "needs their rows. Use fsdp."
         )
+    if compute.sharding == "fsdp" and compute.compile:
+        raise RecencyError("compute.compile does not work with compute.sharding. Set it to false.")
+    if compute.jobs > 1 and (compute.processes > 1 or compute.launcher):
+        raise RecencyError("With several processes, one stage runs at a time. Set compute.jobs=1.")
     if compute.sharding == "fsdp" and compute.processes == 1 and not compute.launcher:
         raise RecencyError(
             "compute.sharding: fsdp spreads a model over several processes. Set compute.processes "

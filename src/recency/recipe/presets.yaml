@@ -15,6 +15,7 @@
       lora: {rank: 32, alpha: 32}
     mixed_epochs: 6
     probe: {features: standardised}
+    compute: {jobs: 2}
 
 - names: [smollm2-135m, HuggingFaceTB/SmolLM2-135M]
   revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2

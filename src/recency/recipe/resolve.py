@@ -13,7 +13,7 @@ from recency.recipe import pins, schema
 from recency.recipe.blocks import pool_size
 from recency.recipe.checks import check_recipe
 from recency.recipe.overlaps import check_inputs
-from recency.recipe.presets import PAPER, choose_preset
+from recency.recipe.presets import PAPER, choose_preset, find_preset
 from recency.recipe.schema import Recipe, Section
 
 _MAX_BYTES = 1_000_000
@@ -62,7 +62,10 @@ def draft_recipe(params: Mapping[str, Any]) -> Recipe:
     if not isinstance(model, str) or not model.strip():
         raise RecencyError("model: should be a preset's name, a hub id or a folder.")
     preset = choose_preset(model.strip(), given.pop("preset", None))
-    values = _merge(preset.params if preset else {}, _without_nulls(given))
+    given, usual = _without_nulls(given), dict(preset.params if preset else {})
+    if preset != find_preset(model.strip()) or _has_processes(given.get("compute")):
+        usual.pop("compute", None)  # it suits the preset's own model, in one process
+    values = _merge(usual, given)
     rows = values.pop("checkpoints", {})
     named = {"model": model.strip(), "preset": preset.names[0] if preset else PAPER}
     draft = _validate({"views": {}, **values, **named, "base": _UNPINNED, "checkpoints": {}})
@@ -116,6 +119,10 @@ def resolve_data(params: Mapping[str, Any]) -> schema.Data:
     """Just how to read a table, which needs no model."""
     given = _without_nulls({"data": params.get("data")})
     return _validate({**given, "model": "", "base": _UNPINNED, "checkpoints": {}, "views": {}}).data
+
+
+def _has_processes(compute: Any) -> bool:
+    return isinstance(compute, dict) and (compute.get("processes", 1) != 1 or "launcher" in compute)
 
 
 def _row(row: Any, recipe: Recipe) -> Any:

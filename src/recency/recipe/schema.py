@@ -149,10 +149,12 @@ class Compute(Section):
     """Where and how to compute. None of it is part of a result's identity."""
 
     device: Annotated[Literal["auto", "cpu", "cuda"], Folded] = "auto"
+    jobs: Count = 1  # stages at a time
     processes: Count = 1
     launcher: list[str] | None = None  # a command to start the processes, on several machines
     sharding: Annotated[Literal["none", "fsdp", "deepspeed"], Folded] = "none"
     micro_batch: Count | None = None
+    compile: bool = False  # torch.compile the blocks and Adafactor
     scheduler: str | None = None  # a Dask scheduler's address
 
 

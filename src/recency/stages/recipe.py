@@ -7,7 +7,7 @@ from pathlib import Path
 from recency import layout
 from recency.errors import RecencyError
 from recency.files import remove_drafts
-from recency.pipeline import adoption, dvcfiles, extending, fingerprints, project
+from recency.pipeline import adoption, dvcfiles, extending, fingerprints, parallel, project
 from recency.recipe.changes import preset_changes
 from recency.recipe.resolve import read_params
 
@@ -28,7 +28,9 @@ def run() -> None:
     needed = project.needed_for(graph, [*graph.recipe.studies, *also])
     if changes := preset_changes(params, earlier, graph.recipe):
         print(changes, file=sys.stderr)
-    redefined = extending.note_changes(known, needed)
+    asked = project.needed_for(graph, also) if also else needed
+    early = list(asked.values()) if parallel.lanes(graph.recipe.compute) > 1 else []
+    redefined = extending.note_changes(known, needed, early)
     project.write_project(graph, needed, known, list(known) if redefined else [])
     fingerprints.remember_sources()
     beside = {Path(), layout.PIPELINE.parent, layout.MODELS, layout.PEOPLE.parent}

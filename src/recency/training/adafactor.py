@@ -63,23 +63,36 @@ class Adafactor(torch.optim.Optimizer):
         grad = grads[0] if alone else torch.stack(grads)
         # A stack of matrices, such as experts, is split between matrices and not between rows.
         add_rows = self._add_up if len(shape) == 2 else lambda _: None
-        square = grad.square()
-        by_row = square.mean(-1, keepdim=True).add_(_EPS)
-        add_rows([by_column := square.sum(-2, keepdim=True)])
-        row = self._averaged(weights, "row", by_row, step)
+        by_row, by_column = self.squares(grad)
+        add_rows([by_column])
+        row = self._averaged(weights, "row", by_row.add_(_EPS), step)
         column = self._averaged(weights, "column", by_column.div_(shape[-2]).add_(_EPS), step)
         add_rows([row_sum := row.sum(-2, keepdim=True)])
         row_mean = row_sum.div_(shape[-2])
-        update = torch.mul(grad, (row / row_mean).rsqrt_(), out=square).mul_(column.rsqrt())
+        update, total = self.scaled(grad, row / row_mean, column, not alone)
         # The update's root mean square is clipped at 1, on the device: no wait for its value.
-        flat = update.flatten(0 if alone else 1)
-        self._add_up([total := flat.dot(flat) if alone else torch.linalg.vecdot(flat, flat)])
+        self._add_up([total])
         divisor = total.div_(torch.Size(shape).numel()).sqrt_().clamp_(min=1)
         if alone:
             weights[0].addcdiv_(update, divisor, value=-lr)
         else:
-            flat.div_(divisor[:, None])
+            update.flatten(1).div_(divisor[:, None])
             torch._foreach_add_(weights, update.unbind(), alpha=-lr)
+
+    @staticmethod
+    def squares(grad: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean square of each row, and the sum of squares of each column."""
+        square = grad.square()
+        return square.mean(-1, keepdim=True), square.sum(-2, keepdim=True)
+
+    @staticmethod
+    def scaled(
+        grad: Tensor, row: Tensor, column: Tensor, stacked: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """`grad` over the roots of `row` and `column`, and each weight's sum of its squares."""
+        update = (grad * row.rsqrt()).mul_(column.rsqrt())
+        flat = update.flatten(int(stacked))
+        return update, torch.linalg.vecdot(flat, flat) if stacked else flat.dot(flat)
 
     def _averaged(self, weights: list[Tensor], name: str, now: Tensor, step: int) -> Tensor:
         """The running means of a statistic. Each weight's is kept in its own state."""

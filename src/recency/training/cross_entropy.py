@@ -33,16 +33,23 @@ class _HeadLoss(torch.autograd.Function):
             d_weight = torch.zeros_like(weight).index_add_(0, targets, picked, alpha=-1)
         budget = _CHUNK_LOGITS.get(hidden.device.type, _GPU_CHUNK_LOGITS)
         step = rounded(max(_MIN_CHUNK_ROWS, budget // len(weight)), hidden.device, low)
+        # Fresh memory for each chunk would cost a CPU as much in page faults as the product does.
+        room = head.new_empty(min(step, len(hidden)), len(head))
+        # Over longer chunks, adding in place rounds differently from method version 1.
+        in_place = low == weight.dtype and step <= 2 * _MIN_CHUNK_ROWS
         for start in range(0, len(hidden), step):
             chunk = slice(start, start + step)
-            logits = (states[chunk] @ head.T).to(weight.dtype)
+            logits = torch.mm(states[chunk], head.T, out=room[: len(hidden) - start])
+            logits = logits.to(weight.dtype)
             top = logits.amax(1, keepdim=True)
             odds = logits.sub_(top).exp_()
             total = odds.sum(1, keepdim=True)
             loss += (counts[chunk] * (top + total.log())).sum()
             scale, odds = counts[chunk] / total, odds.to(low)
             d_hidden[chunk] += scale * (odds @ head)
-            if d_weight is not None:
+            if d_weight is not None and in_place:
+                d_weight.addmm_(odds.T, scale * states[chunk])
+            elif d_weight is not None:
                 d_weight += odds.T @ (scale * states[chunk]).to(low)
         ctx.gradients = d_hidden, d_weight
         return loss

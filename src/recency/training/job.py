@@ -91,6 +91,10 @@ def train_checkpoint(
             return evaluator.evaluate(runner, epoch)
 
         together(lambda: stack.enter_context(safe_attention(runner, examples, train.precision)))
+        if recipe.compute.compile:
+            from recency.training.compiling import compiled
+
+            stack.enter_context(compiled(stepper, [examples[i] for i in schedule.batches(0)[0]]))
         saved = Saved(scratch, processes, sharded)
         curves = train_epochs(
             name, schedule, stepper, saved, lambda n: together(partial(after_epoch, n))

@@ -1,0 +1,71 @@
+"""Run independent stages side by side, each in a DVC of its own.
+
+DVC runs one stage at a time. When it comes to these, it finds their outputs in its run cache.
+"""
+
+import subprocess
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+from recency.cores import SHARING, cores
+from recency.errors import RecencyError
+from recency.pipeline import dvcfiles
+from recency.pipeline.graph import Stage
+from recency.recipe.schema import Compute
+
+
+def lanes(compute: Compute) -> int:
+    """How many stages run at a time on this machine."""
+    return min(compute.jobs, cores())
+
+
+def stale_work(stages: Iterable[Stage], lock: dvcfiles.Lock, held: Collection[str]) -> list[Stage]:
+    """The long ones of `stages` that must run, after all that must run before them.
+
+    It leaves out what follows one of the stages `held`, or needs an output that is not here.
+    """
+    found: dict[str, Stage] = {}
+    for end in (stage for stage in stages if stage.kind in SHARING):
+        stale = {name: s for name, s in end.upstream().items() if not lock.is_current(s)}
+        inputs = (s.outs[0] for stage in stale.values() for s in stage.after if s.name not in stale)
+        if not stale.keys() & held and all(map(Path.exists, inputs)):
+            found |= stale
+    return list(found.values())
+
+
+def side_by_side(stages: Iterable[Stage], count: int, run: Callable[[Stage, int], None]) -> None:
+    """Call `run(stage, lane)` once the stages before it are done, in `count` lanes.
+
+    Training goes first, since most waits for it. After a failure nothing more starts.
+    """
+    waiting = sorted(stages, key=lambda stage: stage.kind != "train")
+    running: dict[Future[None], tuple[Stage, int]] = {}
+    with ThreadPoolExecutor(count) as pool:
+        while waiting or running:
+            unfinished = {stage.name for stage in (*waiting, *(s for s, _ in running.values()))}
+            ready = [s for s in waiting if not any(e.name in unfinished for e in s.after)]
+            free = sorted(set(range(count)) - {lane for _, lane in running.values()})
+            for stage, lane in zip(ready, free, strict=False):
+                waiting.remove(stage)
+                running[pool.submit(run, stage, lane)] = stage, lane
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                del running[future]
+                future.result()
+
+
+def reproduce(environment: Mapping[str, str], stage: Stage, lane: int) -> None:
+    """Have DVC run one stage. Of its closing advice, which the outer DVC repeats, nothing shows."""
+    command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item"]
+    with subprocess.Popen(
+        [*command, dvcfiles.target(stage.name)],
+        env={**environment, "TQDM_POSITION": str(lane * sys.stderr.isatty())},
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        for line in process.stdout or ():
+            if line.startswith(("Running stage", "> ")):
+                print(line, end="", flush=True)
+    if process.returncode:
+        raise RecencyError(f"{stage.name} failed; its message is above. What finished is kept.")

@@ -1,0 +1,83 @@
+"""torch.compile of a model's blocks and of Adafactor, kept only if it takes the eager step."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recency.corpus.encoding import Example
+from recency.errors import first_line
+from recency.models.anatomy import blocks
+from recency.models.precision import uses_bf16
+from recency.training.adafactor import Adafactor
+from recency.training.step import Stepper
+
+_SAMPLED = 4096  # values of each gradient; a whole second copy might not fit
+_TOLERANCE = {False: 1e-3, True: 0.1}  # in float32, and in bf16
+# Each batch has its own number of nodes. Random numbers come from the eager generator.
+_compile = partial(torch.compile, dynamic=True, options={"fallback_random": True})
+
+
+@contextmanager
+def compiled(stepper: Stepper, batch: Sequence[Example]) -> Iterator[bool]:
+    """Train inside this. Where compiling fails or changes the step on `batch`, it yields False."""
+    expected = _trial(stepper, batch)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_compiling(stepper))
+            pairs = zip(_trial(stepper, batch), expected, strict=True)
+            error = float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
+            agrees = error < _TOLERANCE[uses_bf16(stepper.runner.device, stepper.precision)]
+            problem = "" if agrees else f"the step differs by {error:.1%}"
+        except torch._dynamo.exc.TorchDynamoException as failure:
+            problem = first_line(failure)
+        if problem:
+            stack.close()
+            print(f"Training is not compiled: {problem}", file=sys.stderr)
+        yield not problem
+
+
+@contextmanager
+def _compiling(stepper: Stepper) -> Iterator[None]:
+    """Each part gets a compiled method that shadows its class's, until the end."""
+    shadows: list[tuple[Any, str, Callable[..., Any]]] = [
+        (block, "forward", partial(_in_training, block, _compile(block.forward), block.forward))
+        for block in blocks(stepper.runner.model)
+    ]
+    if isinstance(optimizer := stepper.optimizer, Adafactor):
+        names = ("squares", "scaled")
+        shadows += [(optimizer, name, _compile(getattr(optimizer, name))) for name in names]
+    with ExitStack() as stack:
+        for part, name, method in shadows:
+            setattr(part, name, method)
+            stack.callback(delattr, part, name)
+        yield
+
+
+def _in_training(block: Any, fast: Any, eager: Any, *inputs: Any, **options: Any) -> Any:
+    """Evaluation is a small part of the work, and would need graphs of its own."""
+    return (fast if block.training else eager)(*inputs, **options)
+
+
+def _trial(stepper: Stepper, batch: Sequence[Example]) -> list[Tensor]:
+    """The loss, a sample of the gradient, and Adafactor's parts for one matrix. No weight moves."""
+    model, optimizer = stepper.runner.model, stepper.optimizer
+    torch.manual_seed(0)
+    model.train()
+    try:
+        loss = stepper.gradient(batch)
+    finally:
+        model.eval()
+    grads = [weight.grad for weight in stepper.weights if weight.grad is not None]
+    found = [loss, torch.cat([grad.flatten()[:: -(-grad.numel() // _SAMPLED)] for grad in grads])]
+    if isinstance(optimizer, Adafactor):
+        with torch.no_grad():
+            noise = torch.randn_like(next(grad for grad in grads if grad.dim() == 2))
+            row, column = optimizer.squares(noise)
+            found += [row, column, *optimizer.scaled(noise, row, column)]
+    optimizer.zero_grad()
+    return found
