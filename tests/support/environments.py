@@ -36,9 +36,15 @@ def warm(environment):
     """The same, with the commands of warm.py."""
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         address = f"{folder}/socket"
-        for name in ("recency", "dvc"):
-            command = f'exec "{sys.executable}" -S "{_WARM}" "{address}" {name} "$@"'
-            Path(folder, name).write_text(f"#!/bin/sh\n{command}\n")
+        call = f'exec "{sys.executable}" -S "{_WARM}" "{address}"'
+        scripts = {name: f'{call} {name} "$@"' for name in ("recency", "dvc")}
+        # What the forks take for sys.executable, so that their `python -m` is warm too.
+        scripts["interpreter"] = (
+            f'[ "$1" = -u ] && shift\n[ "$1" = -m ] && shift && {call} "$@"\n'
+            f'exec "{sys.executable}" "$@"'
+        )
+        for name, text in scripts.items():
+            Path(folder, name).write_text(f"#!/bin/sh\n{text}\n")
             Path(folder, name).chmod(0o755)
         command = [sys.executable, _WARM, address]
         with subprocess.Popen(

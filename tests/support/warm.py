@@ -29,11 +29,19 @@ def serve(address):
         matplotlib.figure matplotlib.backends.backend_pdf concept_erasure dvc.repo dvc.stage
         dvc.cli.parser dvc.repo.experiments scmrepo.git networkx ruamel.yaml click pydantic.main
         dvc.repo.reproduce dvc.repo.index dvc.parsing dvc.schema dvc_data.index pygit2
-        scmrepo.git.backend.dulwich dulwich.porcelain transformers.quantizers fsspec.compression"""
+        scmrepo.git.backend.dulwich dulwich.porcelain transformers.quantizers fsspec.compression
+        torch.distributed.run accelerate dvc.cli dvc.repo.experiments.queue.celery dvc_task.app
+        dvc.repo.experiments.executor.local dvc.repo.experiments.run dvc.repo.checkout
+        dvc.repo.scm_context dvc.dependency dvc.utils.serialize dvc.utils.strictyaml dvc.fs
+        dvc_data.hashfile.db.local dvc_data.hashfile.checkout dvc_data.index.checkout diskcache
+        scmrepo.git.backend.pygit2 scmrepo.git.backend.gitpython git rich.console psutil jinja2
+        huggingface_hub._snapshot_download safetensors.torch"""
     for name in libraries.split():
         importlib.import_module(name)
     _warm_up()
     gc.freeze()
+    gc.set_threshold(100_000)
+    sys.executable = os.path.join(os.path.dirname(address), "interpreter")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(address)
@@ -47,7 +55,7 @@ def serve(address):
 
 
 def _warm_up():
-    """Libraries fill caches on first use. Figures are drawn only where a test sets TOY_DRAWS."""
+    """Libraries fill caches on first use. Figures are drawn in the formats of TOY_DRAWS alone."""
     import tempfile
     from pathlib import Path
 
@@ -65,7 +73,9 @@ def _warm_up():
         transformers.AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([[1, 2]]))
     draw = Figure.savefig
     Figure.savefig = lambda figure, path, **options: (
-        draw(figure, path, **options) if os.environ.get("TOY_DRAWS") else Path(path).touch()
+        draw(figure, path, **{**options, "dpi": 30})
+        if Path(path).suffix[1:] in os.environ.get("TOY_DRAWS", "").split()
+        else Path(path).touch()
     )
 
 

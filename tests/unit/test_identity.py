@@ -225,6 +225,7 @@ print(json.dumps(loaded))
             f"{planning[3]}.layers",  # the recipe is checked with it
         }, key
         on_demand = ("adapters", "sharding", "lora", "linear", "solver", "ridge", "devices")
+        on_demand += ("compiling",)
         assert {n for n in declared - {"recency"} if not n.endswith(on_demand)} <= set(names), key
         assert key.startswith("analyse") or not any("figures" in name for name in declared), key
 

@@ -23,7 +23,7 @@ def built(shared_folder, environment, toy_model):
     with FileLock(shared_folder / "built.lock"):
         if not said.exists():
             projects.checkout(project.folder, environment, toy_model)
-            outputs = project.run("dvc repro", TOY_DRAWS="1"), project.run("recency compare")
+            outputs = project.run("dvc repro", TOY_DRAWS="png pdf"), project.run("recency compare")
             project.commit()
             said.write_text(json.dumps(outputs))
     project.output, project.compared = json.loads(said.read_text())

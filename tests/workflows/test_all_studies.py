@@ -18,7 +18,7 @@ def scalars(value):
 
 
 def test_one_command_builds_every_study_and_the_report(project):
-    ran = stages_in(project.run("recency build && recency report", TOY_DRAWS="1"))
+    ran = stages_in(project.run("recency build && recency report", TOY_DRAWS="png"))
     trained = [stage for stage in ran if stage.startswith("train")]
     assert len(trained) == len(set(trained)) and "train d1" not in trained
 

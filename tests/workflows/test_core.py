@@ -10,7 +10,7 @@ import transformers
 import xarray as xr
 from peft import PeftModel
 from safetensors.torch import load_file
-from support import toys
+from support import environments, toys
 from support.projects import ROOT, recipe_from_docs, stages_in
 
 import recency
@@ -166,3 +166,12 @@ def test_a_history_is_added_in_params_alone(project):
     assert twin["history"][0]["steps"] == 20 and sum(row["steps"] for row in own["history"]) == 24
     assert project.json("metrics/long_d1.json")["last_exposure"] == "D2 < D1"
     assert "15 epochs" in project.run("recency inspect models/long_d1")
+
+
+def test_the_real_command_with_its_share_of_two_cores_gives_the_same_weights(project, tmp_path):
+    expected = project.json("models/d1/recency.json")
+    project.set({"compute.jobs": 2})
+    project.run("recency stage recipe; rm -r models/d1")
+    project.environment = environments.cold(tmp_path)
+    project.run("recency stage train d1", OMP_NUM_THREADS="2")
+    assert project.json("models/d1/recency.json") == expected
