@@ -18,3 +18,9 @@ def send(integers: ArrayLike, device: torch.device) -> torch.Tensor:
     """Integers on `device`. A copy from pinned memory does not make the host wait for a GPU."""
     tensor = torch.from_numpy(np.asarray(integers, dtype=np.int64))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a GPU or on the host, where torch says it only in words."""
+    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return known or "allocate memory" in str(error)

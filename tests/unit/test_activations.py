@@ -15,7 +15,7 @@ from recency.activations.layers import fixed_layer
 from recency.activations.positions import Frame, prompt_frame
 from recency.corpus.encoding import encode
 from recency.errors import RecencyError
-from recency.models.anatomy import at_block_outputs, blocks, reset_to
+from recency.models.anatomy import at_block_outputs, blocks, reset_to, trimmed
 from recency.models.runner import Runner
 
 SEQUENCES = [[3, 4, 5 + i % 3, *range(10 + i, 13 + i + i % 4)] for i in range(11)]
@@ -147,13 +147,15 @@ def test_a_reset_touches_its_group_alone_and_is_undone(kind):
     before = copy.deepcopy(dict(model.named_parameters()))
 
     def changed(group):
-        with reset_to(model, base, group):
+        with reset_to(model, trimmed(copy.deepcopy(base), [group]), group):
             return {n for n, w in model.named_parameters() if not torch.equal(w, before[n])}
 
     assert len(changed("embeddings")) == 1
     assert all("att" in name for name in changed("attention")) and changed("attention")
     assert changed("mlp_late") == {name for name in changed("mlp") if ".2.mlp" in name} != set()
     assert changed("nothing") == set()
+    table = model.get_input_embeddings().weight.numel()
+    assert trimmed(base, ["nothing", "embeddings"]).num_parameters() == table
 
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])

@@ -56,3 +56,12 @@ def test_a_folder_without_a_tokenizer_is_refused(folder):
         path.unlink()
     with pytest.raises(RecencyError, match="tokenizer"):
         load_tokenizer(folder)
+
+
+def test_running_out_of_memory_is_not_blamed_on_the_files(toy_model, monkeypatch):
+    def fail(*_, **options):
+        raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+
+    monkeypatch.setattr("transformers.AutoModelForCausalLM.from_pretrained", fail)
+    with pytest.raises(RecencyError, match="Memory ran out"):
+        load_model(toy_model)

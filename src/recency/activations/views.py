@@ -17,7 +17,7 @@ from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus, cohort_name
 from recency.corpus.templates import fill, probe_prompt
 from recency.files import read_manifest, require_disk
-from recency.models.anatomy import blocks, reset_to
+from recency.models.anatomy import blocks, reset_to, trimmed
 from recency.models.checkpoints import TRACKED, Checkpoint
 from recency.models.loading import base_folder, load_model
 from recency.models.processes import ProcessGroup
@@ -52,13 +52,14 @@ class ViewJob:
     def _prompts(self) -> Labels:
         view, defaults = self.view, self.recipe.capture
         prompt = probe_prompt(view.prompt or defaults.prompt)
+        groups, base = list(get_args(Group)) if view.by else [view.reset], None
+        if groups != ["nothing"]:  # first, so that two whole models are never held
+            base = trimmed(load_model(base_folder(self.checkpoint.base)), groups)
         tokenizer, model = self.checkpoint.tokenizer(), self._runner.model
         examples = encode(tokenizer, prompt, self.corpus.entities["alias"].tolist())
         tokens = view.tokens or (anchors(examples[0]) if view.by else defaults.tokens)
         layers = view.layers or defaults.layers
         frame, positions = prompt_frame(tokenizer, examples, len(blocks(model)), layers, tokens)
-        groups = list(get_args(Group)) if view.by else [view.reset]
-        base = None if groups == ["nothing"] else load_model(base_folder(self.checkpoint.base))
         self._require_room(frame, len(groups))
         for index, group in enumerate(groups):
             with reset_to(model, base, group):

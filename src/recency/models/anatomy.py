@@ -1,6 +1,6 @@
 """Find a model's parts without a table of architectures."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -99,6 +99,14 @@ def sublayers(model: Any, group: str) -> list[nn.Module]:
         if any(weight.dim() > 1 for weight in part.parameters())
         and ("att" in name.lower()) == (kind == "attention")
     ]
+
+
+def trimmed(base: Any, groups: Iterable[str]) -> Any:
+    """`base`, emptied of every weight that `reset_to` will not read for `groups`."""
+    kept = {weight for group in groups if group != "nothing" for weight in _group(base, group)}
+    for weight in set(base.parameters()) - kept:
+        weight.data = weight.data.new_zeros([0] * weight.dim())
+    return base
 
 
 @contextmanager

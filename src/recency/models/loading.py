@@ -12,6 +12,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 
+from recency.devices import is_out_of_memory
 from recency.errors import RecencyError, first_line
 from recency.files import hash_file, hash_value, read_json
 from recency.layout import locate
@@ -113,6 +114,10 @@ def _explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError, KeyError, ImportError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise RecencyError(
+                f"Memory ran out while loading {folder}. Free some, or choose a smaller model."
+            ) from None
         fix = (
             "If you trust its code, set RECENCY_ALLOW_REMOTE_CODE=1."
             if "trust_remote_code" in str(error)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from recency.devices import send
+from recency.devices import is_out_of_memory, send
 from recency.errors import RecencyError
 from recency.models.anatomy import at_block_outputs, device_of, evaluating, has_dropout, unwrap
 from recency.models.checks import context_length
@@ -150,7 +150,7 @@ class Runner:
             self.packed = bool((plain - packed).abs().max() <= limit)
         except Exception as error:
             self._checked, self.packed = 0, True
-            if not answers or _is_out_of_memory(error):
+            if not answers or is_out_of_memory(error):
                 raise
             self.packed = False  # whatever an architecture makes of packing, padding remains
 
@@ -170,10 +170,4 @@ def _may_pack(model: Any) -> bool:
         and all(
             a.peft_type == "LORA" and not getattr(a, "alora_invocation_tokens", 0) for a in adapters
         )
-    )
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
-        error
     )

@@ -47,9 +47,10 @@ def estimate(graph: Graph) -> dict[str, Any]:
     )
     layers = max((columns_of(recipe, name, shape).layers for name in disk.caches), default=0)
     prompts = min(recipe.compute.micro_batch or BATCH, data.entities)
+    beside = max((footprint.reset_memory(shape, recipe.view(n)) for n in disk.caches), default=0)
     memory = {
         "train": jobs * training,
-        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts),
+        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts) + beside,
         "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
     }
     checkpoints: dict[str, dict[str, Any]] = {

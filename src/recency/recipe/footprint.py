@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from recency.activations.layers import ANCHORS, tracked_layers
-from recency.recipe.schema import Compute, Data, Train
+from recency.recipe.schema import Compute, Data, Train, View
 
 PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run
 TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one or two
@@ -86,6 +86,14 @@ def capture_memory(shape: Shape, data: Data, layers: int, prompts: int) -> int:
     """The peak with `prompts` in a batch, of which `layers` are kept."""
     nodes = prompts * (data.alias_tokens + TAIL)
     return PROCESS + 4 * shape.parameters + nodes * (12 * layers * shape.hidden + 12 * shape.inner)
+
+
+def reset_memory(shape: Shape, view: View) -> int:
+    """The base model's weights that a view holds beside the checkpoint's, at most."""
+    table = 4 * shape.vocabulary * shape.hidden
+    if view.by == "reset":
+        return table + 4 * shape.body
+    return {"nothing": 0, "embeddings": table}.get(view.reset, 4 * shape.body)
 
 
 def checkpoint_disk(shape: Shape, train: Train) -> int:
