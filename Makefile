@@ -6,13 +6,17 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP = .venv/bin/pip install --quiet --no-compile
 PINNED_TORCH = $(shell grep '^torch==' constraints.txt)
 
-.PHONY: run all test lint gpu-check install
+.PHONY: run all replicate test lint gpu-check install
 
 run: install
 	dvc repro
 
 all: run
 	recency build
+	recency report
+
+replicate: install
+	dvc exp run -S model=entities-cpu
 	recency report
 
 test: install
