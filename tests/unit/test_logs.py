@@ -11,6 +11,7 @@ from support import toys
 
 import recency
 from recency.auditing.documents import read_documents
+from recency.auditing.items import Steps
 from recency.auditing.logs import Columns
 from recency.auditing.mentions import Finder, date_by_mentions, words
 
@@ -61,7 +62,7 @@ def test_a_sample_is_seeded_and_has_each_documents_last_exposure_whatever_the_ro
     assert len(some) == 30 and some.items() <= times(whole).items()
     assert some == times(read(again.sample(frac=1, random_state=0), sample=30))
     assert some != times(read(again, sample=30, seed=1))
-    assert read(again, last_step=(100, 200)).times.max() == 59
+    assert read(again, last_step=Steps(100, 200)).times.max() == 59
 
 
 def test_long_documents_are_cut_and_empty_ones_counted(tokenizer):

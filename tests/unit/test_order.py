@@ -155,7 +155,7 @@ def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer,
     first = ships.trained(base, tokenizer, log["text"][log["step"] == 1])
     for step, model in ((0, base), (30, first), (100, in_turn)):
         model.save_pretrained(folder := tmp_path / f"run/checkpoint-{step}")
-        state = {"global_step": step, "max_steps": 100}
+        state = {"global_step": step, "max_steps": 1000}  # a run that was stopped early
         (folder / "trainer_state.json").write_text(json.dumps(state))
     (tmp_path / "run/checkpoint-0").rename(tmp_path / "base")
     tokenizer.save_pretrained(tmp_path / "base")

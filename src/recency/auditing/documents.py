@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recency.auditing.binning import Bins, bin_times
-from recency.auditing.items import DOCUMENTS, Items, as_covariates
+from recency.auditing.items import DOCUMENTS, Items, Steps, as_covariates
 from recency.auditing.logs import Columns, Log
 from recency.auditing.timeline import NUMBERS
 from recency.corpus.encoding import default_bos
@@ -37,12 +37,11 @@ def read_documents(
     sample: int = SAMPLE,
     bins: Bins = None,
     seed: int = 0,
-    last_step: tuple[int, int] | None = None,
+    last_step: Steps | None = None,
 ) -> tuple[Items, dict[str, int]]:
     """Up to `sample` documents, cut to `max_tokens`, and counts of what was read.
 
-    `last_step` is the model's own step and its run's length. If the log is of that run, whatever
-    came later is left out.
+    If the log is of the run of `last_step`, the model's own, whatever came later is left out.
     """
     log = Log(source, columns)
     kept = _sample(log, sample, max_tokens * _CHARACTERS_PER_TOKEN, seed)
@@ -102,12 +101,11 @@ def _sample(log: Log, size: int, characters: int, seed: int) -> list[_Seen]:
     return [kept[key] for key in sorted(kept)]
 
 
-def _so_far(documents: list[_Seen], log: Log, last_step: tuple[int, int] | None) -> list[_Seen]:
-    if last_step is None or log.dated:
+def _so_far(documents: list[_Seen], log: Log, last_step: Steps | None) -> list[_Seen]:
+    end = max(time[0] for own in documents for time in own.times)
+    if last_step is None or log.dated or not last_step.precede(end):
         return documents
-    (step, length), end = last_step, max(time[0] for own in documents for time in own.times)
-    if not step < end <= length:
-        return documents
+    step = last_step.taken
     for own in documents:
         past = [at for at, time in enumerate(own.times) if time[0] <= step]
         log.dropped[f"after the model's step, {step}"] += len(own.times) - len(past)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,17 @@ ENTITIES, DOCUMENTS = "entities", "documents"
 FEWEST = 10
 MOST_COHORTS = 100
 _MOST_LEVELS = 200
+
+
+class Steps(NamedTuple):
+    """Of a Trainer's checkpoint: the steps that it has had, and those planned for its run."""
+
+    taken: int
+    planned: int
+
+    def precede(self, end: float) -> bool:
+        """Whether a log that ends at `end` can be of this run, and goes on past this checkpoint."""
+        return self.taken < end <= self.planned
 
 
 @dataclass(frozen=True)

@@ -75,11 +75,11 @@ def follow(
         losses = {"model": read(target), **({"baseline": baseline} if baseline else {})}
         name, values = next(iter(reader_values(losses).items()))
         steps, end = target.steps, pd.Series(items.times).max()
-        known = items.until(steps[0]) if steps and end <= steps[1] < 2 * end else items
+        known = items.until(steps.taken) if steps and steps.precede(end) else items
         estimate = read_order(known, losses, seed).get(name, {}).get("adjusted")
         metrics[label] = estimate
         means = pd.Series(values).groupby(items.cohorts).mean()
         bounds = estimate or dict.fromkeys(("value", "ci_low", "ci_high", "p_value"))
-        label_row = {"checkpoint": label, "step": steps and steps[0], "reader": name, **bounds}
+        label_row = {"checkpoint": label, "step": steps and steps.taken, "reader": name, **bounds}
         rows += [{**label_row, "cohort": cohort, "mean": means[cohort]} for cohort in items.order]
     return metrics, pd.DataFrame(rows)

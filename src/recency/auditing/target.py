@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from recency.activations.live import bare
+from recency.auditing.items import Steps
 from recency.devices import choose_device
 from recency.errors import RecencyError
 from recency.files import read_json
@@ -72,11 +73,12 @@ class Target:
             ) from None
 
     @property
-    def steps(self) -> tuple[int, int] | None:
-        """Of a Trainer's checkpoint: the steps that it has had, and those of its whole run."""
+    def steps(self) -> Steps | None:
+        """None unless it is a Trainer's checkpoint."""
         path = self.source / "trainer_state.json" if isinstance(self.source, Path) else None
         state = read_json(path) if path and path.is_file() else {}
-        return (state["global_step"], state.get("max_steps", 0)) if "global_step" in state else None
+        taken = state.get("global_step")
+        return None if taken is None else Steps(taken, state.get("max_steps", 0))
 
 
 def find_target(
