@@ -1,7 +1,8 @@
-"""A training step in bf16 against the same step in float32, on SmolLM2-135M.
+"""A training step in bf16 against the same step in float32, with the entities-cpu recipe.
 
-Both runs start from the same weights and take the same batches, so their loss curves must agree.
-Then bf16 runs `--memory` more steps, cut to one block, and its memory must stay flat.
+Both runs start from the same weights and take the same batches. Single steps' losses part ways, so
+the check is on the first loss and on the mean of the curve's second half. Then bf16 runs `--memory`
+more steps, cut to one block, and its memory must stay flat.
 """
 
 import argparse
@@ -46,23 +47,21 @@ def steps(work: Workload, precision: str, count: int) -> Iterator[tuple[float, f
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--memory", type=int, default=1000, metavar="STEPS")
     options = parser.parse_args()
     if not has_bf16(DEVICE):
         raise SystemExit("This device has no bf16 instructions, so there is nothing to measure.")
-    data = {"entities": 1200, "aliases": "balanced", "alias_tokens": 2}
-    train = {"batch_size": 64, "softmax": "corpus"}
-    recipe = resolve({"model": "smollm2-135m", "data": data, "train": train})
+    recipe = resolve({"model": "entities-cpu"})
     folder = base_folder(recipe.base)
     tokenizer, model = load_tokenizer(folder), load_model(folder).to(DEVICE)
-    corpus = build_corpus(generate(1200, stream(0)), tokenizer, recipe.data, 0)
+    corpus = build_corpus(generate(recipe.data.entities, stream(0)), tokenizer, recipe.data, 0)
     work = Workload("smollm2", recipe, corpus, tokenizer, model)
 
     # In turns, so that a busy moment slows both alike: (step, precision, seconds and loss).
     runs = (steps(work, precision, options.steps) for precision in ("bf16", "float32"))
     seconds, losses = np.array(list(zip(*runs, strict=True))).transpose(2, 1, 0)
-    gap = float(np.abs(losses[0] / losses[1] - 1).max())
+    gaps, settled = np.abs(losses[0] / losses[1] - 1), losses[:, options.steps // 2 :].mean(1)
 
     # Kernels are kept by shape, and all blocks have the same shapes.
     del model.model.layers[1:]
@@ -72,9 +71,9 @@ def main() -> None:
     found = summary(
         work.size,
         {"ours": median(seconds[0, WARM_UP:]), "float32": median(seconds[1, WARM_UP:])},
-        gap < 0.05 and late < 1.05 * early,
-        largest_loss_gap=round(gap, 4),
-        last_losses=losses[:, -1].round(3).tolist(),
+        gaps[0] < 0.01 and abs(settled[0] / settled[1] - 1) < 0.05 and late < 1.05 * early,
+        loss_gaps={"first": round(gaps[0], 4), "largest": round(gaps.max(), 4)},
+        second_half_losses={"bf16": round(settled[0], 3), "float32": round(settled[1], 3)},
         memory_gb={"first_half": round(early, 3), "second_half": round(late, 3)},
     )
     finish(found)

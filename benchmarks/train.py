@@ -118,10 +118,11 @@ def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[st
             context = compiled(steppers[0], batches[0])
             found["seconds_to_compile"], found["compiled"] = timed(stack.enter_context, context)
             found["agree"] &= found["compiled"]
+        # Padded to 56, SmolLM2's plain step needs more memory than most CPU machines have.
+        widths = {"longest": None} if work.size == "smollm2" else {"56": 56, "longest": None}
         runs = {
             "ours": partial(steppers[0].step, lr=lr),
-            "padded_to_56": Plain(work, 56).step,
-            "padded_to_longest": Plain(work, None).step,
+            **{f"padded_to_{name}": Plain(work, width).step for name, width in widths.items()},
             **({"eager": partial(steppers[1].step, lr=lr)} if compiling else {}),
         }
         for stepper in steppers:
