@@ -1,6 +1,7 @@
 """The commands that dvc.yaml calls."""
 
 import gc
+import sys
 from importlib import import_module
 from types import ModuleType
 
@@ -8,6 +9,7 @@ import click
 
 from recency import layout
 from recency.cores import SHARING, take_share
+from recency.pipeline.forks import hand_over
 
 _STAGES = {
     "recipe": ((), "Resolve params.yaml into recipe.json, code.json and the pipeline."),
@@ -40,6 +42,7 @@ def _load(module: str) -> ModuleType:
 
 def _command(name: str, arguments: tuple[str, ...], text: str) -> click.Command:
     def run(checkpoints: tuple[str, ...] = (), **given: str) -> None:
+        hand_over(sys.argv[1:])
         if name != "recipe" and layout.REDEFINED.exists():
             import_module("recency.pipeline.extending").refuse_if_early()
         if name in SHARING:
@@ -60,7 +63,9 @@ for _name, (_arguments, _text) in _STAGES.items():
 @stage.command()
 def extend() -> None:
     """Run the stages that the recipe stage has just added."""
-    import_module("recency.pipeline.extending").extend()
+    import_module("recency.pipeline.extending").extend(
+        click.get_current_context().find_root().command
+    )
 
 
 @stage.command()

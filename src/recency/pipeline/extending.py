@@ -14,7 +14,7 @@ from functools import partial
 from recency import layout
 from recency.errors import RecencyError
 from recency.files import remove, write_text
-from recency.pipeline import dvcfiles, parallel
+from recency.pipeline import dvcfiles, forks, parallel
 from recency.pipeline.graph import Stage
 from recency.pipeline.project import stages_named, stored_graph
 
@@ -43,14 +43,15 @@ def note_changes(
     return redefined
 
 
-def extend() -> None:
-    """Run the pending stages, and leave their list empty."""
+def extend(command: forks.Command) -> None:
+    """Run the pending stages, and leave their list empty. `command` is the `recency` command."""
     if names := _pending():
         graph, environment = stored_graph(), {**os.environ, _NESTED: "1"}
         stages = stages_named(graph, names)
         if (count := parallel.lanes(graph.recipe.compute)) > 1:
             work = parallel.stale_work(stages.values(), dvcfiles.Lock(), _redefined())
-            parallel.side_by_side(work, count, partial(parallel.reproduce, environment))
+            with forks.serving(command, graph.recipe.compute.jobs) as offer:
+                parallel.side_by_side(work, count, partial(parallel.reproduce, environment | offer))
             names = [name for name in names if name not in {stage.name for stage in work}]
         lock, options = dvcfiles.Lock(), []
         absent = [s for s in stages.values() if lock.is_current(s) and not s.outs[-1].exists()]

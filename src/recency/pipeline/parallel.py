@@ -13,6 +13,7 @@ from recency.cores import SHARING, cores
 from recency.errors import RecencyError
 from recency.pipeline import dvcfiles
 from recency.pipeline.graph import Stage
+from recency.progress import LANE
 from recency.recipe.schema import Compute
 
 
@@ -38,9 +39,9 @@ def stale_work(stages: Iterable[Stage], lock: dvcfiles.Lock, held: Collection[st
 def side_by_side(stages: Iterable[Stage], count: int, run: Callable[[Stage, int], None]) -> None:
     """Call `run(stage, lane)` once the stages before it are done, in `count` lanes.
 
-    Training goes first, since most waits for it. After a failure nothing more starts.
+    The longest kinds go first, so that the lanes end together. After a failure nothing more starts.
     """
-    waiting = sorted(stages, key=lambda stage: stage.kind != "train")
+    waiting = sorted(stages, key=lambda stage: (stage.kind != "train", stage.kind != "measure"))
     running: dict[Future[None], tuple[Stage, int]] = {}
     with ThreadPoolExecutor(count) as pool:
         while waiting or running:
@@ -60,7 +61,7 @@ def reproduce(environment: Mapping[str, str], stage: Stage, lane: int) -> None:
     command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item"]
     with subprocess.Popen(
         [*command, dvcfiles.target(stage.name)],
-        env={**environment, "TQDM_POSITION": str(lane * sys.stderr.isatty())},
+        env={**environment, LANE: str(lane)},
         stdout=subprocess.PIPE,
         text=True,
     ) as process:
