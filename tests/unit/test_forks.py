@@ -19,6 +19,7 @@ import os, signal, subprocess, sys, time, types
 from recency.pipeline import forks
 
 def command(arguments):
+    sys.stdout.reconfigure(encoding="utf-8")
     print(os.path.basename(os.getcwd()), os.environ["WORD"], SHARE, *arguments, flush=True)
     if arguments == ["refuse"]:
         sys.exit(1)
@@ -62,13 +63,16 @@ with forks.serving(command, 2) as offer:
 )
 def test_a_fork_stands_in_for_the_command_and_ends_with_it(argument, device, expected, tmp_path):
     (tmp_path / "there").mkdir()
+    log = (tmp_path / "log").open("w")  # a file, where the fork's own output is a pipe
     done = subprocess.run(
         [sys.executable, "-c", SERVER, CLIENT, argument, device],
         cwd=tmp_path,
         env={**os.environ, "OMP_NUM_THREADS": "6"},
-        capture_output=True,
+        stdout=log,
+        stderr=subprocess.PIPE,
         text=True,
         timeout=60,
     )
-    assert done.stdout == expected, done.stderr
+    log.close()
+    assert (tmp_path / "log").read_text() == expected, done.stderr
     assert ("was killed" in done.stderr) == (argument == "die")

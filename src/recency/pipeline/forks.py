@@ -99,6 +99,8 @@ def _run(link: socket.socket, command: Command) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for own, given in zip(_STREAMS, socket.recv_fds(link, 1, len(_STREAMS))[1], strict=True):
         os.dup2(given, own)
+    # The old streams remember what kind of file they were opened on.
+    sys.stdout, sys.stderr = (os.fdopen(n, "w", 1, errors="backslashreplace") for n in _STREAMS[1:])
     arguments, folder, environment = json.loads(link.makefile().readline())
     os.chdir(folder)
     os.environ.clear()
