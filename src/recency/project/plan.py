@@ -82,7 +82,8 @@ def estimate(graph: Graph) -> dict[str, Any]:
     shared = asked * _FORWARD * (pace.body * (data.alias_tokens + footprint.TAIL) + pace.head)
     shared += sum(part["seconds"] for part in (*checkpoints.values(), *caches.values()))
     chains = (sum(checkpoints[n]["seconds"] for n in recipe.lineage(end)) for end in checkpoints)
-    seconds += max([shared / jobs, *chains]) + starting * len(needed_for(graph, recipe.studies))
+    stages = len(needed_for(graph, recipe.studies))
+    seconds += max([shared / jobs, *chains]) + starting * stages / jobs
     return {
         "disk_bytes": disk.kept,
         "peak_disk_bytes": disk.peak,

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from recency.models.precision import autocast, compute_dtype, rounded
 
-# On a CPU a chunk should stay in cache; on a GPU it should be worth its kernel launches.
-_CHUNK_LOGITS = {"cpu": 2**20}
+# A CPU repacks the head for every chunk; on a GPU a chunk should be worth its kernel launches.
+_CHUNK_LOGITS = {"cpu": 2**24}
 _GPU_CHUNK_LOGITS = 2**27
 _MIN_CHUNK_ROWS = 128
 
@@ -35,8 +35,8 @@ class _HeadLoss(torch.autograd.Function):
         step = rounded(max(_MIN_CHUNK_ROWS, budget // len(weight)), hidden.device, low)
         # Fresh memory for each chunk would cost a CPU as much in page faults as the product does.
         room = head.new_empty(min(step, len(hidden)), len(head))
-        # Over longer chunks, adding in place rounds differently from method version 1.
-        in_place = low == weight.dtype and step <= 2 * _MIN_CHUNK_ROWS
+        # A single chunk keeps the rounding of method version 1.
+        in_place = low == weight.dtype and step < len(hidden)
         for start in range(0, len(hidden), step):
             chunk = slice(start, start + step)
             logits = torch.mm(states[chunk], head.T, out=room[: len(hidden) - start])
