@@ -6,22 +6,15 @@ import runpy
 import pytest
 from support.projects import ROOT
 
-from recency.evidence.verdicts import look_up, show
-from recency.report.reference import reference_runs
-
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_results_page_is_current(monkeypatch):
+def test_the_tables_of_results_are_current(monkeypatch):
     monkeypatch.chdir(ROOT)
-    text = (ROOT / "docs/results.md").read_text()
-    assert runpy.run_path(ROOT / "tools/results.py")["current"](text) == text
-
-
-@pytest.mark.parametrize("key", ["probe", "embeddings_reset", "readers.alias_loss"])
-def test_the_readmes_headline(key, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    assert show(look_up(reference_runs("pythia-14m", "core")[0], key)) in PAGES[0].read_text()
+    tool = runpy.run_path(ROOT / "tools/results.py")
+    for page, tables in tool["tables"]().items():
+        text = (ROOT / page).read_text()
+        assert tool["current"](text, tables) == text, "Run python tools/results.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -101,3 +101,12 @@ def test_seeds_give_a_mean_a_share_and_paired_differences():
     count, gap = seeds.paired({0: 0.6, 1: 0.8, 2: 0.1}, {0: 0.62, 1: 0.83, 5: 0.9})
     expected = stats.ttest_rel([0.62, 0.83], [0.6, 0.8]).confidence_interval()
     assert count == 2 and (gap["ci_low"], gap["ci_high"]) == pytest.approx(tuple(expected))
+
+
+def test_over_seeds_an_accuracy_stays_in_bounds_and_keeps_its_null():
+    runs = [
+        {"probe": {"accuracy": value, "ci_low": 0.9, "ci_high": 1.0}, "ceiling": ceiling}
+        for value, ceiling in ((0.95, 0.5), (0.99, 0.6))
+    ]
+    found = seeds.Replication(Claim("", "probe", null="ceiling"), runs)
+    assert found.estimate == "0.970 [0.716, 1.000] against 0.550"

@@ -126,8 +126,10 @@ def test_updates_are_those_of_the_reference_optimizers(kind, vocabulary, optimiz
         assert moved > 0 and (model.state_dict()[name] - expected).norm() < 1e-3 * moved, name
 
 
+@pytest.mark.parametrize("chunk", [2**20, 2**24])
 @pytest.mark.parametrize("low", [False, True])
-def test_chunked_cross_entropy(low):
+def test_chunked_cross_entropy(low, chunk, monkeypatch):
+    monkeypatch.setattr("recency.training.cross_entropy._CHUNK_LOGITS", {"cpu": chunk})
     torch.manual_seed(0)
     hidden, head = (torch.randn(n, 8, requires_grad=True) for n in (400, 9000))
     nodes, targets = torch.randint(400, (700,)), torch.randint(9000, (700,))

@@ -37,12 +37,18 @@ class Replication:
         """The mean with its interval over seeds, as text; one seed keeps its own interval."""
         if len(self.runs) == 1:
             return self.claim.shown(self.runs[0])
-        found = (look_up(metrics, self.claim.path) for metrics in self.runs)
-        values = [v for v in (intervals.centre(part) for part in found if part) if v is not None]
+        found = [part for metrics in self.runs if (part := look_up(metrics, self.claim.path))]
+        values = [value for value in map(intervals.centre, found) if value is not None]
         if len(values) < 2:
             return show(None)
-        short = f" ({len(values)} seeds)" if len(values) < len(self.runs) else ""
-        return show(over_seeds(values)) + short
+        mean = over_seeds(values)
+        if "accuracy" in found[0]:  # Student's interval knows no bounds
+            mean = {key: float(np.clip(value, 0, 1)) for key, value in mean.items()}
+        text = show(mean) + f" ({len(values)} seeds)" * (len(values) < len(self.runs))
+        if isinstance(null := self.claim.null, str):
+            nulls = [own for metrics in self.runs if (own := look_up(metrics, null)) is not None]
+            text += f" against {np.mean(nulls):.3f}" if nulls else ""
+        return text
 
     @property
     def verdict(self) -> str:
