@@ -74,7 +74,10 @@ def tables() -> dict[str, dict[str, str]]:
     studies = [name for name, module in study_modules().items() if module.startswith("recency.")]
     return {
         "README.md": {"The result": headline()},
-        "docs/results.md": {study: claims(DEFAULT, study) for study in studies},
+        "docs/results.md": {
+            **{study: claims(DEFAULT, study) for study in studies},
+            "Lion": claims(f"{DEFAULT}/lion", "core"),
+        },
         "docs/entities.md": {
             "Three seeds": seeds(ENTITIES),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),
