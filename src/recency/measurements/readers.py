@@ -1,6 +1,6 @@
 """What simpler readers than a probe see of each entity: its tokens, their loss, and entropies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ import torch
 from recency.corpus.encoding import Example
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
-from recency.models.runner import Runner, Tokens
+from recency.models.runner import Runner
 from recency.models.scoring import BATCH
 
 
@@ -20,32 +20,35 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
     """
     prompts, runner = model.examples(model.prompt), model.runner
     tokens = np.array([e.tokens[e.alias.start : e.alias.stop] for e in prompts])
-    slots = [_loss(runner, prompts, slot) for slot in range(tokens.shape[1])]
+    losses, entropy = _read(runner, prompts, tokens.shape[1])
     questions = (list(part["question"]) for _, part in model.corpus.trained().groupby("slot"))
-    trained = np.mean([_entropy(runner, model.examples(asked)) for asked in questions], axis=0)
+    trained = np.mean([_read(runner, model.examples(asked))[1] for asked in questions], axis=0)
     return {
         "alias_tokens": tokens,
-        "alias_loss": np.column_stack(slots),
-        "answer_entropy": np.column_stack([_entropy(runner, prompts), trained]),
+        "alias_loss": losses,
+        "answer_entropy": np.column_stack([entropy, trained]),
     }
 
 
-def _loss(runner: Runner, prompts: Sequence[Example], slot: int) -> np.ndarray:
-    targets = runner.columns([e.tokens[e.alias[slot]] for e in prompts]).split(BATCH)
-    batches = _next_token(runner, [e.tokens[: e.alias[slot]] for e in prompts])
-    picked = [part.gather(1, own[:, None]) for part, own in zip(batches, targets, strict=True)]
-    return -torch.cat(picked)[:, 0].cpu().numpy()
-
-
-def _entropy(runner: Runner, prompts: Sequence[Example]) -> np.ndarray:
-    batches = _next_token(runner, [example.tokens for example in prompts])
-    return torch.cat([torch.special.entr(part.exp()).sum(1) for part in batches]).cpu().numpy()
-
-
 @torch.no_grad()
-def _next_token(runner: Runner, sequences: Tokens) -> Iterator[torch.Tensor]:
-    """(sequence, vocabulary) log probabilities after each sequence, a batch at a time."""
-    for start in range(0, len(sequences), BATCH):
-        done = runner.run(batch := sequences[start : start + BATCH])
-        ends = runner.tensor([len(sequence) - 1 for sequence in batch])
-        yield runner.logits(done, done.paths.gather(1, ends[:, None])[:, 0]).float().log_softmax(1)
+def _read(
+    runner: Runner, prompts: Sequence[Example], slots: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The loss on each alias's first `slots` tokens, and the entropy after each prompt."""
+    parts = []
+    for start in range(0, len(prompts), BATCH):
+        batch = prompts[start : start + BATCH]
+        done = runner.run([example.tokens for example in batch])
+        after = np.array([[*e.alias[:slots], len(e.tokens)] for e in batch]) - 1
+        rows = done.paths.gather(1, torch.from_numpy(after).to(runner.device))
+        values = []
+        for slot in range(slots + 1):  # one at a time, since a vocabulary may be large
+            log_probs = runner.logits(done, rows[:, slot]).float().log_softmax(1)
+            if slot < slots:
+                targets = runner.columns([e.tokens[e.alias[slot]] for e in batch])
+                values.append(-log_probs.gather(1, targets[:, None])[:, 0])
+            else:
+                values.append(torch.special.entr(log_probs.exp()).sum(1))
+        parts.append(torch.stack(values, 1))
+    found = torch.cat(parts).cpu().numpy()
+    return found[:, :-1], found[:, -1]
