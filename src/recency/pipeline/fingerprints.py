@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -34,9 +35,9 @@ def find_module(name: str) -> Path | None:
     """The file that a stage would run for `name`: the project's own, else this package's."""
     top, *rest = name.split(".")
     root = layout.package() if top == "recency" else layout.SOURCE / top
-    path = root.joinpath(*rest)
-    files = (path / "__init__.py", path.with_name(f"{path.name}.py"))
-    return next((file for file in files if file.is_file()), None)
+    path = os.path.join(root, *rest)  # every stage asks a thousand times, and pathlib is slow
+    files = (f"{path}/__init__.py", f"{path}.py")
+    return next((Path(file) for file in files if os.path.isfile(file)), None)
 
 
 def closure(modules: Iterable[str]) -> dict[str, Source]:
