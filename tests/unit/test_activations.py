@@ -92,7 +92,7 @@ def test_large_columns_are_split_by_entity(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("damage", ["missing", "truncated", "empty", "flipped"])
 @pytest.mark.parametrize(
-    "chunk", ["resid/c/0/1/1/0", "cohort/c/0", "layer/c/0", "logit_stats/c/0/0/0"]
+    "chunk", ["resid/c.0.1.1.0", "cohort/c.0", "layer/c.0", "logit_stats/c.0.0.0"]
 )
 def test_damage_is_an_error(damage, chunk, tmp_path):
     path = make_cache(toys.make_model("llama"), tmp_path)
@@ -111,13 +111,13 @@ def test_damage_is_an_error(damage, chunk, tmp_path):
         assert np.isnan(xr.open_zarr(path).resid[:, 1, 1]).all()
 
 
-@pytest.mark.parametrize("source", ["resid/c/0/2/1/0", "../../other/c.zarr/resid/c/0/1/1/0"])
+@pytest.mark.parametrize("source", ["resid/c.0.2.1.0", "../../other/c.zarr/resid/c.0.1.1.0"])
 def test_a_whole_chunk_in_the_wrong_place_is_damage(source, tmp_path):
     make_cache(toys.make_model("llama", seed=1), tmp_path / "other")
     path = make_cache(toys.make_model("llama"), tmp_path / "own")
-    (path / "resid/c/0/1/1/0").write_bytes((path / source).read_bytes())
+    (path / "resid/c.0.1.1.0").write_bytes((path / source).read_bytes())
     for read in (Cache.verify, lambda cache: cache.column(Cell(1, 2))):
-        with pytest.raises(RecencyError, match="resid/c/0/1/1/0 is altered, or belongs elsewhere"):
+        with pytest.raises(RecencyError, match="resid/c.0.1.1.0 is altered, or belongs elsewhere"):
             read(Cache.open(path))
 
 

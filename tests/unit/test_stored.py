@@ -1,5 +1,6 @@
 """What earlier releases stored must keep opening. Add a folder for a new format; never edit one."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,13 @@ def test_version_1_cache():
     assert cache.column(Cell(0, cache.tokens[0]))[0, :3].tolist() == expected
     assert xr.open_zarr(V1 / "cache.zarr").resid.values[0, 0, 0, :3].tolist() == expected
     assert cache.values("alias")[:2].tolist() == ["pjale", "atbct"]
+
+
+def test_a_chunk_missing_from_a_released_cache_is_damage(tmp_path):
+    path = shutil.copytree(V1 / "cache.zarr", tmp_path / "cache.zarr")
+    (path / "resid/c/0/0/0/0").unlink()
+    with pytest.raises(recency.RecencyError, match="resid/c/0/0/0/0 is missing"):
+        verify(path)
 
 
 def test_version_1_probe_on_its_checkpoint():

@@ -45,12 +45,12 @@ def test_a_diverged_loss_is_an_error_and_leaves_no_checkpoint(project):
 
 def test_damaged_inputs_are_errors(project):
     project.run(
-        "truncate -s 1000 models/d1/model.safetensors; rm activations/mixed.zarr/resid/c/0/1/9/0"
+        "truncate -s 1000 models/d1/model.safetensors; rm activations/mixed.zarr/resid/c.0.1.9.0"
     )
     for command in (TRAIN, "recency verify models/d1"):
         assert "model.safetensors is cut off" in project.run(command, ok=False)
     for command in ("recency stage analyse core", "recency verify activations/mixed.zarr"):
-        assert "resid/c/0/1/9/0 is missing" in project.run(command, ok=False)
+        assert "resid/c.0.1.9.0 is missing" in project.run(command, ok=False)
 
 
 @pytest.mark.parametrize("stage", ["base", "corpus", "train d1", "capture d1_d2"])

@@ -132,7 +132,7 @@ def test_reading_a_column_moves_only_that_column(project, tmp_path, monkeypatch)
     exec((ROOT / "docs/sharing.md").read_text().split("```python\n")[1].split("```")[0], namespace)
     assert namespace["column"].shape == (120, 32) and set(namespace["cohorts"]) == {"D1", "D2"}
     assert [path for path in fetched if "resid" in path] == [
-        "/activations/d1_d2.zarr/resid/c/0/2/8/0"
+        "/activations/d1_d2.zarr/resid/c.0.2.8.0"
     ]
 
     from_url = recency.open_activations("d1_d2", repo=f"file://{project.folder}")

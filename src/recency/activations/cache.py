@@ -1,6 +1,7 @@
 """Read an activation cache. Damage is an error here, never a number."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class _Checked(WrapperStore):
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         found = await super().get(key, prototype, byte_range)
-        if "/c/" not in key:
+        if not re.search("/c[./]", key):  # release 0.1 kept chunks in folders
             return found
         if found is None:
             problem = "is missing"

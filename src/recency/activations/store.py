@@ -18,6 +18,8 @@ from recency.files import CHECKSUMS, FORMAT_VERSIONS, checksum, replacing, requi
 LOGIT_STATISTICS = ["entropy", "max", "logsumexp", "mean", "std", "skewness", "kurtosis"]
 CHUNK_BYTES = 100_000_000
 _WRITE_BYTES = 16_000_000  # small chunks are compressed together, in parallel
+# A folder for each chunk would slow every DVC command, which walks them all.
+_FLAT: Any = {"name": "default", "separator": "."}
 
 Labelled = Mapping[str, tuple[tuple[str, ...], Any]]  # name -> (dimensions, values)
 
@@ -76,7 +78,7 @@ def write_store(path: Path, staging: Path, labels: Labels) -> None:
             _write_small(group, "logit_stats", dimensions, stats if extra else stats[:, 0])
             _write_small(group, "statistic", ("statistic",), np.array(LOGIT_STATISTICS))
         _write_resid(group, slices, count, frame, extra)
-        chunks = (file for file in draft.glob("*/c/**/*") if file.is_file())
+        chunks = draft.glob("*/c.*")
         sums = {file.relative_to(draft).as_posix(): checksum(file.read_bytes()) for file in chunks}
         group.attrs[CHECKSUMS] = dict(sorted(sums.items()))
         zarr.consolidate_metadata(draft)
@@ -94,6 +96,7 @@ def _create(group: zarr.Group, name: str, dtype: Any, **layout: Any) -> zarr.Arr
         name,
         dtype=dtype,
         fill_value=np.nan if floating else None,
+        chunk_key_encoding=_FLAT,
         compressors=ZstdCodec(level=1, checksum=True),
         config={"write_empty_chunks": True},
         **layout,
