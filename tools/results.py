@@ -1,4 +1,4 @@
-"""Rewrite the docs' tables of results from metrics/reference. Run it in the checkout.
+"""Rewrite the docs' results from metrics/reference: tables and a figure. Run it in the checkout.
 
 Each table is the first one under its heading.
 """
@@ -8,13 +8,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
+import pandas as pd
+from matplotlib.figure import Figure
+
 from recency import layout
 from recency.evidence.seeds import Replication
-from recency.evidence.verdicts import Claim
+from recency.evidence.verdicts import Claim, look_up
+from recency.figures.style import chance, panels, styled, with_intervals
 from recency.recipe.catalogue import load_study, study_modules
 from recency.report.reference import reference_runs
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
+# The folders of the entities-cpu recipe's results, by model.
+SIZES = {
+    "pythia-14m": f"{ENTITIES}/pythia-14m",
+    "pythia-70m": f"{ENTITIES}/pythia-70m",
+    "SmolLM2-135M": ENTITIES,
+}
+READERS = {
+    "Probe": "probe",
+    "Loss on the alias": "readers.alias_loss",
+    "Entropy of the answer": "readers.answer_entropy",
+    "Both": "readers.both",
+}
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -69,6 +85,34 @@ def headline() -> str:
     return markdown(("Early or late entity?", "Paper: Llama-3.2-1B", *columns), rows)
 
 
+def sizes() -> str:
+    """The probe and the simpler readers on each model."""
+    runs = {model: reference_runs(folder, "core") for model, folder in SIZES.items()}
+    rows = (
+        (model, len(own), *(Replication(Claim("", p), own).estimate for p in READERS.values()))
+        for model, own in runs.items()
+    )
+    return markdown(("Model", "Seeds", *READERS), rows)
+
+
+def sizes_figure() -> Figure:
+    """The same, with a point for each seed."""
+    runs = [reference_runs(folder, "core") for folder in SIZES.values()]
+    figure, [axes] = panels(size=(6.4, 3.2))
+    for column, (name, path) in enumerate(READERS.items()):
+        points = pd.DataFrame(
+            {**look_up(run, path), "x": size + 0.16 * (column - 1.5) + 0.04 * (n - len(own) // 2)}
+            for size, own in enumerate(runs)
+            for n, run in enumerate(own)
+        )
+        with_intervals(axes, points["x"], points, label=name)
+    chance(axes)
+    axes.set_xticks(range(len(SIZES)), list(SIZES))
+    axes.set(ylabel="held-out accuracy (dotted: token ceiling)")
+    figure.legend(loc="outside upper center", ncols=len(READERS))
+    return figure
+
+
 def tables() -> dict[str, dict[str, str]]:
     """By page and heading."""
     studies = [name for name, module in study_modules().items() if module.startswith("recency.")]
@@ -80,6 +124,7 @@ def tables() -> dict[str, dict[str, str]]:
         },
         "docs/entities.md": {
             "Three seeds": seeds(ENTITIES),
+            "Model size": sizes(),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),
         },
     }
@@ -97,3 +142,5 @@ def current(text: str, by_heading: Mapping[str, str]) -> str:
 if __name__ == "__main__":
     for page, by_heading in tables().items():
         (ROOT / page).write_text(current((ROOT / page).read_text(), by_heading))
+    with styled():
+        sizes_figure().savefig(ROOT / "docs/figures/sizes.png", dpi=150)
