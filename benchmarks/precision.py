@@ -1,48 +1,73 @@
 """A training step in bf16 against the same step in float32, with the entities-cpu recipe.
 
-Both runs start from the same weights and take the same batches. Single steps' losses part ways, so
-the check is on the first loss and on the mean of the curve's second half. Then bf16 runs `--memory`
-more steps, cut to one block, and its memory must stay flat.
+At this learning rate any change of rounding sends a run its own way, so bf16 follows float32's
+curve: each step starts from float32's weights, and its loss and gradient are compared. Then bf16
+runs `--memory` more steps, cut to one block, and its memory must stay flat.
+
+A CPU without bf16 instructions emulates them. The checks hold there, and the times say nothing.
 """
 
 import argparse
 import copy
 from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 import psutil
 from common import DEVICE, Workload, finish, summary, timed
+from train import batches_of, ours, relative
 
 from recency.corpus.build import build_corpus
+from recency.corpus.encoding import Example
 from recency.corpus.generated import generate
+from recency.models import precision
 from recency.models.loading import base_folder, load_model, load_tokenizer
-from recency.models.precision import has_bf16
-from recency.models.processes import ProcessGroup
-from recency.models.runner import Runner
 from recency.recipe.resolve import resolve
 from recency.seeds import stream
-from recency.training.compact import compacted
 from recency.training.rounding import safe_attention
-from recency.training.samples import encode_samples
-from recency.training.step import Stepper, make_optimizer
+from recency.training.step import Stepper
 
 WARM_UP = 3
+Batches = list[list[Example]]
 
 
-def steps(work: Workload, precision: str, count: int) -> Iterator[tuple[float, float]]:
-    """Each step's seconds and loss."""
-    model, train = copy.deepcopy(work.model), work.recipe.train
-    examples = encode_samples(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
-    with compacted(model, work.vocabulary) as compact:
-        runner = Runner(model, work.vocabulary)
-        optimizer = make_optimizer(model, train, compact.full_rows)
-        stepper = Stepper(runner, optimizer, ProcessGroup(DEVICE), precision=precision)
-        with safe_attention(runner, examples, precision):
-            model.train()
-            for rows in stream(0).choice(len(examples), (count, train.batch_size)):
-                seconds, loss = timed(stepper.step, [examples[row] for row in rows], train.lr)
-                yield seconds, loss.item()
+@contextmanager
+def training(work: Workload, name: str, batches: Batches) -> Iterator[Stepper]:
+    examples = [example for batch in batches for example in batch]
+    with (
+        ours(work, copy.deepcopy(work.model), name) as stepper,
+        safe_attention(stepper.runner, examples, name),
+    ):
+        stepper.runner.model.train()
+        yield stepper
+
+
+def follow(work: Workload, batches: Batches) -> Iterator[dict[str, float]]:
+    """Each step's seconds in both precisions, and bf16's relative errors."""
+    with training(work, "bf16", batches) as low, training(work, "float32", batches) as full:
+        for batch in batches:
+            low.runner.model.load_state_dict(full.runner.model.state_dict())
+            seconds, loss = timed(low.step, batch, work.recipe.train.lr)
+            plain_seconds, expected = timed(full.step, batch, work.recipe.train.lr)
+            pairs = zip(low.weights, full.weights, strict=True)
+            yield {
+                "ours": seconds,
+                "float32": plain_seconds,
+                "loss": relative([(loss, expected)]),
+                "gradient": relative((a.grad, b.grad) for a, b in pairs),
+            }
+
+
+def memory(work: Workload, batches: Batches) -> Iterator[float]:
+    """Gigabytes after each step. Kernels are kept by shape, and all blocks have the same shapes."""
+    del work.model.model.layers[1:]
+    work.model.config.num_hidden_layers = 1
+    with training(work, "bf16", batches) as stepper:
+        for batch in batches:
+            stepper.step(batch, work.recipe.train.lr)
+            yield psutil.Process().memory_info().rss / 1e9
 
 
 def main() -> None:
@@ -50,30 +75,26 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--memory", type=int, default=1000, metavar="STEPS")
     options = parser.parse_args()
-    if not has_bf16(DEVICE):
-        raise SystemExit("This device has no bf16 instructions, so there is nothing to measure.")
     recipe = resolve({"model": "entities-cpu"})
     folder = base_folder(recipe.base)
     tokenizer, model = load_tokenizer(folder), load_model(folder).to(DEVICE)
     corpus = build_corpus(generate(recipe.data.entities, stream(0)), tokenizer, recipe.data, 0)
     work = Workload("smollm2", recipe, corpus, tokenizer, model)
 
-    # In turns, so that a busy moment slows both alike: (step, precision, seconds and loss).
-    runs = (steps(work, precision, options.steps) for precision in ("bf16", "float32"))
-    seconds, losses = np.array(list(zip(*runs, strict=True))).transpose(2, 1, 0)
-    gaps, settled = np.abs(losses[0] / losses[1] - 1), losses[:, options.steps // 2 :].mean(1)
-
-    # Kernels are kept by shape, and all blocks have the same shapes.
-    del model.model.layers[1:]
-    model.config.num_hidden_layers = 1
-    memory = [psutil.Process().memory_info().rss for _ in steps(work, "bf16", options.memory)]
-    early, late = (max(part) / 1e9 for part in np.array_split(memory, 2))
+    with patch.object(precision, "has_bf16", return_value=True):
+        steps = list(follow(work, batches_of(work, options.steps)))
+        held = list(memory(work, batches_of(work, options.memory)))
+    early, late = (max(part) for part in np.array_split(held, 2))
+    loss, gradient = ([step[name] for step in steps] for name in ("loss", "gradient"))
     found = summary(
         work.size,
-        {"ours": median(seconds[0, WARM_UP:]), "float32": median(seconds[1, WARM_UP:])},
-        gaps[0] < 0.01 and abs(settled[0] / settled[1] - 1) < 0.05 and late < 1.05 * early,
-        loss_gaps={"first": round(gaps[0], 4), "largest": round(gaps.max(), 4)},
-        second_half_losses={"bf16": round(settled[0], 3), "float32": round(settled[1], 3)},
+        {name: median(step[name] for step in steps[WARM_UP:]) for name in ("ours", "float32")},
+        max(loss) < 0.01 and median(gradient) < 0.1 and late < 1.05 * early,
+        emulated=not precision.has_bf16(DEVICE),
+        relative_errors={
+            name: {"median": round(median(errors), 4), "largest": round(max(errors), 4)}
+            for name, errors in (("loss", loss), ("gradient", gradient))
+        },
         memory_gb={"first_half": round(early, 3), "second_half": round(late, 3)},
     )
     finish(found)
