@@ -59,6 +59,7 @@ def token_losses(runner: Runner, done: Pass, sequences: Tokens, starts: Sequence
 
 
 def _log_sum(logits: Tensor) -> Tensor:
+    """Each row's logsumexp, with no copy: it overwrites `logits`."""
     top = logits.amax(1, keepdim=True)
     return logits.sub_(top).exp_().sum(1).log_().add_(top[:, 0])
 
@@ -79,8 +80,8 @@ def score(
         distinct, back = rows.unique(return_inverse=True)
         logits = runner.logits(done, distinct).float()
         picked = logits[back, targets]
-        log_prob = (picked - logits.logsumexp(1)[back]).cpu().numpy()
         wrong = (picked < logits.amax(1)[back]).cpu().numpy()
+        log_prob = (picked - _log_sum(logits)[back]).cpu().numpy()
         owner, position = np.divmod(places.cpu().numpy(), done.paths.shape[1])
         answer = position + 1 >= np.array([example.answer for example in batch])[owner]
         terms = (-log_prob, np.ones(len(owner)), log_prob * answer, wrong & answer)

@@ -11,6 +11,16 @@ from recency.models.precision import autocast, compute_dtype, rounded
 _CHUNK_LOGITS = {"cpu": 2**24}
 _GPU_CHUNK_LOGITS = 2**27
 _MIN_CHUNK_ROWS = 128
+# A CPU makes a chunk's logits for this many tokens at a time, which then stay in its cache.
+_TILE_TOKENS = {"cpu": 1024}
+
+
+def _odds(states: Tensor, head: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """exp(logit - top) for each token, the top logit of each row, and the sum of its odds."""
+    logits = (states @ head.T).to(torch.promote_types(head.dtype, torch.float32))
+    top = logits.amax(1, keepdim=True)
+    odds = logits.sub_(top).exp_()
+    return odds.to(head.dtype), top, odds.sum(1, keepdim=True)
 
 
 class _HeadLoss(torch.autograd.Function):
@@ -33,24 +43,19 @@ class _HeadLoss(torch.autograd.Function):
             d_weight = torch.zeros_like(weight).index_add_(0, targets, picked, alpha=-1)
         budget = _CHUNK_LOGITS.get(hidden.device.type, _GPU_CHUNK_LOGITS)
         step = rounded(max(_MIN_CHUNK_ROWS, budget // len(weight)), hidden.device, low)
-        # Fresh memory for each chunk would cost a CPU as much in page faults as the product does.
-        room = head.new_empty(min(step, len(hidden)), len(head))
-        # A single chunk keeps the rounding of method version 1.
-        in_place = low == weight.dtype and step < len(hidden)
+        width = _TILE_TOKENS.get(hidden.device.type, len(head))
+        tiles = [slice(start, start + width) for start in range(0, len(head), width)]
         for start in range(0, len(hidden), step):
             chunk = slice(start, start + step)
-            logits = torch.mm(states[chunk], head.T, out=room[: len(hidden) - start])
-            logits = logits.to(weight.dtype)
-            top = logits.amax(1, keepdim=True)
-            odds = logits.sub_(top).exp_()
-            total = odds.sum(1, keepdim=True)
+            odds, tops, totals = zip(*(_odds(states[chunk], head[t]) for t in tiles), strict=True)
+            top = torch.stack(tops).amax(0)
+            shares = (torch.stack(tops) - top).exp_()
+            total = (shares * torch.stack(totals)).sum(0)
             loss += (counts[chunk] * (top + total.log())).sum()
-            scale, odds = counts[chunk] / total, odds.to(low)
-            d_hidden[chunk] += scale * (odds @ head)
-            if d_weight is not None and in_place:
-                d_weight.addmm_(odds.T, scale * states[chunk])
-            elif d_weight is not None:
-                d_weight += odds.T @ (scale * states[chunk]).to(low)
+            for tile, own, scale in zip(tiles, odds, counts[chunk] / total * shares, strict=True):
+                d_hidden[chunk] += scale * (own @ head[tile])
+                if d_weight is not None:
+                    d_weight[tile] += own.T @ (scale * states[chunk]).to(low)
         ctx.gradients = d_hidden, d_weight
         return loss
 
