@@ -4,6 +4,7 @@ Each runs its own source in a fresh clone, with this environment's libraries. Le
 otherwise idle.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -24,27 +25,40 @@ def repro(folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    os.environ["PYTHONDONTWRITEBYTECODE"] = ""
+def one_round() -> dict[str, dict[str, float]]:
+    """For each revision: the seconds to build, the median seconds when idle, and the accuracy."""
     with tempfile.TemporaryDirectory() as temporary:
         folders = {name: Path(temporary, name) for name in REVISIONS}
         for name, folder in folders.items():
             subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
             subprocess.run(["git", "checkout", "--quiet", REVISIONS[name]], cwd=folder, check=True)
-        building = {name: repro(folder) for name, folder in folders.items()}
+        building = {name: round(repro(folder), 1) for name, folder in folders.items()}
         turns = [{name: repro(folder) for name, folder in folders.items()} for _ in range(7)]
         probes = {
             name: json.loads((folder / "metrics/core.json").read_text())["probe"]["accuracy"]
             for name, folder in folders.items()
         }
-    idle = {name: median(turn[name] for turn in turns) for name in folders}
+    idle = {name: round(median(turn[name] for turn in turns), 2) for name in folders}
+    return {"seconds": building, "idle_seconds": idle, "accuracy": probes}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="Times are medians over these.")
+    os.environ["PYTHONDONTWRITEBYTECODE"] = ""
+    rounds = [one_round() for _ in range(parser.parse_args().rounds)]
+    building, idle = (
+        {name: median(own[key][name] for own in rounds) for name in REVISIONS}
+        for key in ("seconds", "idle_seconds")
+    )
     found = {
         "cores": cores(),
-        "seconds": {name: round(value, 1) for name, value in building.items()},
+        "seconds": building,
         "speedup": round(building["released"] / building["ours"], 2),
-        "idle_seconds": {name: round(value, 2) for name, value in idle.items()},
+        "idle_seconds": idle,
         "idle_speedup": round(idle["released"] / idle["ours"], 2),
-        "accuracy": probes,
+        "accuracy": rounds[-1]["accuracy"],
+        "rounds": rounds,
     }
     print(json.dumps(found))
 

@@ -2,13 +2,13 @@
 
 import os
 
-import psutil
-
 SHARING = ("train", "capture", "measure")  # the kinds of stage that take a share
 
 
 def cores() -> int:
     """As many as torch would use: OMP_NUM_THREADS, or else the physical cores within reach."""
+    import psutil
+
     if (given := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         return max(1, int(given))
     process, physical = psutil.Process(), psutil.cpu_count(logical=False) or 1

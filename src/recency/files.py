@@ -8,7 +8,6 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +47,8 @@ def hash_files(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
 
 def versions() -> str:
     """Of the libraries that can change a number, as one line."""
+    from importlib.metadata import version  # slow to import, and an idle `dvc repro` comes by here
+
     return ", ".join(f"{name} {version(name)}" for name in ("recency", "torch", "transformers"))
 
 
@@ -67,7 +68,9 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write UTF-8, whole or not at all."""
+    """Write UTF-8, whole or not at all. A file that already holds `text` is left alone."""
+    if path.is_file() and path.read_bytes() == text.encode():
+        return
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
