@@ -6,7 +6,6 @@ a fork of a process that has the imports, and ends as the fork does.
 
 import gc
 import json
-import multiprocessing
 import os
 import signal
 import socket
@@ -16,8 +15,6 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from multiprocessing.connection import wait
-from tempfile import TemporaryDirectory
 
 from recency.cores import SHARING, take_share
 from recency.errors import RecencyError
@@ -38,6 +35,9 @@ def serving(command: Command, jobs: int) -> Iterator[dict[str, str]]:
     if sys.platform != "linux":  # elsewhere the system's libraries do not survive a fork
         yield {}
         return
+    import multiprocessing  # every stage's command imports this module, and few come here
+    from tempfile import TemporaryDirectory
+
     with TemporaryDirectory(dir="/tmp") as folder:  # private, and short enough for a socket
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address := f"{folder}/socket")
@@ -73,6 +73,8 @@ def hand_over(arguments: Sequence[str]) -> None:
 
 
 def _serve(listener: socket.socket, command: Command, jobs: int) -> None:
+    from multiprocessing import connection, parent_process
+
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     take_share(jobs)
     gc.disable()
@@ -83,8 +85,8 @@ def _serve(listener: socket.socket, command: Command, jobs: int) -> None:
     if import_module("torch").cuda.is_available():  # a fork could not use the GPU
         return
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-    while parent and wait([listener, parent.sentinel]) == [listener]:
+    parent = parent_process()
+    while parent and connection.wait([listener, parent.sentinel]) == [listener]:
         with listener.accept()[0] as link:
             if os.fork() == 0:
                 try:
