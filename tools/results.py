@@ -125,6 +125,7 @@ def tables() -> dict[str, dict[str, str]]:
         "docs/entities.md": {
             "Three seeds": seeds(ENTITIES),
             "Model size": sizes(),
+            "Letter aliases": claims(f"{ENTITIES}/letters", "core"),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),
         },
     }
