@@ -1,6 +1,7 @@
 """What a recipe will train, and the disk, memory and time that takes on this machine."""
 
 import shutil
+import sys
 import time
 from typing import Any
 
@@ -48,9 +49,10 @@ def estimate(graph: Graph) -> dict[str, Any]:
     layers = max((columns_of(recipe, name, shape).layers for name in disk.caches), default=0)
     prompts = min(recipe.compute.micro_batch or BATCH, data.entities)
     beside = max((footprint.reset_memory(shape, recipe.view(n)) for n in disk.caches), default=0)
+    once = (jobs - 1) * footprint.IMPORTS * (sys.platform == "linux" and device.type == "cpu")
     memory = {
-        "train": jobs * training,
-        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts) + beside,
+        "train": jobs * training - once,
+        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts) + beside - once,
         "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
     }
     checkpoints: dict[str, dict[str, Any]] = {
