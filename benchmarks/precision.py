@@ -3,8 +3,6 @@
 At this learning rate any change of rounding sends a run its own way, so bf16 follows float32's
 curve: each step starts from float32's weights, and its loss and gradient are compared. Then bf16
 runs `--memory` more steps, cut to one block, and its memory must stay flat.
-
-A CPU without bf16 instructions emulates them. The checks hold there, and the times say nothing.
 """
 
 import argparse
@@ -12,7 +10,6 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import median
-from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -22,8 +19,8 @@ from train import batches_of, ours, relative
 from recency.corpus.build import build_corpus
 from recency.corpus.encoding import Example
 from recency.corpus.generated import generate
-from recency.models import precision
 from recency.models.loading import base_folder, load_model, load_tokenizer
+from recency.models.precision import has_bf16
 from recency.recipe.resolve import resolve
 from recency.seeds import stream
 from recency.training.rounding import safe_attention
@@ -75,22 +72,22 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--memory", type=int, default=1000, metavar="STEPS")
     options = parser.parse_args()
+    if not has_bf16(DEVICE):
+        raise SystemExit("This device has no bf16 instructions, so there is nothing to measure.")
     recipe = resolve({"model": "entities-cpu"})
     folder = base_folder(recipe.base)
     tokenizer, model = load_tokenizer(folder), load_model(folder).to(DEVICE)
     corpus = build_corpus(generate(recipe.data.entities, stream(0)), tokenizer, recipe.data, 0)
     work = Workload("smollm2", recipe, corpus, tokenizer, model)
 
-    with patch.object(precision, "has_bf16", return_value=True):
-        steps = list(follow(work, batches_of(work, options.steps)))
-        held = list(memory(work, batches_of(work, options.memory)))
+    steps = list(follow(work, batches_of(work, options.steps)))
+    held = list(memory(work, batches_of(work, options.memory)))
     early, late = (max(part) for part in np.array_split(held, 2))
     loss, gradient = ([step[name] for step in steps] for name in ("loss", "gradient"))
     found = summary(
         work.size,
         {name: median(step[name] for step in steps[WARM_UP:]) for name in ("ours", "float32")},
         max(loss) < 0.01 and median(gradient) < 0.1 and late < 1.05 * early,
-        emulated=not precision.has_bf16(DEVICE),
         relative_errors={
             name: {"median": round(median(errors), 4), "largest": round(max(errors), 4)}
             for name, errors in (("loss", loss), ("gradient", gradient))
