@@ -28,6 +28,7 @@ gpu-check: install
 lint: install
 	ruff check .
 	ruff format --check .
+	lint-imports --no-cache --no-logo
 	mypy
 
 install: .venv/installed

@@ -16,7 +16,7 @@ from common import DEVICE, finish, preset, summary, timed
 
 import recency
 from recency.models.loading import base_folder, load_model, load_tokenizer
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 
 TOKENS, BATCH = 128, 16
 

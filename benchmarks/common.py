@@ -16,11 +16,11 @@ from offline import TINY, config_of, make_tokenizer
 from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
 from recency.corpus.store import Corpus
-from recency.devices import choose_device
 from recency.models.loading import base_folder, load_model, load_tokenizer
+from recency.plumbing.devices import choose_device
+from recency.plumbing.seeds import stream
 from recency.recipe.resolve import resolve
 from recency.recipe.schema import Recipe
-from recency.seeds import stream
 
 DEVICE = choose_device()
 SIZES = {

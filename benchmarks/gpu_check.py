@@ -27,14 +27,14 @@ from sklearn.linear_model import Ridge
 
 import recency
 from recency.activations.capture import BATCH
-from recency.files import versions, write_json
 from recency.models.anatomy import blocks
 from recency.models.precision import has_bf16, uses_bf16
 from recency.models.runner import Runner
+from recency.plumbing.files import versions, write_json
+from recency.plumbing.seeds import stream
 from recency.probes.ridge import fit_ridge
 from recency.recipe import footprint
 from recency.recipe.presets import find_preset
-from recency.seeds import stream
 from recency.training.lora import add_adapter
 
 Found = dict[str, Any]

@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from recency.corpus import aliases, generated, templates
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 
 _KEYS = """model_type vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads
 num_key_value_heads tie_word_embeddings""".split()

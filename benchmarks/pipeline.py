@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from recency.cores import cores
+from recency.plumbing.cores import cores
 
 ROOT = Path(__file__).parents[1]
 REVISIONS = {"ours": "HEAD", "released": "d104ed2739b1811b9f3dc56ecf6d8b6d050110d1"}

@@ -20,8 +20,8 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from recency.activations.cache import Cache, Cell
+from recency.evidence.folds import Task
 from recency.probes.grid import Prober
-from recency.probes.splits import Task
 from recency.recipe.schema import Probe
 
 

@@ -24,10 +24,10 @@ from recency.corpus.build import build_corpus
 from recency.corpus.encoding import encode
 from recency.corpus.people import choose, read_people
 from recency.corpus.templates import PROMPTS
+from recency.evidence.folds import make_task
 from recency.evidence.tokens import token_ceiling
-from recency.probes.splits import make_task
+from recency.plumbing.seeds import stream
 from recency.recipe.schema import Data
-from recency.seeds import stream
 
 SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"

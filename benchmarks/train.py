@@ -15,7 +15,7 @@ from recency.corpus.encoding import Example
 from recency.models.precision import autocast, uses_bf16
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 from recency.training.compact import compacted
 from recency.training.compiling import compiled
 from recency.training.samples import encode_samples

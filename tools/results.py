@@ -11,10 +11,10 @@ from statistics import fmean
 import pandas as pd
 from matplotlib.figure import Figure
 
-from recency import layout
 from recency.evidence.seeds import Replication
 from recency.evidence.verdicts import Claim, look_up
 from recency.figures.style import chance, panels, styled, with_intervals
+from recency.plumbing import layout
 from recency.recipe.catalogue import load_study, study_modules
 from recency.report.reference import reference_runs
 

@@ -1,11 +1,16 @@
 """Does a language model know when it learned something? docs/python.md describes this API."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
+from recency.plumbing.moved import Redirect
+
+sys.meta_path.insert(0, Redirect())
+
 # Each public name's module. It loads on first use, so that the command line starts quickly.
 HOMES = {
-    "RecencyError": "recency.errors",
+    "RecencyError": "recency.plumbing.errors",
     "open_activations": "recency.project.sharing",
     "capture": "recency.activations.live",
     "probe": "recency.probes.nested",
@@ -13,14 +18,14 @@ HOMES = {
     "plot_grid": "recency.figures.plots",
     "plot_scores": "recency.figures.plots",
     "plot_centroids": "recency.figures.plots",
-    "Study": "recency.declarations",
-    "Measurement": "recency.declarations",
+    "Study": "recency.recipe.declarations",
+    "Measurement": "recency.recipe.declarations",
     "Claim": "recency.evidence.verdicts",
-    "Result": "recency.results",
+    "Result": "recency.recipe.results",
     "Cache": "recency.activations.cache",
     "Prober": "recency.probes.grid",
     "audit": "recency.auditing.run",
-    "log_exposures": "recency.auditing.exposures",
+    "log_exposures": "recency.auditing.inputs.exposures",
     "date": "recency.auditing.dating",
 }
 __all__ = list(HOMES)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from recency.pipeline.project import make_graph
+from recency.pipeline.workspace import make_graph
 from recency.recipe.resolve import read_params
 
 ROOT = Path(__file__).parents[2]

@@ -11,12 +11,12 @@ from support import toys
 from recency.activations import store
 from recency.activations.cache import Cache, Cell
 from recency.activations.capture import capture
-from recency.activations.layers import fixed_layer
 from recency.activations.positions import Frame, prompt_frame
 from recency.corpus.encoding import encode
-from recency.errors import RecencyError
 from recency.models.anatomy import at_block_outputs, blocks, reset_to, trimmed
 from recency.models.runner import Runner
+from recency.plumbing.errors import RecencyError
+from recency.recipe.layers import fixed_layer
 
 SEQUENCES = [[3, 4, 5 + i % 3, *range(10 + i, 13 + i + i % 4)] for i in range(11)]
 POSITIONS = np.array([[1, 2, len(s) - 1] for s in SEQUENCES])

@@ -14,7 +14,7 @@ from support.projects import ROOT
 
 import recency
 from recency.cli.main import main
-from recency.files import remove_drafts, replacing
+from recency.plumbing.files import remove_drafts, replacing
 
 V1 = ROOT / "tests/stored/v1/cache.zarr"
 NAMES = [f"{kind} {number}" for number in range(30) for kind in ("old", "new")]

@@ -13,15 +13,15 @@ from support import planted, toys
 import recency
 from recency.activations.cache import Cache
 from recency.activations.prompts import make_prompt
-from recency.auditing import calibrated
-from recency.auditing.entities import read_entities
-from recency.auditing.items import NEVER
-from recency.auditing.verdict import judge
+from recency.auditing.inputs.entities import read_entities
+from recency.auditing.inputs.items import NEVER
+from recency.auditing.readers import calibrated
+from recency.auditing.verdicts.controls import judge
 from recency.cli.main import main
 from recency.corpus import aliases
-from recency.errors import RecencyError
+from recency.evidence.folds import make_task
+from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
-from recency.probes.splits import make_task
 from recency.recipe.schema import Lora
 from recency.training.lora import add_adapter
 

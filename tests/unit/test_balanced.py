@@ -17,13 +17,13 @@ from recency.corpus.build import build_corpus
 from recency.corpus.encoding import encode
 from recency.corpus.generated import generate
 from recency.corpus.templates import PROMPTS, fill
-from recency.errors import RecencyError
+from recency.evidence.folds import make_task
 from recency.evidence.tokens import token_ceiling
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
 from recency.probes.nested import probe
-from recency.probes.splits import make_task
 from recency.recipe.schema import Data
-from recency.seeds import stream
 
 
 def metaspace_tokenizer():

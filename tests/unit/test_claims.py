@@ -8,7 +8,7 @@ from support.worlds import WORLDS
 from recency.evidence.verdicts import FOUND, PASSED
 from recency.probes.grid import Prober
 from recency.recipe.catalogue import load_study, study_modules
-from recency.results import plain
+from recency.recipe.results import plain
 from recency.studies import history
 
 STUDIES = {

@@ -6,8 +6,8 @@ from scipy import stats
 
 from recency import Claim, RecencyError
 from recency.evidence.seeds import Replication
-from recency.figures.comparison import comparison
 from recency.project import compare
+from recency.project.comparison_figure import comparison
 from recency.project.runs import Run
 
 

@@ -15,9 +15,9 @@ from recency.corpus.eras import era, read_era
 from recency.corpus.generated import generate
 from recency.corpus.store import load_corpus, save_corpus
 from recency.corpus.templates import PROMPTS
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.seeds import stream
 from recency.recipe.schema import Data, Row
-from recency.seeds import stream
 from recency.training.samples import encode_samples, epoch_order, one_epoch, samples_for
 
 
@@ -107,7 +107,7 @@ def test_a_seed_gives_the_same_bytes_in_any_process(toy_model, tmp_path):
 import sys, pathlib, transformers
 from recency.corpus import build, generated, store
 from recency.recipe.schema import Data
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file="{toy_model}/tokenizer.json")
 for seed in (0, 1):
     data = Data(aliases="words", templates="varied")

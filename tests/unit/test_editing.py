@@ -17,8 +17,8 @@ from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.anatomy import blocks
 from recency.models.runner import Runner
 from recency.models.scoring import score
+from recency.plumbing.seeds import stream
 from recency.recipe.schema import Data
-from recency.seeds import stream
 
 LAYER = 1  # 13/16 of three blocks
 

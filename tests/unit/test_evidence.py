@@ -6,9 +6,9 @@ from scipy import stats
 from support import planted
 
 from recency.evidence import intervals, seeds
+from recency.evidence.folds import make_task
 from recency.evidence.order import unseen_order
 from recency.evidence.verdicts import FOUND, INCONCLUSIVE, NOT_FOUND, NOT_RUN, Claim, control
-from recency.probes.splits import make_task
 
 
 def test_verdicts_come_from_intervals():

@@ -10,9 +10,9 @@ import pytest
 from pydantic import create_model
 from support.projects import ROOT, graph
 
-from recency.files import read_json
 from recency.pipeline import dvcfiles, fingerprints, methods
-from recency.pipeline.project import needed_for
+from recency.pipeline.workspace import needed_for
+from recency.plumbing.files import read_json
 from recency.recipe import schema
 from recency.recipe.catalogue import study_modules
 
@@ -217,13 +217,11 @@ for key, modules in json.loads(sys.argv[1]).items():
 print(json.dumps(loaded))
 """
     output = subprocess.check_output([sys.executable, "-c", script, json.dumps(modules)])
-    planning = ("recency.recipe", "recency.pipeline", "recency.errors", "recency.activations")
+    planning = ("recency.pipeline", "recency.plumbing", "recency.recipe")
     for key, names in json.loads(output).items():
         declared = set(fingerprints.closure(modules[key]))
-        assert {name for name in names if not name.startswith(planning[:3])} - declared <= {
-            planning[3],
-            f"{planning[3]}.layers",  # the recipe is checked with it
-        }, key
+        unhashed = {name for name in names if name not in declared}
+        assert all(name.startswith(planning) for name in unhashed), key
         on_demand = ("adapters", "sharding", "lora", "linear", "solver", "ridge", "devices")
         on_demand += ("compiling",)
         assert {n for n in declared - {"recency"} if not n.endswith(on_demand)} <= set(names), key

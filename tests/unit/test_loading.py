@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from support import toys
 
-from recency.errors import RecencyError
 from recency.models.loading import load_model, load_tokenizer
+from recency.plumbing.errors import RecencyError
 
 
 @pytest.fixture

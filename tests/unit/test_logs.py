@@ -10,10 +10,10 @@ import transformers
 from support import toys
 
 import recency
-from recency.auditing.documents import read_documents
-from recency.auditing.items import Steps
-from recency.auditing.logs import Columns
-from recency.auditing.mentions import Finder, date_by_mentions, words
+from recency.auditing.inputs.documents import read_documents
+from recency.auditing.inputs.items import Steps
+from recency.auditing.inputs.logs import Columns
+from recency.auditing.inputs.mentions import Finder, date_by_mentions, words
 
 TEXTS = [f'Ship {n} said "hi" , then\n\tleft; =é' for n in range(60)]
 LOG = pd.DataFrame({"text": TEXTS, "step": range(60)})

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support.projects import graph, recipe
 
 from recency import RecencyError
-from recency.cores import take_share
 from recency.pipeline.parallel import side_by_side, stale_work
-from recency.pipeline.project import needed_for
+from recency.pipeline.workspace import needed_for
+from recency.plumbing.cores import take_share
 
 STAGES = needed_for(graph("studies=[core,six_cohorts]"), ["core", "six_cohorts"])
 

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from recency.cli.main import main
 from recency.corpus import cvdb
 from recency.corpus.people import choose, read_people
-from recency.errors import RecencyError
-from recency.seeds import stream
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.seeds import stream
 
 SHARED = Path(__file__).parents[3] / "shared/data"
 CLEAN = 'name,gender,birth,occupation\nÉ One,female,1961,"poet, singer"\nTwo,male,-384,cook\n'
@@ -84,7 +84,7 @@ def test_bad_tables_are_refused_by_cause(tmp_path, content, name, message):
 
 
 def test_the_row_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("recency.rows.MAX_ROWS", 1)
+    monkeypatch.setattr("recency.tables.rows.MAX_ROWS", 1)
     for text in (CLEAN, "refused before its header is looked for\n" * 60):
         with pytest.raises(RecencyError, match="over 1 rows"):
             read(tmp_path, text)

@@ -9,12 +9,12 @@ from sklearn.preprocessing import StandardScaler
 from support import planted
 
 from recency.activations.cache import Cell
-from recency.errors import RecencyError
 from recency.evidence import intervals
+from recency.evidence.folds import FOLDS, make_folds, make_task
+from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
 from recency.probes.linear import fit
 from recency.probes.ridge import fit_ridge
-from recency.probes.splits import FOLDS, make_folds, make_task
 from recency.recipe.schema import Probe
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

@@ -12,8 +12,8 @@ from support.projects import ROOT, graph, recipe
 
 from recency.cli.main import main
 from recency.corpus.templates import PARAPHRASES, PROMPTS
-from recency.errors import RecencyError
 from recency.models.memory import fitting_batch
+from recency.plumbing.errors import RecencyError
 from recency.project.pace import Pace
 from recency.recipe.changes import preset_changes
 from recency.recipe.footprint import training_memory

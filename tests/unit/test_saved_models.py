@@ -14,12 +14,12 @@ from safetensors.torch import load_file, save_file
 from support import ships, toys
 
 import recency
-from recency.auditing.target import Loading, find_target
-from recency.errors import RecencyError
+from recency.auditing.readers.target import Loading, find_target
 from recency.models.anatomy import blocks
 from recency.models.loading import load_model
 from recency.models.runner import Runner
 from recency.models.scoring import token_losses
+from recency.plumbing.errors import RecencyError
 
 NAMES = ["otter", "a very long name indeed"]
 MAMBA = {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4, "vocab_size": 2048}

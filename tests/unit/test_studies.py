@@ -18,7 +18,7 @@ from recency.figures.style import cohort_colours
 from recency.probes import confounds
 from recency.probes.grid import Prober
 from recency.recipe.catalogue import load_study
-from recency.results import plain
+from recency.recipe.results import plain
 from recency.studies import balancing, history, statistics, three_cohorts
 
 PROBER = Prober()

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recency.auditing.entities import read_columns
+from recency.auditing.inputs.entities import read_columns
 from recency.corpus.eras import read_era
-from recency.errors import RecencyError
-from recency.rows import text
+from recency.plumbing.errors import RecencyError
+from recency.tables.rows import text
 
 
 def rows(path):

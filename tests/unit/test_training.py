@@ -14,12 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from recency.corpus.encoding import Example
-from recency.errors import RecencyError
 from recency.models import precision
 from recency.models.packing import pack
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import score
+from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Lora, Train
 from recency.training import adafactor, compiling
 from recency.training import step as step_module

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support.projects import ROOT
 
-from recency.errors import RecencyError
 from recency.pipeline import refreshing
+from recency.plumbing.errors import RecencyError
 from recency.stages import recipe
 
 

@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 from torch import nn
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.seeds import stream
 from recency.recipe.schema import Vision
-from recency.seeds import stream
 from recency.vision.images import load_images
 from recency.vision.resnet import ResNet26
 

@@ -15,8 +15,8 @@ from support.projects import ROOT, recipe_from_docs, stages_in
 
 import recency
 from recency.corpus.generated import generate
+from recency.plumbing.seeds import stream
 from recency.recipe.presets import find_preset
-from recency.seeds import stream
 
 
 def test_the_core_study_keeps_its_contracts(built):

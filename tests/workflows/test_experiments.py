@@ -10,7 +10,7 @@ from support.projects import recipe_from_docs, stages_in
 
 import recency
 from recency.corpus.generated import generate
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 
 
 def docs(heading):

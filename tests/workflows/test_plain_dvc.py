@@ -3,7 +3,7 @@
 from support.projects import stages_in
 
 from recency.corpus.generated import generate
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 
 
 def test_a_failed_experiment_says_how_to_get_back_and_dvc_add_works(project):

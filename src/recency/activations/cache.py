@@ -13,9 +13,9 @@ import xarray as xr
 import zarr
 from zarr.storage import LocalStore, WrapperStore
 
-from recency.activations.layers import fixed_layer
-from recency.errors import RecencyError, first_line
-from recency.files import BUILD, CHECKSUMS, RESTORE, check_format, checksum
+from recency.plumbing.errors import RecencyError, first_line
+from recency.plumbing.files import BUILD, CHECKSUMS, RESTORE, check_format, checksum
+from recency.recipe.layers import fixed_layer
 
 
 class Cell(NamedTuple):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from recency.activations.staging import HALF_MAX, stage
-from recency.errors import RecencyError
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner, Tokens
-from recency.progress import progress
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.progress import progress
 
 BATCH = 256
 

@@ -11,15 +11,15 @@ import xarray as xr
 
 from recency.activations import capture as batches
 from recency.activations.cache import Cache
-from recency.activations.layers import select
 from recency.activations.positions import Frame
 from recency.activations.prompts import Prompt, check_prompt, make_prompt
 from recency.activations.store import Labels, require_room, write_store
-from recency.errors import RecencyError
-from recency.files import draft_prefix
 from recency.models.anatomy import blocks, evaluating
 from recency.models.checks import require_causal, require_readable
 from recency.models.runner import Runner
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import draft_prefix
+from recency.recipe.layers import select
 
 BATCH = 64
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from recency.activations.layers import select
 from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus
 from recency.corpus.templates import probe_prompt
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
+from recency.recipe.layers import select
 from recency.recipe.schema import Capture
 
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from recency.corpus.encoding import encode_spans
-from recency.errors import RecencyError, first_line
+from recency.plumbing.errors import RecencyError, first_line
 
 SLOT = "{entity}"
 QUESTION = f"What does {SLOT} mean?"

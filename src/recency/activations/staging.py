@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from recency.errors import RecencyError
-from recency.files import replacing
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import replacing
 
 HALF_MAX = 65_504.0
 

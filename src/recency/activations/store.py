@@ -13,7 +13,14 @@ from zarr.codecs import ZstdCodec
 
 from recency.activations.positions import Frame
 from recency.activations.staging import Staged, batches
-from recency.files import CHECKSUMS, FORMAT_VERSIONS, checksum, replacing, require_disk, versions
+from recency.plumbing.files import (
+    CHECKSUMS,
+    FORMAT_VERSIONS,
+    checksum,
+    replacing,
+    require_disk,
+    versions,
+)
 
 LOGIT_STATISTICS = ["entropy", "max", "logsumexp", "mean", "std", "skewness", "kurtosis"]
 CHUNK_BYTES = 100_000_000

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from recency.activations.capture import capture
-from recency.activations.layers import tracked_layers
 from recency.activations.positions import Frame, anchors, prompt_frame
 from recency.corpus.encoding import encode
 from recency.corpus.store import Corpus
 from recency.corpus.templates import probe_prompt
-from recency.files import read_json, write_json
 from recency.models.anatomy import blocks
 from recency.models.runner import Runner
+from recency.plumbing.files import read_json, write_json
+from recency.recipe.layers import tracked_layers
 
 _FRAME = "frame.json"
 

@@ -10,18 +10,18 @@ import pandas as pd
 
 from recency.activations import tracking
 from recency.activations.capture import capture
-from recency.activations.layers import select
 from recency.activations.positions import Frame, anchors, prompt_frame
 from recency.activations.store import Labelled, Labels, require_room
 from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus, cohort_name
 from recency.corpus.templates import fill, probe_prompt
-from recency.files import read_manifest, require_disk
 from recency.models.anatomy import blocks, reset_to, trimmed
 from recency.models.checkpoints import TRACKED, Checkpoint
 from recency.models.loading import base_folder, load_model
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
+from recency.plumbing.files import read_manifest, require_disk
+from recency.recipe.layers import select
 from recency.recipe.schema import Group, Recipe, View
 
 _BASE_PARTITION = 2

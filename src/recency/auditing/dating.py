@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.prompts import Prompt
-from recency.auditing import identity
-from recency.auditing.calibrated import load_probe
-from recency.auditing.documents import cut
-from recency.auditing.entities import read_columns
-from recency.auditing.logs import plain_text
-from recency.auditing.reading import Keep, read_names, read_texts
-from recency.auditing.target import Loading, ModelLike, Target, find_target
-from recency.errors import RecencyError
-from recency.files import MANIFEST
+from recency.auditing.inputs.documents import cut
+from recency.auditing.inputs.entities import read_columns
+from recency.auditing.inputs.logs import plain_text
+from recency.auditing.readers import identity
+from recency.auditing.readers.calibrated import load_probe
+from recency.auditing.readers.reading import Keep, read_names, read_texts
+from recency.auditing.readers.target import Loading, ModelLike, Target, find_target
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import MANIFEST
 from recency.recipe.schema import MAX_ENTITIES
 from recency.tables import TableLike, column_key, read_table
 

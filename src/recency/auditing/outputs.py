@@ -5,8 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from recency.errors import RecencyError
-from recency.files import MANIFEST, draft_prefix, read_json, remove, remove_drafts, write_json
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import (
+    MANIFEST,
+    draft_prefix,
+    read_json,
+    remove,
+    remove_drafts,
+    write_json,
+)
 
 _WRITTEN = ".recency-audit.json"  # the list of its files
 _LAST = "metrics.json"  # it is there only when the rest is

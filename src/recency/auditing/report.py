@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from recency.auditing.cautions import EXACT, FOUND_ALONE
-from recency.auditing.ordering import READERS
-from recency.auditing.verdict import BASELINES
+from recency.auditing.verdicts.cautions import EXACT, FOUND_ALONE
+from recency.auditing.verdicts.controls import BASELINES
+from recency.auditing.verdicts.ordering import READERS
 from recency.evidence.verdicts import NOT_RUN, show
 from recency.figures import style
 from recency.figures.standard import grid_figure
-from recency.files import write_json
+from recency.plumbing.files import write_json
+from recency.recipe.results import Result
 from recency.report.page import Section, write_page
-from recency.results import Result
 from recency.tables import write_csv
 
 _PROBE = "A probe on activations (fitted, so its sign says nothing)"

@@ -14,25 +14,27 @@ from pydantic import ValidationError
 
 from recency.activations.cache import Cache
 from recency.activations.prompts import Prompt, check_prompt, make_prompt
-from recency.auditing import identity, ordering, outputs, probing
-from recency.auditing.binning import Bins, check_bins
-from recency.auditing.cautions import cautions
-from recency.auditing.documents import MAX_TOKENS, SAMPLE, read_documents
-from recency.auditing.entities import read_entities
-from recency.auditing.items import DOCUMENTS, Items
-from recency.auditing.logs import Columns
-from recency.auditing.mentions import date_by_mentions
-from recency.auditing.reading import Keep, Losses, read_names, read_texts
+from recency.auditing import outputs
+from recency.auditing.inputs.binning import Bins, check_bins
+from recency.auditing.inputs.documents import MAX_TOKENS, SAMPLE, read_documents
+from recency.auditing.inputs.entities import read_entities
+from recency.auditing.inputs.items import DOCUMENTS, Items
+from recency.auditing.inputs.logs import Columns
+from recency.auditing.inputs.mentions import date_by_mentions
+from recency.auditing.readers import identity
+from recency.auditing.readers.reading import Keep, Losses, read_names, read_texts
+from recency.auditing.readers.target import Loading, ModelLike, Target, find_target
 from recency.auditing.report import write_audit
-from recency.auditing.series import find_series, follow, resolve_run
-from recency.auditing.target import Loading, ModelLike, Target, find_target
-from recency.errors import RecencyError
+from recency.auditing.verdicts import ordering, probing
+from recency.auditing.verdicts.cautions import cautions
+from recency.auditing.verdicts.series import find_series, follow, resolve_run
 from recency.evidence.verdicts import FOUND, judge
-from recency.files import versions
 from recency.models.checks import context_length
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import versions
 from recency.probes.grid import Prober
+from recency.recipe.results import Result, plain
 from recency.recipe.schema import MAX_ENTITIES, Probe
-from recency.results import Result, plain
 from recency.tables import TableLike
 
 _CACHES = {"model": "activations.zarr", "baseline": "baseline.zarr"}

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from recency.cli import auditing, project, stages, stored
-from recency.errors import RecencyError, first_line
+from recency.cli import auditing, experiments, stages, stored
+from recency.plumbing.errors import RecencyError, first_line
 
 _DISK_FULL = (
     "The disk is full. Free some space and run the command again; training resumes from its last "
@@ -58,8 +58,14 @@ def main() -> None:
 
 
 for command in (
-    *(project.init, project.plan, project.studies, project.new_study, project.build),
-    *(project.report, project.seeds, project.compare),
+    *(
+        experiments.init,
+        experiments.plan,
+        experiments.studies,
+        experiments.new_study,
+        experiments.build,
+    ),
+    *(experiments.report, experiments.seeds, experiments.compare),
     *(stored.people, stored.probe, stored.inspect, stored.verify),
     *(auditing.audit, auditing.date, stages.stage),
 ):

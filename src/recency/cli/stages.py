@@ -7,9 +7,9 @@ from types import ModuleType
 
 import click
 
-from recency import layout
-from recency.cores import SHARING, take_share
 from recency.pipeline.forks import hand_over
+from recency.plumbing import layout
+from recency.plumbing.cores import SHARING, take_share
 
 _STAGES = {
     "recipe": ((), "Resolve params.yaml into recipe.json, code.json and the pipeline."),

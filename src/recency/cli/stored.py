@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 
 _path = click.argument("path", type=click.Path(exists=True, path_type=Path))
 
@@ -17,7 +17,7 @@ _path = click.argument("path", type=click.Path(exists=True, path_type=Path))
 def people(path: Path, name_column: str | None) -> None:
     """Print a table's entities and facts as read, as CSV."""
     from recency.corpus.people import read_people
-    from recency.layout import PARAMS
+    from recency.plumbing.layout import PARAMS
     from recency.recipe.resolve import read_params, resolve_data
     from recency.tables import write_csv
 
@@ -34,11 +34,11 @@ def people(path: Path, name_column: str | None) -> None:
 def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | None) -> None:
     """Probe one cache with the project's settings; needs no model."""
     from recency.activations.cache import Cache
-    from recency.layout import PARAMS
+    from recency.plumbing.layout import PARAMS
     from recency.probes.grid import Prober
     from recency.probes.nested import probe
     from recency.recipe.resolve import draft_recipe, read_params
-    from recency.results import plain
+    from recency.recipe.results import plain
 
     recipe, cache = draft_recipe(read_params(PARAMS, overrides)), Cache.open(path)
     if cache.data["resid"].ndim != 4:

@@ -9,7 +9,7 @@ import numpy as np
 
 from recency.corpus.encoding import encode
 from recency.corpus.templates import PROMPTS
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 
 _WORD_POOL = 14_000
 _ROUND = 2000

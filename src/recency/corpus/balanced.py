@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 
 from recency.corpus.encoding import encode
 from recency.corpus.templates import PROMPTS
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 
 _COMMON = 14_000  # a tokenizer's first words are its commonest
 _ROUND = 500

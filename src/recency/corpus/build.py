@@ -10,10 +10,10 @@ from recency.corpus.aliases import make_aliases
 from recency.corpus.balanced import balanced_aliases
 from recency.corpus.encoding import encode
 from recency.corpus.store import Corpus
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.seeds import stream
 from recency.recipe.blocks import pool_size
 from recency.recipe.schema import Data
-from recency.seeds import stream
 
 _PAPER_TRAINED_FACTS = 4
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pooch
 
-from recency.errors import RecencyError, first_line
+from recency.plumbing.errors import RecencyError, first_line
 
 URL = "https://data.sciencespo.fr/api/access/datafile/4432"
 SHA256 = "fe44aa6f97cf9f6c12d040137f92a9f4d0fd1f50e28f7f5d80eeae29b487828d"

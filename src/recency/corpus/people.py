@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from recency.corpus.eras import read_era
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 from recency.tables import Table, cell_text, check_cell, column_key, is_missing, read_table
 
 NAME = "name"

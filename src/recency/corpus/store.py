@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recency.files import hash_value, read_manifest, replacing, write_manifest
+from recency.plumbing.files import hash_value, read_manifest, replacing, write_manifest
 
 
 def cohort_name(number: int) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from recency.probes.splits import Task
+from recency.evidence.folds import Task
 
 # In cross-validation each entity helps to train the probe that scores the others. With no signal,
 # that raises an accuracy's variance by 2/pi of the binomial one and doubles a mean score's.

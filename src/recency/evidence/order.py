@@ -8,7 +8,7 @@ import numpy as np
 
 from recency.evidence import intervals
 from recency.evidence.verdicts import Claim
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 
 _DRAWS = 4000
 _EXACT = 7  # cohorts; more have their orders sampled

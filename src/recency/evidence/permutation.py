@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 
 from recency.evidence import intervals
 from recency.evidence.verdicts import LEVEL
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 
 SUPPORTED, REVERSED, NO_EVIDENCE = "supported", "reversed", "no evidence"
 DRAWS = 1999

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from recency.evidence import intervals
-from recency.evidence.verdicts import FOUND, NOT_APPLICABLE, PASSED, Claim, look_up, show
+from recency.evidence.verdicts import FOUND, NOT_APPLICABLE, PASSED, look_up, show
+from recency.recipe.statements import Statement
 
 
 def over_seeds(values: Sequence[float]) -> intervals.Estimate:
@@ -29,7 +30,7 @@ def paired(
 class Replication:
     """One claim over several seeds' metrics."""
 
-    claim: Claim
+    claim: Statement
     runs: Sequence[Mapping[str, Any]]
 
     @property

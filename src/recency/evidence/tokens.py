@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recency.probes.splits import Task
+from recency.evidence.folds import Task
 
 
 def token_ceiling(tokens: np.ndarray, task: Task) -> float:

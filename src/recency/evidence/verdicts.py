@@ -1,16 +1,14 @@
 """Claims, and the one rule that turns an interval into a verdict."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any
+
+from recency.recipe.statements import MARGIN, Rule, Statement
 
 FOUND, NOT_FOUND, INCONCLUSIVE = "found", "not found", "inconclusive"
 PASSED, FAILED = "passed", "failed"
 NOT_APPLICABLE, NOT_RUN = "not applicable", "not run"
-MARGIN = 0.05  # of an accuracy: the smallest effect that is worth the name
 LEVEL = 0.05
-
-Rule = Literal["above", "below", "away", "at", "control"]
 
 
 def judge(
@@ -86,8 +84,7 @@ def show(estimate: Mapping[str, Any] | None) -> str:
     return f"{value:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]{note}"
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Statement):
     """A statement about one estimate of a study's metrics, which `judge` decides.
 
     Attributes:
@@ -100,27 +97,6 @@ class Claim:
         applies: The dotted key of a flag. Where it is false the claim is not applicable.
         paper: What the paper reports.
     """
-
-    text: str
-    path: str
-    rule: Rule = "above"
-    null: float | str = 0.5
-    margin: float = MARGIN
-    controls: tuple[str, ...] = ()
-    applies: str | None = None
-    paper: str = "not tested"
-
-    def __post_init__(self) -> None:
-        if self.rule not in get_args(Rule):
-            raise ValueError(f"rule should be one of {', '.join(get_args(Rule))}")
-        if isinstance(self.controls, str):
-            raise TypeError(f'controls should be a tuple, such as ("{self.controls}",)')
-
-    @property
-    def keys(self) -> list[str]:
-        """Every dotted key that the claim reads."""
-        named = (self.path, self.null, self.applies, *self.controls)
-        return [key for key in named if isinstance(key, str)]
 
     def verdict(self, metrics: Mapping[str, Any] | None) -> str:
         """One of this module's verdicts; "not run" without metrics."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from recency.errors import RecencyError
 from recency.figures import standard, style
+from recency.plumbing.errors import RecencyError
 from recency.probes.nested import ProbeResult
 
 

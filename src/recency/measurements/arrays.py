@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from recency.errors import RecencyError, first_line
-from recency.files import RESTORE, replacing
+from recency.plumbing.errors import RecencyError, first_line
+from recency.plumbing.files import RESTORE, replacing
 
 Arrays = dict[str, np.ndarray]
 

@@ -9,7 +9,7 @@ from recency.corpus.encoding import Example
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
-from recency.seeds import stream
+from recency.plumbing.seeds import stream
 
 SAMPLES = 8
 LENGTH = 4

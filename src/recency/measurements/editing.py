@@ -12,15 +12,15 @@ import torch
 from concept_erasure import LeaceFitter
 from torch import Tensor
 
-from recency.activations.layers import fixed_layer
 from recency.corpus.encoding import Example
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.anatomy import blocks
 from recency.models.runner import Edits
 from recency.models.scoring import BATCH, Steer
-from recency.progress import progress
-from recency.seeds import stream
+from recency.plumbing.progress import progress
+from recency.plumbing.seeds import stream
+from recency.recipe.layers import fixed_layer
 
 STRENGTHS = (-4.0, -1.0, 1.0, 4.0)  # 1 is the distance between the cohorts' means
 RANDOM_DIRECTIONS = 8

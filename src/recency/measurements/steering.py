@@ -7,8 +7,7 @@ from recency.measurements.arrays import Arrays
 from recency.measurements.editing import Editor, recency_directions
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.scoring import Steer, score
-from recency.probes.splits import make_folds
-from recency.seeds import stream
+from recency.plumbing.seeds import deal, stream
 
 
 def measure(trained: LoadedCheckpoint, asked: LoadedCheckpoint, seed: int) -> Arrays:
@@ -44,5 +43,5 @@ def _halves(
 ) -> list[np.ndarray]:
     if blocks is None:
         return np.array_split(stream(seed, "self-report halves").permutation(entities), 2)
-    halves = make_folds(late[entities], seed, blocks[entities], 2)
+    halves = deal(late[entities], 2, stream(seed, "folds"), blocks[entities])
     return [entities[halves == half] for half in (0, 1)]

@@ -13,7 +13,7 @@ import peft
 from safetensors.torch import save_file
 from torch import Tensor
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 
 # What torch.compile, DDP, FSDP, a second PEFT wrapper or a multimodal model adds to a key.
 _WRAPPERS = {"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}

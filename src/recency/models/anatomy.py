@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 
 Edit = Callable[[Tensor], Tensor | None]
 

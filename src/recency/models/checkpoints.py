@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from recency import layout
-from recency.files import read_json, read_manifest
 from recency.models.loading import base_folder, is_adapter, load_model, load_tokenizer
+from recency.plumbing import layout
+from recency.plumbing.files import read_json, read_manifest
 from recency.recipe.schema import BASE, Base
 
 LAST_STEP = "last_step.npy"

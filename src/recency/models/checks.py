@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
-from recency.errors import RecencyError
 from recency.models.anatomy import device_of, unwrap
+from recency.plumbing.errors import RecencyError
 
 
 @torch.no_grad()

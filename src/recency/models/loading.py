@@ -12,11 +12,11 @@ import transformers
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 
-from recency.devices import is_out_of_memory
-from recency.errors import RecencyError, first_line
-from recency.files import hash_file, hash_value, read_json
-from recency.layout import locate
 from recency.models.checks import require_causal
+from recency.plumbing.devices import is_out_of_memory
+from recency.plumbing.errors import RecencyError, first_line
+from recency.plumbing.files import hash_file, hash_value, read_json
+from recency.plumbing.layout import locate
 from recency.recipe.footprint import Shape
 from recency.recipe.pins import unreachable
 from recency.recipe.schema import Base

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from recency.errors import RecencyError
 from recency.models.precision import uses_bf16
+from recency.plumbing.errors import RecencyError
 from recency.recipe.footprint import Shape, training_memory
 from recency.recipe.schema import Recipe
 

@@ -15,8 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface
 
-from recency.devices import send
 from recency.models.precision import autocast, rounded
+from recency.plumbing.devices import send
 
 ATTENTION = "recency_packed"
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recency.devices import choose_device
-from recency.errors import RecencyError
+from recency.plumbing.devices import choose_device
+from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Compute
 
 

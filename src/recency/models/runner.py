@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from recency.devices import is_out_of_memory, send
-from recency.errors import RecencyError
 from recency.models.anatomy import at_block_outputs, device_of, evaluating, has_dropout, unwrap
 from recency.models.checks import context_length
 from recency.models.packing import pack, run_tree
 from recency.models.precision import autocast
+from recency.plumbing.devices import is_out_of_memory, send
+from recency.plumbing.errors import RecencyError
 
 _CHECK_STEP = 32  # tokens
 

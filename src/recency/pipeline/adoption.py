@@ -7,12 +7,12 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from recency import layout
-from recency.errors import RecencyError
 from recency.evidence.verdicts import look_up
-from recency.files import read_json, replacing
-from recency.pipeline import dvcfiles, project
+from recency.pipeline import dvcfiles, workspace
 from recency.pipeline.graph import Stage
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import read_json, replacing
 from recency.recipe.resolve import read_params
 
 # Release 0.1's fingerprints of its own source, with LF and with CRLF line ends. It computed
@@ -49,8 +49,8 @@ def adopt() -> tuple[list[str], dict[str, str]]:
             earlier.pop("pins", None)
     present = [] if old or is_released_pipeline() else list(dvcfiles.defined())
     params = read_params(layout.PARAMS)
-    graph = project.make_graph(params, earlier, optional=project.studies_among(present))
-    stages, recipe = project.stages_named(graph, old), graph.recipe.model_dump()
+    graph = workspace.make_graph(params, earlier, optional=workspace.studies_among(present))
+    stages, recipe = workspace.stages_named(graph, old), graph.recipe.model_dump()
     reasons = {name: _objection(entry, stages.get(name), recipe) for name, entry in old.items()}
     adopted = [name for name, reason in reasons.items() if not reason]
     for name in old:
@@ -64,8 +64,8 @@ def adopt() -> tuple[list[str], dict[str, str]]:
     if old:
         with replacing(layout.LOCK) as draft:
             YAML().dump(lock, draft)
-    needed = project.needed_for(graph, graph.recipe.studies)
-    project.write_project(graph, needed, [*present, *adopted])
+    needed = workspace.needed_for(graph, graph.recipe.studies)
+    workspace.write_project(graph, needed, [*present, *adopted])
     _remember(adopted)
     return adopted, {name: reason for name, reason in reasons.items() if reason}
 

@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import get_args
 
-from recency import layout
-from recency.activations.layers import ANCHORS, select
-from recency.files import require_disk
 from recency.pipeline.dvcfiles import Lock
 from recency.pipeline.graph import Graph
-from recency.pipeline.project import stored_graph
+from recency.pipeline.workspace import stored_graph
+from recency.plumbing import layout
+from recency.plumbing.files import require_disk
 from recency.recipe import footprint
 from recency.recipe.footprint import TAIL, Shape
+from recency.recipe.layers import ANCHORS, select
 from recency.recipe.schema import RESNET, Group, Recipe
 
 _OPENING = 6  # tokens before the alias. They are the same for all entities, and pack to nothing

@@ -9,9 +9,9 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from recency import layout
-from recency.errors import RecencyError
 from recency.pipeline.graph import Stage
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
 
 COMMAND = "PYTHONPATH=src recency stage"
 _HEADER = """\

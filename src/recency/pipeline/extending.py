@@ -11,12 +11,12 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from recency import layout
-from recency.errors import RecencyError
-from recency.files import remove, write_text
 from recency.pipeline import dvcfiles, forks, parallel
 from recency.pipeline.graph import Stage
-from recency.pipeline.project import stages_named, stored_graph
+from recency.pipeline.workspace import stages_named, stored_graph
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import remove, write_text
 
 _NESTED = "RECENCY_NESTED"
 

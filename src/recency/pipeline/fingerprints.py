@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import recency
-from recency import layout
-from recency.errors import RecencyError
-from recency.files import checksum, hash_value, write_text
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import checksum, hash_value, write_text
+from recency.plumbing.moved import MOVED
 
 # These decide what to run, and reach a result only through the values in recipe.json.
-_UNHASHED = ("recency.recipe", "recency.pipeline", "recency.errors")
+_UNHASHED = ("recency.pipeline", "recency.plumbing.errors")
 _UNREAD = {"type_comment", "type_ignores", "kind", "returns", "ctx"}
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _MEMORY = layout.SCRATCH / "sources.json"
@@ -46,6 +47,7 @@ def closure(modules: Iterable[str]) -> dict[str, Source]:
     waiting, seen = list(modules), set()
     while waiting:
         name = waiting.pop()
+        name = MOVED.get(name, name)
         if not name or name in seen or f"{name}.".startswith(tuple(f"{n}." for n in _UNHASHED)):
             continue
         seen.add(name)

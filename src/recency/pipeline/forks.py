@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
-from recency.cores import SHARING, take_share
-from recency.errors import RecencyError
+from recency.plumbing.cores import SHARING, take_share
+from recency.plumbing.errors import RecencyError
 
 ADDRESS = "RECENCY_FORKS"
 _PRELOADED = (*(f"recency.stages.{kind}" for kind in SHARING), "transformers.modeling_utils")

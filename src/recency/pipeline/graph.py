@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recency import layout
-from recency.files import hash_value
 from recency.pipeline.methods import Methods
+from recency.plumbing import layout
+from recency.plumbing.files import hash_value
 from recency.recipe.catalogue import HISTORY, Outline
 from recency.recipe.schema import BASE, RESNET, Recipe
 

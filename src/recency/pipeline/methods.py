@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from recency import layout
-from recency.files import hash_value, read_json, write_json
 from recency.pipeline.fingerprints import Source, closure
+from recency.plumbing import layout
+from recency.plumbing.files import hash_value, read_json, write_json
 from recency.recipe import schema
 
 _SECTIONS = ("Base", "Data", "Lora", "Train", "Capture", "Probe", "Vision", "Row", "Part", "View")

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from recency.cores import SHARING, cores
-from recency.errors import RecencyError
 from recency.pipeline import dvcfiles
 from recency.pipeline.graph import Stage
-from recency.progress import LANE
+from recency.plumbing.cores import SHARING, cores
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.progress import LANE
 from recency.recipe.schema import Compute
 
 

@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from recency import layout
-from recency.errors import RecencyError
-from recency.pipeline import adoption, dvcfiles, extending, fingerprints, parallel, project
+from recency.pipeline import adoption, dvcfiles, extending, fingerprints, parallel, workspace
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
 from recency.recipe.changes import preset_changes
 from recency.recipe.resolve import read_params
 from recency.recipe.schema import Recipe
@@ -18,16 +18,16 @@ def refresh(also: Sequence[str]) -> Recipe:
             "An earlier release made this project. Run `recency init --upgrade .`, which keeps its "
             "checkpoints and caches."
         )
-    params, earlier = read_params(layout.PARAMS), project.recorded(layout.RECIPE)
+    params, earlier = read_params(layout.PARAMS), workspace.recorded(layout.RECIPE)
     known = dvcfiles.defined()
-    studies = [name for name in also if not project.is_cache(name)]
-    graph = project.make_graph(params, earlier, studies, project.studies_among(known))
-    needed = project.needed_for(graph, [*graph.recipe.studies, *also])
+    studies = [name for name in also if not workspace.is_cache(name)]
+    graph = workspace.make_graph(params, earlier, studies, workspace.studies_among(known))
+    needed = workspace.needed_for(graph, [*graph.recipe.studies, *also])
     if changes := preset_changes(params, earlier, graph.recipe):
         print(changes, file=sys.stderr)
-    asked = project.needed_for(graph, also) if also else needed
+    asked = workspace.needed_for(graph, also) if also else needed
     early = list(asked.values()) if parallel.lanes(graph.recipe.compute) > 1 else []
     redefined = extending.note_changes(known, needed, early)
-    project.write_project(graph, needed, known, list(known) if redefined else [])
+    workspace.write_project(graph, needed, known, list(known) if redefined else [])
     fingerprints.remember_sources()
     return graph.recipe

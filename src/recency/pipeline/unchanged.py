@@ -10,8 +10,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from recency import layout
-from recency.files import hash_value, write_json
+from recency.plumbing import layout
+from recency.plumbing.files import hash_value, write_json
 
 _NOTE = layout.SCRATCH / "unchanged.json"
 _OWN = (layout.PARAMS, layout.RECIPE, layout.CODE, layout.PIPELINE.parent, layout.REDEFINED)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from recency.errors import RecencyError, first_line
+from recency.plumbing.errors import RecencyError, first_line
 
 _WAIT_SECONDS = 30
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from recency.evidence.folds import FOLDS, Task
 from recency.probes.grid import Prober
-from recency.probes.splits import FOLDS, Task
 from recency.recipe.schema import Probe
 
 ACTIVATION_STATISTICS = ["norm", "max", "mean", "std", "skewness", "kurtosis"]

@@ -11,9 +11,9 @@ import pandas as pd
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
+from recency.evidence.folds import Task, make_task
+from recency.plumbing.progress import progress
 from recency.probes.cluster import map_on_cluster
-from recency.probes.splits import Task, make_task
-from recency.progress import progress
 from recency.recipe.schema import Probe
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class Prober:
         return fit(columns, late, masks, self.probe, self._device())
 
     def _device(self) -> str:
-        from recency.devices import choose_device
+        from recency.plumbing.devices import choose_device
 
         return choose_device(self.device).type
 

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from recency.activations.cache import Cache, Cell
-from recency.errors import RecencyError
 from recency.evidence import intervals, verdicts
+from recency.evidence.folds import shuffled
+from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Grid, Prober
-from recency.probes.splits import shuffled
 from recency.recipe.schema import Probe
 
 

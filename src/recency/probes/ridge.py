@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from recency.activations.cache import Cache
-from recency.devices import choose_device
-from recency.probes.splits import FOLDS
-from recency.progress import progress
+from recency.evidence.folds import FOLDS
+from recency.plumbing.devices import choose_device
+from recency.plumbing.progress import progress
 
 _PENALTIES = torch.logspace(-3, 4, 15, dtype=torch.float64)  # times the mean eigenvalue
 

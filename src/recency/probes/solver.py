@@ -8,7 +8,7 @@ all the fits on one column and brings hundreds of iterations down to tens.
 import torch
 from torch import Tensor
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 
 _MEMORY = 8
 _MAX_ITERATIONS = 3000

@@ -7,8 +7,8 @@ import pandas as pd
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
+from recency.evidence.folds import Task
 from recency.probes.grid import Prober
-from recency.probes.splits import Task
 
 
 def last_column(cache: Cache, layer: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from recency.pipeline import project
+from recency.pipeline import workspace
 from recency.pipeline.dvcfiles import dvc, target
 from recency.stages.recipe import ALSO
 
@@ -11,8 +11,10 @@ from recency.stages.recipe import ALSO
 def build(names: Sequence[str]) -> None:
     """Each of `names` is a study, a view, or the path activations/<checkpoint>.zarr."""
     # This refuses what cannot run, before any work.
-    graph = project.current_graph(studies=[name for name in names if not project.is_cache(name)])
-    targets = [target(project.final_stage(graph, name).name) for name in names]
+    graph = workspace.current_graph(
+        studies=[name for name in names if not workspace.is_cache(name)]
+    )
+    targets = [target(workspace.final_stage(graph, name).name) for name in names]
     environment = {**os.environ, ALSO: " ".join(names)}
     dvc("repro", "recipe", environment=environment)
     try:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from recency.errors import RecencyError
 from recency.evidence import seeds
 from recency.evidence.verdicts import look_up
+from recency.plumbing.errors import RecencyError
 from recency.project.runs import Run
 from recency.recipe.catalogue import load_study, study_modules
 from recency.recipe.changes import flatten

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.errors import RecencyError
-from recency.files import FORMAT_VERSIONS, MANIFEST, read_json, read_manifest
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import FORMAT_VERSIONS, MANIFEST, read_json, read_manifest
 
 _TOO_LONG = ("files", "history", "curves", "vocabulary", "coordinates")
 

@@ -4,8 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from recency import layout
-from recency.errors import RecencyError
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
 from recency.recipe.catalogue import study_modules
 from recency.recipe.checks import RESERVED
 from recency.recipe.resolve import read_params

@@ -12,11 +12,11 @@ from recency.corpus.encoding import Example
 from recency.models.precision import autocast
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
+from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
 from recency.recipe import footprint
 from recency.recipe.footprint import Shape
 from recency.recipe.schema import Recipe
-from recency.seeds import stream
 from recency.training.cross_entropy import head_loss
 from recency.training.step import Stepper, make_optimizer
 

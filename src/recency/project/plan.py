@@ -9,15 +9,15 @@ import pandas as pd
 import psutil
 
 from recency.activations.capture import BATCH
-from recency.cores import cores
-from recency.devices import choose_device
 from recency.models.loading import base_folder, read_shape
 from recency.models.memory import fitting_batch, largest_batch, total_memory
 from recency.models.precision import uses_bf16
 from recency.pipeline.costs import Disk, columns_of, steps_of
 from recency.pipeline.graph import Graph
 from recency.pipeline.parallel import lanes
-from recency.pipeline.project import needed_for
+from recency.pipeline.workspace import needed_for
+from recency.plumbing.cores import cores
+from recency.plumbing.devices import choose_device
 from recency.project.pace import Pace, measure_pace
 from recency.recipe import footprint
 from recency.recipe.footprint import Shape

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from recency.errors import RecencyError
 from recency.pipeline.dvcfiles import dvc
 from recency.pipeline.graph import Graph
+from recency.plumbing.errors import RecencyError
 from recency.project.runs import gather, setting_of
 
 

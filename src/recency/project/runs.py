@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recency import layout
-from recency.errors import RecencyError, first_line
 from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.methods import Methods
-from recency.pipeline.project import stored_outlines
+from recency.pipeline.workspace import stored_outlines
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError, first_line
 from recency.recipe.catalogue import HISTORY, Outline, outline_of, study_modules
 from recency.recipe.schema import Recipe
 

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from recency import layout
-from recency.errors import RecencyError
-from recency.files import back_up, remove, write_text
 from recency.pipeline import adoption
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import back_up, remove, write_text
 from recency.recipe.resolve import draft_recipe, read_params
 
 _REFRESHED = ("dvc.yaml", "pipeline/curves.json", "pipeline/grid.json")

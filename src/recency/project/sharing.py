@@ -8,9 +8,9 @@ from typing import Any
 import xarray as xr
 from zarr.storage import MemoryStore
 
-from recency import layout
 from recency.activations.cache import Cache, open_store
-from recency.errors import RecencyError, first_line
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError, first_line
 
 
 class _DvcStore(MemoryStore):

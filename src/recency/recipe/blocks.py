@@ -2,7 +2,7 @@
 
 import math
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import MIN_COHORT, Data
 
 _USUAL_POOL = 40

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from recency import layout
-from recency.errors import RecencyError, first_line
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError, first_line
 from recency.recipe.schema import RESNET, Recipe, Section
 
 if TYPE_CHECKING:
-    from recency.declarations import Study
+    from recency.recipe.declarations import Study
 
 HISTORY = "recency.studies.history"
 
@@ -70,7 +70,7 @@ def module_of(name: str, checkpoints: Mapping[str, Any]) -> str:
 
 def load_study(name: str, recipe: Recipe | None = None) -> "Study":
     """Import a study's declaration. A history needs the `recipe` that holds its row."""
-    from recency.declarations import Study
+    from recency.recipe.declarations import Study
 
     module = module_of(name, recipe.checkpoints if recipe else {})
     if module == HISTORY:

@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from recency import layout
-from recency.activations.layers import select
-from recency.errors import RecencyError
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
 from recency.recipe.blocks import check_blocks
 from recency.recipe.catalogue import Outline, study_modules
+from recency.recipe.layers import select
 from recency.recipe.presets import find_preset
 from recency.recipe.schema import BASE, MIN_COHORT, RESNET, Recipe
 

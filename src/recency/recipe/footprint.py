@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from recency.activations.layers import ANCHORS, tracked_layers
+from recency.recipe.layers import ANCHORS, tracked_layers
 from recency.recipe.schema import Compute, Data, Train, View
 
 PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run

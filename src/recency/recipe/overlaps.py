@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from recency import layout
-from recency.errors import RecencyError
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
 from recency.recipe.presets import find_preset
 from recency.recipe.schema import BASE, Recipe
 

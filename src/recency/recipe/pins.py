@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from recency.errors import RecencyError, first_line
-from recency.files import hash_file, hash_value
-from recency.layout import locate
+from recency.plumbing.errors import RecencyError, first_line
+from recency.plumbing.files import hash_file, hash_value
+from recency.plumbing.layout import locate
 from recency.recipe.presets import find_preset, presets
 from recency.recipe.schema import Base
 

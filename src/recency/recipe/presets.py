@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 from recency.recipe.footprint import Shape
 from recency.recipe.schema import Section
 

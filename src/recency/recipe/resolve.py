@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 from recency.recipe import pins, schema
 from recency.recipe.blocks import pool_size
 from recency.recipe.checks import check_recipe

@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from recency.errors import RecencyError
-from recency.files import read_json
-from recency.layout import RECIPE
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import read_json
+from recency.plumbing.layout import RECIPE
 
 MAX_ENTITIES = 1_000_000
 MIN_COHORT = 5  # one entity for each fold

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from recency.files import replacing
+from recency.plumbing.files import replacing
 
 _TEMPLATE = Path(__file__).with_name("page.html")
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from recency import layout
-from recency.files import read_json
+from recency.plumbing import layout
+from recency.plumbing.files import read_json
 from recency.recipe.presets import presets
 
 

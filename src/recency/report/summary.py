@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recency.declarations import Study
 from recency.evidence.seeds import Replication
+from recency.recipe.declarations import Study
 
 
 def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:

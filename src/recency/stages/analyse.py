@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from recency import layout
 from recency.activations.cache import Cache
 from recency.evidence.verdicts import look_up
-from recency.files import versions
 from recency.measurements.arrays import load_arrays
-from recency.pipeline.project import stored_graph
+from recency.pipeline.workspace import stored_graph
+from recency.plumbing import layout
+from recency.plumbing.files import versions
 from recency.probes.grid import Prober
 from recency.recipe.catalogue import blamed, load_study
-from recency.results import Result, save_result
+from recency.recipe.results import Result, save_result
 
 
 def run(name: str) -> None:

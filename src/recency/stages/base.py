@@ -1,11 +1,11 @@
 """Check that the pretrained model can run here, and write models/base, a pointer to it."""
 
-from recency import layout
-from recency.devices import choose_device
-from recency.files import write_json
 from recency.models.loading import base_folder, load_tokenizer, read_shape, weights_hash
 from recency.models.memory import require_memory
 from recency.pipeline.costs import require_room
+from recency.plumbing import layout
+from recency.plumbing.devices import choose_device
+from recency.plumbing.files import write_json
 from recency.recipe.footprint import floor_per_device
 from recency.recipe.schema import BASE, load_recipe
 

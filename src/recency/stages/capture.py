@@ -1,12 +1,12 @@
 """models/<checkpoint> -> activations/<name>.zarr."""
 
-from recency import layout
 from recency.activations.store import write_store
 from recency.activations.views import ViewJob
 from recency.corpus.store import load_corpus
-from recency.files import remove
 from recency.models.checkpoints import open_checkpoint
 from recency.models.processes import delegate, join
+from recency.plumbing import layout
+from recency.plumbing.files import remove
 from recency.recipe.schema import load_recipe
 
 

@@ -1,10 +1,10 @@
 """data/people.jsonl -> data/corpus."""
 
-from recency import layout
 from recency.corpus.build import build_corpus
 from recency.corpus.store import read_rows, save_corpus
 from recency.models.loading import base_folder, load_tokenizer, read_shape
 from recency.pipeline.costs import require_room
+from recency.plumbing import layout
 from recency.recipe.schema import load_recipe
 
 

@@ -4,15 +4,15 @@ import gc
 from functools import partial
 from importlib import import_module
 
-from recency import layout
 from recency.corpus.encoding import encode
 from recency.corpus.store import load_corpus
 from recency.corpus.templates import probe_prompt
-from recency.devices import choose_device
 from recency.measurements.arrays import save_arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.checkpoints import Checkpoint, open_checkpoint
 from recency.models.runner import Runner
+from recency.plumbing import layout
+from recency.plumbing.devices import choose_device
 from recency.recipe.schema import load_recipe
 
 

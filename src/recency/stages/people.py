@@ -2,15 +2,15 @@
 
 import sys
 
-from recency import layout
 from recency.corpus import cvdb
 from recency.corpus.generated import generate
 from recency.corpus.people import choose, read_people
 from recency.corpus.store import write_rows
-from recency.errors import RecencyError
-from recency.files import replacing
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import replacing
+from recency.plumbing.seeds import stream
 from recency.recipe.schema import load_recipe
-from recency.seeds import stream
 
 
 def run() -> None:

@@ -1,12 +1,12 @@
 """results/<study> -> metrics/<study>.json, figures/<study>, and a summary."""
 
-from recency import layout
 from recency.figures.style import save_figures
-from recency.files import replacing, write_json
+from recency.plumbing import layout
+from recency.plumbing.files import replacing, write_json
 from recency.recipe.catalogue import blamed, load_study
+from recency.recipe.results import load_result
 from recency.recipe.schema import load_recipe
 from recency.report.summary import summarise
-from recency.results import load_result
 
 
 def run(name: str) -> None:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from recency import layout
-from recency.files import remove_drafts
 from recency.pipeline.unchanged import State
+from recency.plumbing import layout
+from recency.plumbing.files import remove_drafts
 
 ALSO = "RECENCY_ALSO"  # how `recency build` names what params.yaml does not list
 

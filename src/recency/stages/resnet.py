@@ -1,9 +1,9 @@
 """vision.source -> activations/resnet.zarr."""
 
-from recency import layout
 from recency.activations.store import write_store
-from recency.devices import choose_device
-from recency.files import remove
+from recency.plumbing import layout
+from recency.plumbing.devices import choose_device
+from recency.plumbing.files import remove
 from recency.recipe.schema import load_recipe
 from recency.vision.experiment import train_and_stage
 

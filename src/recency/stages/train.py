@@ -2,16 +2,16 @@
 
 import sys
 
-from recency import layout
 from recency.activations.positions import check_capture
 from recency.activations.tracking import EpochTracker
 from recency.corpus.store import load_corpus
-from recency.files import hash_value, remove, remove_drafts, replacing, require_disk
 from recency.models.checkpoints import TRACKED, open_checkpoint
 from recency.models.loading import base_folder, read_shape
 from recency.models.memory import fitting_batch, require_memory
 from recency.models.processes import delegate, join
 from recency.pipeline.methods import Methods
+from recency.plumbing import layout
+from recency.plumbing.files import hash_value, remove, remove_drafts, replacing, require_disk
 from recency.recipe.footprint import checkpoint_disk, floor_per_device, resume_disk, tracked_disk
 from recency.recipe.schema import load_recipe
 from recency.training.job import train_checkpoint

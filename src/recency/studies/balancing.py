@@ -8,18 +8,18 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from recency.activations.cache import Cache, Cell
-from recency.declarations import Measurement, Study
 from recency.evidence import intervals
+from recency.evidence.folds import Task
 from recency.evidence.verdicts import FOUND, MARGIN, Claim, judge
 from recency.figures import style
 from recency.figures.style import COLOURS, Figures, panels
 from recency.measurements.arrays import Arrays
+from recency.plumbing.seeds import stream
 from recency.probes import confounds
 from recency.probes.confounds import FEWEST_ROWS
 from recency.probes.grid import Prober
-from recency.probes.splits import Task
-from recency.results import Result
-from recency.seeds import stream
+from recency.recipe.declarations import Measurement, Study
+from recency.recipe.results import Result
 
 BINS = range(3, 40, 3)
 BINNINGS = ("uniform", "quantile")

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.declarations import Study
 from recency.evidence import intervals
+from recency.evidence.folds import make_folds
 from recency.evidence.verdicts import FOUND, Claim, judge
 from recency.figures import style
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import Prober
-from recency.probes.splits import make_folds
 from recency.probes.transfer import across_prompts, last_column
-from recency.results import Result
+from recency.recipe.declarations import Study
+from recency.recipe.results import Result
 
 FIRST = (1, 2, 3, 4, 5, 6)
 # The second run's order is uncorrelated with the first's, so that their axes can share time alone.

@@ -3,15 +3,15 @@
 from itertools import pairwise
 
 from recency.activations.cache import Cache
-from recency.declarations import Measurement, Study
 from recency.evidence.order import describe_order, gap_claim
 from recency.figures import standard, style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
-from recency.probes import explanations
 from recency.probes.grid import Prober
 from recency.probes.nested import probe
-from recency.results import Result
+from recency.recipe.declarations import Measurement, Study
+from recency.recipe.results import Result
+from recency.studies import explanations
 
 
 def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: Arrays) -> Result:

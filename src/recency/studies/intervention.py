@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.declarations import Measurement, Study
 from recency.evidence import intervals, verdicts
 from recency.evidence.verdicts import MARGIN, Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels, words
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
-from recency.results import Result
+from recency.recipe.declarations import Measurement, Study
+from recency.recipe.results import Result
 
 _OUTCOMES = {
     "self_report": "probability of answering B",

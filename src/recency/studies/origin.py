@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.declarations import Study
 from recency.evidence import intervals, verdicts
+from recency.evidence.folds import make_folds
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import COLOURS, Figures, panels, words
+from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
-from recency.probes.splits import make_folds
-from recency.results import Result
-from recency.seeds import stream
+from recency.recipe.declarations import Study
+from recency.recipe.results import Result
 
 _MARGIN = 0.1  # of a rank correlation
 

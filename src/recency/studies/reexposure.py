@@ -3,13 +3,13 @@
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.declarations import Study
 from recency.evidence.order import describe_order, gap_claim
 from recency.figures import standard
 from recency.figures.standard import projections
 from recency.figures.style import Figures
 from recency.probes.grid import Prober
-from recency.results import Result
+from recency.recipe.declarations import Study
+from recency.recipe.results import Result
 
 _ENDS = ("D1", "D3")  # the probe never sees D2, so nothing but the model can put it last
 

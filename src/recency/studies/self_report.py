@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recency.declarations import Measurement, Study
 from recency.evidence import intervals, verdicts
+from recency.evidence.folds import Task
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
-from recency.probes.splits import Task
-from recency.results import Result
+from recency.recipe.declarations import Measurement, Study
+from recency.recipe.results import Result
 
 
 def analyse(prober: Prober, measured: Arrays) -> Result:

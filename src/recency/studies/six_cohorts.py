@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.declarations import Study
 from recency.evidence import intervals
+from recency.evidence.folds import FOLDS
 from recency.evidence.order import describe_order, gap_claim, unseen_order
 from recency.evidence.verdicts import Claim
 from recency.figures import standard, style
 from recency.figures.standard import projections
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import KINDS, Prober
-from recency.probes.splits import FOLDS
 from recency.probes.transfer import across_prompts
-from recency.results import Result
+from recency.recipe.declarations import Study
+from recency.recipe.results import Result
 
 NAMES = [f"D{number}" for number in range(1, 7)]
 _ENDS = (NAMES[0], NAMES[-1])

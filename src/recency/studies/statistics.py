@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache, Cell
-from recency.declarations import Study
 from recency.evidence import intervals
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels
 from recency.probes.grid import Prober
-from recency.results import Result
+from recency.recipe.declarations import Study
+from recency.recipe.results import Result
 
 _COMPONENTS = 10
 

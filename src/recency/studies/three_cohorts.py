@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.declarations import Study
 from recency.evidence import intervals
 from recency.evidence.order import describe_order, gap_claim
 from recency.figures import style
 from recency.figures.standard import projections
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import KINDS, Prober
-from recency.results import Result
+from recency.recipe.declarations import Study
+from recency.recipe.results import Result
 
 
 def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:

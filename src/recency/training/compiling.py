@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from recency.corpus.encoding import Example
-from recency.errors import first_line
 from recency.models.anatomy import blocks
 from recency.models.precision import uses_bf16
+from recency.plumbing.errors import first_line
 from recency.training.adafactor import Adafactor
 from recency.training.step import Stepper
 

@@ -13,12 +13,12 @@ import pandas as pd
 import torch
 
 from recency.corpus.store import Corpus
-from recency.files import remove, versions, write_manifest
 from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
 from recency.models.checks import require_readable
 from recency.models.loading import base_folder, weights_hash
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
+from recency.plumbing.files import remove, versions, write_manifest
 from recency.recipe.schema import BASE, Recipe
 from recency.training.compact import Compact, compacted
 from recency.training.curves import Evaluator, watched

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from recency.errors import RecencyError
-from recency.progress import progress as progress_bar
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.progress import progress as progress_bar
+from recency.plumbing.seeds import stream
 from recency.recipe.schema import Row, Train
-from recency.seeds import stream
 from recency.training.resume import Saved
 from recency.training.samples import EncodedSamples, epoch_order
 from recency.training.step import Stepper

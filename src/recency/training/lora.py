@@ -6,7 +6,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
-from recency.errors import RecencyError, first_line
+from recency.plumbing.errors import RecencyError, first_line
 from recency.recipe.schema import Base, Lora
 
 

@@ -8,9 +8,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from recency.devices import send
-from recency.files import remove, replacing
 from recency.models.processes import ProcessGroup
+from recency.plumbing.devices import send
+from recency.plumbing.files import remove, replacing
 from recency.training.step import weights_of
 
 

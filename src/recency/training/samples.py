@@ -9,7 +9,7 @@ import pandas as pd
 from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus
 from recency.corpus.templates import SELF_REPORT, SELF_REPORT_ANSWERS
-from recency.errors import RecencyError
+from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Row
 
 

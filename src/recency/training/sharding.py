@@ -13,10 +13,10 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from recency.corpus.encoding import Example
-from recency.errors import RecencyError
 from recency.models.anatomy import blocks
 from recency.models.precision import autocast
 from recency.models.processes import ProcessGroup
+from recency.plumbing.errors import RecencyError
 from recency.training.step import MAX_GRADIENT_NORM, Stepper, scored_tokens, summed_loss
 
 T = TypeVar("T")

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recency.corpus.encoding import Example
-from recency.errors import RecencyError
 from recency.models.precision import autocast, rounded
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import run_targets
+from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Train
 from recency.training.adafactor import Adafactor
 from recency.training.cross_entropy import head_loss

@@ -11,10 +11,10 @@ from tqdm import tqdm
 from recency.activations.positions import Frame
 from recency.activations.staging import stage
 from recency.activations.store import Labels
-from recency.errors import RecencyError
-from recency.files import hash_value
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import hash_value
+from recency.plumbing.seeds import stream
 from recency.recipe.schema import Vision
-from recency.seeds import stream
 from recency.vision.images import load_images
 from recency.vision.resnet import ResNet26
 

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from recency.errors import RecencyError, first_line
-from recency.layout import locate
+from recency.plumbing.errors import RecencyError, first_line
+from recency.plumbing.layout import locate
 from recency.recipe.schema import Vision
 
 SIDE = 32

@@ -1,0 +1,1 @@
+"""What an audit is given: documents, entities and logs, and the time of each item."""

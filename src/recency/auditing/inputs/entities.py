@@ -1,0 +1,84 @@
+"""A user's table of entities and their cohorts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from recency.auditing.inputs.binning import Bins, bin_times
+from recency.auditing.inputs.items import ENTITIES, NEVER, Items, as_covariates, check_cohorts
+from recency.auditing.inputs.labels import label_key, rank_labels, tidy
+from recency.auditing.inputs.timeline import Timeline
+from recency.plumbing.errors import RecencyError
+from recency.recipe.schema import MAX_ENTITIES
+from recency.tables import TableLike, cell_text, check_cell, column_key, name_of, read_table
+
+
+def read_columns(source: TableLike, *wanted: str) -> list[tuple[str, ...]]:
+    """The text of the `wanted` columns of each row of a table."""
+    keys = list(map(column_key, wanted))
+    table = read_table(
+        source, lambda columns: set(keys) <= set(columns), f"the columns {' and '.join(wanted)}"
+    )
+    places, rows = [table.index(key) for key in keys], []
+    for line, row in table.rows:
+        rows.append(tuple(cell_text(row, place) for place in places))
+        for text in rows[-1]:
+            check_cell(text, table.path, line)
+        if len(rows) > MAX_ENTITIES:
+            raise RecencyError(f"{table.path} has over {MAX_ENTITIES:,} entities. Use a sample.")
+    return rows
+
+
+def read_entities(
+    source: TableLike,
+    order: Sequence[str] | None = None,
+    covariates: Sequence[str] = (),
+    bins: Bins = None,
+) -> Items:
+    """An entity counts once, and not at all if it is in several cohorts.
+
+    With `bins`, the column `cohort` holds dates or steps, which are grouped.
+    """
+    dropped: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
+    seen: dict[str, tuple[str, list[str], set[str]]] = {}
+    for name, label, *more in read_columns(source, "entity", "cohort", *covariates):
+        if not name or not label:
+            dropped["no entity or no cohort"] += 1
+            continue
+        label = spellings.setdefault(label_key(label), tidy(label))
+        if label in (own := seen.setdefault(name.casefold(), (name, more, set()))[2]):
+            dropped["repeats an earlier row"] += 1
+        own.add(label)
+    kept = [(name, more, min(own)) for name, more, own in seen.values() if len(own) == 1]
+    dropped["its entity is in several cohorts"] = sum(
+        len(x) for *_, x in seen.values() if len(x) > 1
+    )
+    cohorts = np.array([label for *_, label in kept], object)
+    trained, times = cohorts != NEVER, np.full(len(kept), np.nan)
+    if bins and trained.any():
+        timeline = Timeline()
+        try:
+            values = np.array([timeline.read(label) for label in cohorts[trained]])
+        except ValueError as error:
+            raise RecencyError(
+                f"--bins needs dates or steps, written in one way, and a cohort is {error}."
+            ) from None
+        binned = bin_times(timeline, values, bins, name_of(source), ENTITIES)
+        cohorts[trained], times[trained], ranked = binned.cohorts, binned.times, binned.order
+        whence = f"the column cohort, read as {binned.kind}"
+        check_cohorts(Counter(cohorts), name_of(source), ENTITIES)
+    else:
+        check_cohorts(Counter(cohorts), name_of(source), ENTITIES)
+        ranked, whence = rank_labels(list(cohorts[trained]), order)
+        times[trained] = [ranked.index(label) for label in cohorts[trained]]
+    return Items(
+        [name for name, *_ in kept],
+        cohorts.astype(str),
+        [NEVER] * (not trained.all()) + ranked,
+        whence,
+        times,
+        +dropped,
+        covariates=as_covariates(covariates, [more for _, more, _ in kept]),
+    )

@@ -1,0 +1,38 @@
+"""How well spelling, or a document's words, and length alone tell two cohorts apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import KBinsDiscretizer, StandardScaler
+
+from recency.evidence.folds import FOLDS, Task
+
+_PENALTIES = (0.1, 1.0, 10.0, 100.0)
+
+
+def text_scores(
+    names: Sequence[str], token_counts: Sequence[int], task: Task, by_word: bool = False
+) -> np.ndarray:
+    """Held-out scores on the probe's own folds, with C chosen inside each training fold."""
+    # The features use no label. Marks at both ends let n-grams see prefixes and suffixes.
+    marked = [f"\x02{name}\x03" for name in names]
+    grams = TfidfVectorizer(analyzer="char", ngram_range=(1, 4), lowercase=False, min_df=2)
+    if by_word:  # in scripts with no spaces, each character
+        grams = TfidfVectorizer(
+            token_pattern=r"[^\W\u2e80-\u9fff]+|\S", min_df=2, sublinear_tf=True
+        )
+    sizes = np.column_stack([list(map(len, names)), [len(n.split()) for n in names], token_counts])
+    binned = KBinsDiscretizer(12, strategy="uniform").fit_transform(np.vstack([sizes, [0, 0, 0]]))
+    parts = [grams.fit_transform(marked), StandardScaler().fit_transform(sizes), binned[:-1]]
+    features = sparse.hstack(parts, format="csr")
+
+    def scores(train: np.ndarray, C: float) -> np.ndarray:
+        model = LogisticRegression(C=C, class_weight="balanced", solver="liblinear", random_state=0)
+        return model.fit(features[train], task.late[train]).decision_function(features)
+
+    fits = np.array([[scores(train, C) for train in task.masks(nested=True)] for C in _PENALTIES])
+    inner = np.array([task.inner_accuracy(part) for part in fits])
+    return task.held_out(fits[inner.argmax(0), np.arange(FOLDS)])

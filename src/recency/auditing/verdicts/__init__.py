@@ -1,0 +1,1 @@
+"""What an audit concludes from its readers, by the rules of `recency.evidence`."""

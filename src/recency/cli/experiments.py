@@ -1,0 +1,147 @@
+"""Commands on a DVC project."""
+
+import json
+from pathlib import Path
+
+import click
+
+from recency.plumbing.errors import RecencyError
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_overrides = click.option(
+    "-S", "--set-param", "overrides", multiple=True, metavar="KEY=VALUE", help="As for dvc exp run."
+)
+
+
+@click.command()
+@click.argument("folder", type=_FOLDER)
+@click.option("--upgrade", is_flag=True, help="Refresh a project and keep all that it has built.")
+def init(folder: Path, upgrade: bool) -> None:
+    """Make a DVC project that runs the installed package."""
+    from recency.project.scaffold import init_project, upgrade_project
+
+    if upgrade:
+        click.echo("\n".join([*upgrade_project(folder), "The pipeline is up to date."]))
+    else:
+        init_project(folder)
+        click.echo(f"Made {folder}. There, run `dvc repro`; commit before `dvc exp run`.")
+
+
+@click.command()
+@_overrides
+@click.option("--json", "as_json", is_flag=True, help="With disk_bytes, memory_bytes and seconds.")
+def plan(overrides: tuple[str, ...], as_json: bool) -> None:
+    """Say what a recipe trains, and the disk, memory and time that it needs here."""
+    from recency.pipeline.workspace import current_graph
+
+    graph = current_graph(overrides)  # a mistake shows before torch is imported
+    from recency.project.plan import estimate, plan
+
+    click.echo(json.dumps(estimate(graph), indent=2) if as_json else plan(graph))
+
+
+@click.command()
+def studies() -> None:
+    """List the studies, your own included."""
+    from recency.recipe.catalogue import load_study, study_modules
+
+    found = {name: load_study(name) for name in study_modules()}
+    for name in sorted(found, key=lambda name: (found[name].place, name)):
+        click.echo(f"{name:<14} {found[name].question}")
+
+
+@click.command("new-study")
+@click.argument("name")
+def new_study(name: str) -> None:
+    """Write src/studies/NAME.py, a working study to make your own."""
+    from recency.project.new_study import new_study
+
+    click.echo(f"Wrote {new_study(name)}. Run it with: dvc exp run -S 'studies=[core,{name}]'")
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+def build(names: tuple[str, ...]) -> None:
+    """Build the named studies or views, or all studies, through DVC."""
+    from recency.project.build import build
+    from recency.recipe.catalogue import study_modules
+
+    build(names or list(study_modules()))
+
+
+@click.command()
+@click.option("--out", type=_FILE, default="report.html", show_default=True)
+def report(out: Path) -> None:
+    """Write one HTML page that sets your results beside the paper's."""
+    from recency.report.overview import own_results, report_graph, write_report
+
+    graph = report_graph()
+    write_report(graph, results := own_results(graph), out)
+    click.echo(f"Wrote {out}. Studies with results for the current recipe: {len(results)}.")
+
+
+@click.command()
+@click.argument("count", type=click.IntRange(2, 1000))
+@_overrides
+@click.option("--jobs", type=click.IntRange(1), default=1, help="Seeds to run at once.")
+@click.option("--out", type=_FILE, default="report.html", show_default=True)
+def seeds(count: int, overrides: tuple[str, ...], jobs: int, out: Path) -> None:
+    """Run COUNT seeds, from `seed` up, through DVC's queue and report on them together."""
+    from recency.project.replication import run_seeds
+    from recency.recipe.catalogue import load_study
+    from recency.report.overview import report_graph, write_report
+    from recency.report.summary import summarise
+
+    graph = report_graph(overrides)
+    others = [text for text in overrides if not text.lstrip("+").startswith("seed=")]
+    results = run_seeds(graph, range(graph.recipe.seed, graph.recipe.seed + count), others, jobs)
+    write_report(graph, results, out)
+    for name, runs in results.items():
+        click.echo(summarise(name, load_study(name, graph.recipe), *runs))
+    click.echo(f"Wrote {out}.")
+
+
+@click.command()
+@click.argument("revisions", nargs=-1)
+@click.option("--study", default="core", show_default=True)
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    help="A dotted key of the study's metrics; repeatable.  [default: its headline]",
+)
+@click.option(
+    "--all-commits", is_flag=True, help="Take every commit's experiments, not just HEAD's."
+)
+@click.option("--out", type=_FOLDER, default="comparison", show_default=True)
+def compare(
+    revisions: tuple[str, ...], study: str, metrics: tuple[str, ...], all_commits: bool, out: Path
+) -> None:
+    """Compare experiments: means over seeds, and differences paired by seed."""
+    from recency.figures.style import save_figures
+    from recency.project import compare
+    from recency.project.comparison_figure import comparison
+    from recency.project.runs import gather
+    from recency.tables import write_csv
+
+    runs, skipped = gather(study, revisions, all_commits)
+    if not runs:
+        raise RecencyError(
+            f"No experiment here has a current result of the study {study}. Run it with "
+            "`dvc repro` or `dvc exp run`, name revisions, or add --all-commits."
+        )
+    if skipped:
+        click.echo(f"Left out, with no {study} result of their own: {', '.join(skipped)}", err=True)
+    chosen = list(dict.fromkeys(metrics)) or [compare.default_metric(study, runs)]
+    groups = compare.group_runs(runs)
+    means, gaps = compare.summarise(groups, chosen), compare.differences(groups, chosen)
+    save_figures(lambda: comparison(groups, chosen), out)
+    titles = (f"{study}: {', '.join(chosen)}", "\nThe second less the first, paired by seed")
+    for name, title, table in zip(
+        ("comparison", "differences"), titles, (means, gaps), strict=True
+    ):
+        write_csv(table, out / f"{name}.csv")
+        if len(table):
+            click.echo(f"{title}\n{table.to_string(index=False, na_rep='-', float_format='%.4f')}")
+    click.echo(f"The tables and figures are in {out}.", err=True)

@@ -1,0 +1,173 @@
+"""From params.yaml to the graph of what the project should hold, and the files that record it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from recency.pipeline import dvcfiles
+from recency.pipeline.graph import Graph, Stage
+from recency.pipeline.methods import Methods
+from recency.plumbing import layout
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import read_json, write_json, write_text
+from recency.recipe import catalogue
+from recency.recipe.catalogue import HISTORY, Outline
+from recency.recipe.checks import check_layers, check_study
+from recency.recipe.resolve import add_rows, draft_recipe, pin, read_params
+from recency.recipe.schema import BASE, RESNET, Recipe, load_recipe
+from recency.recipe.twins import with_twin
+
+
+def recorded(path: Path) -> dict[str, Any]:
+    """The content of recipe.json or code.json; empty before the first run."""
+    return read_json(path) if path.exists() else {}
+
+
+def make_graph(
+    params: Mapping[str, Any],
+    earlier: Mapping[str, Any] | None = None,
+    studies: Iterable[str] = (),
+    optional: Iterable[str] = (),
+) -> Graph:
+    """Resolve and check `params`, for its own studies and `studies`.
+
+    `earlier` is the last recipe.json, whose pins are kept. The `optional` studies are added where
+    they can run.
+    """
+    recipe, methods = draft_recipe(params), Methods()
+    remembered = recorded(layout.CODE).get("studies", {})
+    outlines: dict[str, Outline] = {}
+    required = [*recipe.studies, *studies]
+    for name in dict.fromkeys([*required, *optional]):
+        try:
+            recipe, outlines[name] = _with_study(recipe, name, methods, remembered.get(name, {}))
+        except RecencyError:
+            if name in required:
+                raise
+    recipe = pin(recipe, params, earlier or {})
+    check_layers(recipe)
+    return Graph(recipe, outlines, methods)
+
+
+def _with_study(
+    recipe: Recipe, name: str, methods: Methods, remembered: Mapping[str, Any]
+) -> tuple[Recipe, Outline]:
+    module = catalogue.module_of(name, recipe.checkpoints)
+    if module == HISTORY:
+        recipe = with_twin(recipe, name)
+    if remembered.get("read_from") == _read_from(name, module, recipe, methods):
+        outline = Outline.model_validate(remembered["outline"])
+    else:
+        outline = catalogue.outline_of(name, recipe)
+    with catalogue.blamed(name):
+        recipe = add_rows(recipe, outline.checkpoints, outline.views)
+        check_study(recipe, name, outline)
+    return recipe, outline
+
+
+def _read_from(name: str, module: str, recipe: Recipe, methods: Methods) -> str:
+    return f"{methods.of('analyse', module)} {recipe.twins.get(name, '')}".strip()
+
+
+def current_graph(overrides: Iterable[str] = (), **more: Iterable[str]) -> Graph:
+    """`make_graph` for the project in this folder, with `key=value` overrides."""
+    return make_graph(read_params(layout.PARAMS, overrides), recorded(layout.RECIPE), **more)
+
+
+def stored_graph(*studies: str) -> Graph:
+    """The graph of recipe.json and code.json as the recipe stage left them, with `studies`."""
+    recipe, outlines = load_recipe(), stored_outlines(read_json(layout.CODE))
+    outlines |= {name: catalogue.outline_of(name, recipe) for name in studies}
+    return Graph(recipe, outlines, Methods())
+
+
+def stored_outlines(code: Mapping[str, Any]) -> dict[str, Outline]:
+    """The outlines in the content of a code.json."""
+    return {k: Outline.model_validate(v["outline"]) for k, v in code.get("studies", {}).items()}
+
+
+def is_cache(name: str) -> bool:
+    """Whether a name given to `recency build` is a cache's rather than a study's."""
+    return name.startswith(f"{layout.ACTIVATIONS}/") or "__" in name or name in (BASE, RESNET)
+
+
+def final_stage(graph: Graph, name: str) -> Stage:
+    """Of a study, of a view, or of activations/<name>.zarr."""
+    if not is_cache(name):
+        return graph.study(name)
+    return graph.cache(name.rstrip("/").rpartition("/")[2].removesuffix(".zarr"))
+
+
+def studies_among(stages: Iterable[str]) -> list[str]:
+    """The studies whose last stage is one of the names `stages`."""
+    return [name.removeprefix("publish@") for name in stages if name.startswith("publish@")]
+
+
+def stages_named(graph: Graph, names: Iterable[str]) -> dict[str, Stage]:
+    """Those of `names` that this graph can make."""
+    found: dict[str, Stage] = {}
+    for study in graph.outlines:
+        found |= graph.study(study).upstream()
+    wanted = list(names)
+    for name in wanted:
+        kind, _, key = name.partition("@")
+        if name not in found and (name == RESNET or kind in ("train", "capture", "view")):
+            with suppress(RecencyError):  # its row is gone
+                found |= graph.cache(key or name).upstream()
+    return {name: found[name] for name in wanted if name in found}
+
+
+def needed_for(graph: Graph, names: Iterable[str]) -> dict[str, Stage]:
+    """The stages of the studies and caches `names`, by name, in an order that can run."""
+    return {key: s for name in names for key, s in final_stage(graph, name).upstream().items()}
+
+
+def write_project(
+    graph: Graph, needed: Mapping[str, Stage], others: Iterable[str], passing: Sequence[str] = ()
+) -> None:
+    """Write recipe.json, code.json and a pipeline with the `needed` stages.
+
+    Of the stages named `others`, those that are built and current stay in the pipeline. One that
+    nobody ran would make `dvc pull` fail, and a stale one would fill `dvc status`. The
+    stages `passing` get an identity even if they leave, since the running DVC may still ask for it.
+    """
+    stages = dict(needed)
+    if spare := sorted(set(others) - set(needed)):
+        lock = dvcfiles.Lock()
+        for stage in stages_named(graph, spare).values():
+            if lock.is_current(stage):
+                stages |= stage.upstream()
+    studies = {
+        name: {
+            "stamp": graph.stamp(name),
+            "read_from": _read_from(name, graph.outlines[name].module, graph.recipe, graph.methods),
+            "outline": graph.outlines[name].model_dump(exclude_defaults=True),
+        }
+        for name in sorted(studies_among(stages))
+    }
+    ordered = [stages[name] for name in sorted(stages, key=lambda n: _place(stages[n]))]
+    identities = {stage.name: stage.identity for stage in ordered}
+    if passing:
+        made = {name: stage.identity for name, stage in stages_named(graph, passing).items()}
+        last = recorded(layout.CODE).get("stages", {})
+        identities |= {name: made.get(name) or last.get(name) for name in passing}
+    write_json(layout.RECIPE, graph.recipe.model_dump())
+    write_json(layout.CODE, {"stages": identities, "studies": studies})
+    plots = {name: graph.outlines[name].plots for name in studies}
+    write_text(layout.PIPELINE, dvcfiles.render(ordered, plots))
+
+
+def _place(stage: Stage) -> tuple[int, str]:
+    kinds = (
+        "base",
+        "people",
+        "corpus",
+        "train",
+        "capture",
+        "resnet",
+        "measure",
+        "analyse",
+        "publish",
+    )
+    return kinds.index(stage.kind), stage.name

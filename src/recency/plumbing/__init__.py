@@ -1,0 +1,1 @@
+"""Files, errors, devices, random streams and progress bars, which every other package uses."""

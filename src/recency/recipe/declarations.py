@@ -1,0 +1,70 @@
+"""What a study's file declares. The pipeline, the report and `recency studies` follow from it."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from recency.recipe.statements import Statement
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from recency.recipe.results import Result
+
+
+@dataclass(frozen=True, init=False)
+class Measurement:
+    """Arrays that need live models: `recency.measurements.<kind>` run on `checkpoints`."""
+
+    kind: str
+    checkpoints: tuple[str, ...]
+
+    def __init__(self, kind: str, *checkpoints: str) -> None:
+        object.__setattr__(self, "kind", kind)
+        object.__setattr__(self, "checkpoints", checkpoints)
+
+
+@dataclass(frozen=True)
+class Study:
+    """One question put to activation caches. A study's file binds it to the name `STUDY`.
+
+    Attributes:
+        question: One sentence, for `recency studies` and the report.
+        needs: For each keyword of `analyse`, a checkpoint's or view's name, which arrives as a
+            `Cache`, or a `Measurement`, which arrives as a dict of arrays.
+        analyse: Takes the project's `Prober` and those keywords, and returns a `Result`.
+        claims: What the report judges. The first is the headline of `recency compare`.
+        figures: Takes the `Result` and returns matplotlib figures by name.
+        checkpoints: Rows of the tree that it needs; those of params.yaml take precedence.
+        views: Likewise for views.
+        headline: Takes the metrics and returns a sentence to open the report with.
+        plots: Tables for `dvc plots`, each drawn with the template pipeline/<table>.json.
+        place: Where it stands in the report.
+    """
+
+    question: str
+    needs: Mapping[str, str | Measurement]
+    analyse: Callable[..., "Result"]
+    claims: Sequence[Statement] = ()
+    figures: Callable[["Result"], Mapping[str, "Figure"]] | None = None
+    checkpoints: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    views: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    headline: Callable[[Mapping[str, Any]], str] | None = None
+    plots: Sequence[str] = ()
+    place: int = 100
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.needs, Mapping) or not all(
+            isinstance(need, str | Measurement) for need in self.needs.values()
+        ):
+            raise TypeError('needs should name each argument\'s cache, as in {"trained": "d1_d2"}')
+        if not isinstance(self.claims, Sequence) or not all(
+            isinstance(claim, Statement) for claim in self.claims
+        ):
+            raise TypeError("claims should be a list of Claim")
+        try:
+            inspect.signature(self.analyse).bind("prober", **self.needs)
+        except TypeError as error:
+            wanted = ", ".join(["prober", *self.needs])
+            raise TypeError(f"analyse should take ({wanted}): {error}") from None
