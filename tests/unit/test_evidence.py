@@ -82,6 +82,14 @@ def test_paired_intervals_cover_with_groups_that_share_their_luck():
     assert grouped > 0.92 and alone < 0.7
 
 
+def test_fishers_interval_has_the_values_worked_by_hand():
+    # tanh(arctanh(0.5) -+ z * sqrt(1.06 / 106)), with z = 1.960 for one test and 2.241 for two
+    for tests, low, high in ((1, 0.3393, 0.6323), (2, 0.3142, 0.6489)):
+        expected = {"value": 0.5, "ci_low": low, "ci_high": high}
+        assert intervals.fisher(0.5, 106, tests) == pytest.approx(expected, abs=1e-4)
+    assert 0.999 < intervals.fisher(1.0, 106)["ci_low"] < 1
+
+
 def test_correlations_and_their_paired_difference():
     rng, covered = np.random.default_rng(0), []
     for _ in range(400):

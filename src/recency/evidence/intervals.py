@@ -141,6 +141,20 @@ def auc(
     return {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()}
 
 
+def fisher(value: float, freedom: float, tests: int = 1) -> Estimate:
+    """Return Fisher's interval for a rank correlation, which is symmetric on the arctanh scale.
+
+    Args:
+        value: Spearman's correlation.
+        freedom: The degrees of freedom, above zero: n - 3 for n independent pairs, and fewer where
+            the pairs depend on each other. The variance on that scale is 1.06 / `freedom`.
+        tests: The number of intervals to correct for.
+    """
+    half = critical(tests) * math.sqrt(1.06 / freedom)
+    low, high = np.tanh(np.arctanh(np.clip(value, -0.999999, 0.999999)) + np.array([-half, half]))
+    return {"value": value, "ci_low": float(low), "ci_high": float(high)}
+
+
 def correlation_terms(first: np.ndarray, second: np.ndarray) -> tuple[float, np.ndarray]:
     """Spearman's correlation of two (entity,) arrays, and each entity's term of its error."""
     from scipy.stats import rankdata
@@ -157,9 +171,7 @@ def correlation(
     """Spearman's correlation of cross-validated predictions with the truth; Fisher's interval."""
     value, terms = correlation_terms(predicted, truth)
     design = max(1.0, summed_variance(terms, groups) / max(summed_variance(terms), 1e-30))
-    half = critical(tests) * math.sqrt(design * SCORE_INFLATION * 1.06 / (len(truth) - 3))
-    low, high = np.tanh(np.arctanh(np.clip(value, -0.999999, 0.999999)) + np.array([-half, half]))
-    return {"value": value, "ci_low": low, "ci_high": high}
+    return fisher(value, (len(truth) - 3) / (design * SCORE_INFLATION), tests)
 
 
 def difference(
