@@ -3,10 +3,12 @@ import shutil
 
 import pytest
 import torch
+import transformers
+from huggingface_hub.utils import are_progress_bars_disabled
 from safetensors.torch import load_file, save_file
 from support import toys
 
-from recency.models.loading import load_model, load_tokenizer
+from recency.models.loading import load_model, load_tokenizer, quiet
 from recency.plumbing.errors import RecencyError
 
 
@@ -65,3 +67,20 @@ def test_running_out_of_memory_is_not_blamed_on_the_files(toy_model, monkeypatch
     monkeypatch.setattr("transformers.AutoModelForCausalLM.from_pretrained", fail)
     with pytest.raises(RecencyError, match="Memory ran out"):
         load_model(toy_model)
+
+
+def test_transformers_is_silent_only_while_we_load(toy_model, capsys):
+    def settings():
+        logging = transformers.logging
+        bars = logging.is_progress_bar_enabled(), not are_progress_bars_disabled()
+        return logging.get_verbosity(), *bars
+
+    default = (transformers.logging.WARNING, True, True)
+    assert settings() == default
+    with pytest.raises(ZeroDivisionError), quiet():
+        capsys.readouterr()
+        load_tokenizer(toy_model)
+        assert settings() == (transformers.logging.ERROR, False, False)
+        raise ZeroDivisionError
+    load_model(toy_model)
+    assert settings() == default and capsys.readouterr().err == ""

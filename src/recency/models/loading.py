@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from huggingface_hub import utils as hub
 from safetensors import SafetensorError
 
 from recency.models.checks import require_causal
@@ -23,8 +24,25 @@ from recency.recipe.schema import Base
 
 ADAPTER_CONFIG = "adapter_config.json"
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence the warnings and progress bars of transformers and the hub until the context ends.
+
+    We check what we load and explain any fault ourselves. The caller's own settings come back
+    afterwards. It also works as a decorator: `@quiet()`.
+    """
+    logging = transformers.logging
+    with ExitStack() as restore:
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        # transformers switches the hub's bars along with its own, so the hub's are restored last.
+        hub_off = hub.are_progress_bars_disabled()
+        restore.callback(hub.disable_progress_bars if hub_off else hub.enable_progress_bars)
+        if logging.is_progress_bar_enabled():
+            restore.callback(logging.enable_progress_bar)
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        yield
 
 
 def _allowed(what: str) -> bool:
@@ -32,6 +50,7 @@ def _allowed(what: str) -> bool:
     return os.environ.get(f"RECENCY_ALLOW_{what}") == "1"
 
 
+@quiet()
 def find_model(source: str, revision: str | None = None, weights: bool = True) -> Path:
     """The folder of a local model or, downloaded if need be, of one on the hub."""
     if locate(source).is_dir():
@@ -126,6 +145,7 @@ def _explained(folder: Path) -> Iterator[None]:
         raise RecencyError(f"Cannot load {folder}: {first_line(error)}\n{fix}") from None
 
 
+@quiet()
 def load_tokenizer(folder: Path, base: Path | None = None) -> Any:
     """The fast tokenizer in `folder`; for an adapter with none, its base's."""
     if is_adapter(folder) and not (folder / "tokenizer_config.json").is_file():
@@ -143,6 +163,7 @@ def load_tokenizer(folder: Path, base: Path | None = None) -> Any:
     return tokenizer
 
 
+@quiet()
 def read_shape(folder: Path) -> Shape:
     """From the configuration alone."""
     trust = _allowed("REMOTE_CODE")
@@ -158,6 +179,7 @@ def read_shape(folder: Path) -> Shape:
     return Shape(total, text.num_hidden_layers, text.hidden_size, text.vocab_size, body)
 
 
+@quiet()
 def load_model(
     folder: Path,
     base: Path | None = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -20,6 +20,11 @@ def uses_bf16(device: torch.device, precision: str) -> bool:
     """Whether `train.precision` means bf16 on this device; `auto` does on GPUs alone."""
     wanted = device.type == "cuda" if precision == "auto" else precision == "bf16"
     return wanted and has_bf16(device)
+
+
+def precision_name(device: torch.device, precision: str) -> Literal["bf16", "float32"]:
+    """Return the precision that the setting `train.precision` really gives on `device`."""
+    return "bf16" if uses_bf16(device, precision) else "float32"
 
 
 def autocast(device: torch.device, precision: str = "auto") -> AbstractContextManager[Any]:

@@ -1,4 +1,6 @@
-"""Where tensors live."""
+"""Choose the device that does the work, name it, and copy integers to it."""
+
+import sys
 
 import numpy as np
 import torch
@@ -12,6 +14,26 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise RecencyError("The device is cuda, but torch finds no GPU. Use auto or cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def describe(device: torch.device) -> str:
+    """Name a device for the user: a GPU by its model, and the CPU with its number of threads."""
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)} ({device})"
+    threads = torch.get_num_threads()
+    cpu = f"the CPU ({threads} thread{'s' * (threads > 1)})"
+    return cpu if device.type == "cpu" else str(device)
+
+
+def announce(work: str, device: torch.device, precision: str = "float32") -> None:
+    """Print one line on stderr that says where and in which precision some long work runs.
+
+    Args:
+        work: The start of the sentence, such as "Training d1".
+        device: The device that does the work.
+        precision: The precision that is really used, as `precision_name` gives it.
+    """
+    print(f"{work} on {describe(device)}, in {precision}.", file=sys.stderr)
 
 
 def send(integers: ArrayLike, device: torch.device) -> torch.Tensor:

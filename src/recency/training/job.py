@@ -15,7 +15,7 @@ import torch
 from recency.corpus.store import Corpus
 from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
 from recency.models.checks import require_readable
-from recency.models.loading import base_folder, weights_hash
+from recency.models.loading import base_folder, quiet, weights_hash
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.plumbing.files import remove, versions, write_manifest
@@ -138,6 +138,7 @@ def _starting_model(recipe: Recipe, parent: Checkpoint) -> Any:
     return model
 
 
+@quiet()
 def _save_model(model: Any, tokenizer: Any, recipe: Recipe, folder: Path) -> None:
     remove(folder)
     if recipe.train.method == "lora":
