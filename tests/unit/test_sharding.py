@@ -16,6 +16,7 @@ from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
 from recency.models.checkpoints import Checkpoint
 from recency.models.processes import ProcessGroup
+from recency.plumbing.files import read_manifest
 from recency.plumbing.seeds import stream
 from recency.training import sharding
 from recency.training.job import train_checkpoint
@@ -104,6 +105,8 @@ def test_the_weights_match_one_processs(case, folder):
     expected, found = (load_file(next(f.glob("*model.safetensors"))) for f in (alone, shared))
     start = load_file(folder / "model/model.safetensors")
     assert found.keys() == expected.keys()
+    record = read_manifest(shared, "checkpoint")
+    assert (record["device"], record["precision"]) == ("cpu", "float32")  # the recipe says auto
     for name, weight in expected.items():
         moved = (weight - start.get(name, 0)).norm()
         assert moved > 0 and (found[name] - weight).norm() < 2e-3 * moved, name

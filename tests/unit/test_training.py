@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from recency.corpus.encoding import Example
 from recency.models import precision
-from recency.models.packing import pack
+from recency.models.packing import along_paths, pack
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import score
@@ -141,6 +141,39 @@ def test_chunked_cross_entropy(low, chunk, monkeypatch):
     )
     for found, wanted in ((ours, expected), *pairs):
         assert (found - wanted).norm() < (2e-2 if low else 1e-5) * wanted.norm()
+
+
+@pytest.mark.parametrize("chunk", [2**10, 2**24])
+def test_bf16_is_as_exact_as_plain_autocast_on_confident_tokens(chunk, monkeypatch):
+    monkeypatch.setattr("recency.training.cross_entropy._CHUNK_LOGITS", {"cpu": chunk})
+    torch.manual_seed(0)
+    head = torch.nn.functional.normalize(torch.randn(1500, 64))
+    head, nodes = head - head.mean(0), torch.randint(300, (400,))
+    hidden, targets = 13 * head[:300] + 0.1 * torch.randn(300, 64), nodes
+    assert (hidden @ head.T).softmax(1).diagonal().median() > 0.97
+
+    def plain(hidden, head, nodes, targets):
+        logits = (hidden @ head.T)[nodes]
+        return torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
+
+    def results(loss_of, dtype):
+        inputs = [part.to(dtype, copy=True).requires_grad_() for part in (hidden, head)]
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.float32):
+            loss = loss_of(*inputs, nodes, targets)
+        return loss, *torch.autograd.grad(loss, inputs)
+
+    runs = (head_loss, torch.float32), (plain, torch.float32), (plain, torch.float64)
+    for ours, autocast, exact in zip(*(results(*run) for run in runs), strict=True):
+        assert (ours - exact).norm() < 1.2 * (autocast - exact).norm() + 1e-4 * exact.norm()
+
+
+def test_a_shared_nodes_gradients_are_summed_in_float32():
+    """A sum of ones in bf16 stops at 256. On a CPU attention is float32, so this asks for bf16."""
+    states = torch.ones(1, 2, 3, 4, dtype=torch.bfloat16, requires_grad=True)
+    batch = along_paths(states, torch.tensor([[0, 2]] * 1024), torch.bfloat16)
+    batch.sum().backward()
+    assert batch.dtype == torch.bfloat16 and batch.shape == (1024, 2, 2, 4)
+    assert states.grad[0, 1, :, 0].tolist() == [1024, 0, 1024]
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=5), min_size=1, max_size=8))

@@ -56,6 +56,22 @@ def pack(sequences: Sequence[Sequence[int]], device: torch.device, share: bool =
     return Tree(*(send(part, device) for part in parts))
 
 
+def along_paths(states: Tensor, paths: Tensor, dtype: torch.dtype) -> Tensor:
+    """Lay out the nodes' queries, keys or values as a padded batch.
+
+    The backward pass sums a shared node's gradients. An embedding does that in a fixed order, where
+    indexing would use atomic additions. It sums in its table's dtype, so the table is float32.
+
+    Args:
+        states: One vector for each attention head and node, (1, head, node, width).
+        paths: The node of each token, (sequence, token).
+        dtype: The dtype of the result, which is (sequence, head, token, width).
+    """
+    nodes = states[0].transpose(0, 1).to(torch.promote_types(dtype, torch.float32))
+    gathered = F.embedding(paths, nodes.flatten(1)).to(dtype)
+    return gathered.unflatten(2, nodes.shape[1:]).transpose(1, 2)
+
+
 def _attend(
     module: torch.nn.Module,
     query: Tensor,
@@ -79,19 +95,10 @@ def _attend(
     kind = query.device.type
     dtype = torch.promote_types(value.dtype, torch.float32) if kind == "cpu" else value.dtype
 
-    def along_paths(states: Tensor) -> Tensor:
-        # A shared node's gradients are summed. On a GPU an embedding does that in float32 and in a
-        # fixed order, where indexing would use atomic additions in bf16.
-        nodes = states[0].transpose(0, 1).to(dtype)
-        gathered = F.embedding(recency_tree.paths, nodes.flatten(1))
-        return gathered.unflatten(2, nodes.shape[1:]).transpose(1, 2)
-
     # Slots past a sequence's end come after its real tokens, so the causal mask hides them.
     with autocast(query.device, "float32"):
         mixed = F.scaled_dot_product_attention(
-            along_paths(query),
-            along_paths(key),
-            along_paths(value),
+            *(along_paths(part, recency_tree.paths, dtype) for part in (query, key, value)),
             dropout_p=dropout,
             scale=scaling,
             attn_mask=band,

@@ -1,4 +1,8 @@
-"""A linear head and its cross-entropy in one step that never holds all logits."""
+"""A linear head and its cross-entropy in one step that never holds all logits.
+
+The forward pass works through the hidden states in chunks and computes the gradients as it goes,
+so the backward pass only has to scale them.
+"""
 
 from typing import Any
 
@@ -15,12 +19,18 @@ _MIN_CHUNK_ROWS = 128
 _TILE_TOKENS = {"cpu": 1024}
 
 
-def _odds(states: Tensor, head: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """exp(logit - top) for each token, the top logit of each row, and the sum of its odds."""
-    logits = (states @ head.T).to(torch.promote_types(head.dtype, torch.float32))
-    top = logits.amax(1, keepdim=True)
-    odds = logits.sub_(top).exp_()
-    return odds.to(head.dtype), top, odds.sum(1, keepdim=True)
+def head_loss(hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor) -> Tensor:
+    """Return the summed cross-entropy of `targets[i]` under `hidden[nodes[i]] @ weight.T`.
+
+    Args:
+        hidden: The final hidden states, (node, hidden).
+        weight: The head's weights, (vocabulary, hidden).
+        nodes: The row of `hidden` that predicts each target, (target,). A row may predict several.
+        targets: The row of `weight` of each token to predict, (target,).
+    """
+    low = compute_dtype(hidden.device) or weight.dtype
+    with autocast(hidden.device, "float32"):
+        return _HeadLoss.apply(hidden, weight, nodes, targets, low)
 
 
 class _HeadLoss(torch.autograd.Function):
@@ -28,36 +38,16 @@ class _HeadLoss(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor, low: torch.dtype
     ) -> Tensor:
-        # A softmax ignores what all rows of the head share. Pythia's share enough to put every
-        # logit near 1,000, where bf16 counts in fours.
-        head = weight if low == weight.dtype else (weight - weight.mean(0)).to(low)
-        states = hidden.to(low)
-        counts = torch.zeros(len(hidden), 1, dtype=weight.dtype, device=weight.device)
+        counts = weight.new_zeros(len(hidden), 1)  # how many targets each node predicts
         counts.index_add_(0, nodes, counts.new_ones(len(nodes), 1))
-        # The loss is counts * logsumexp(logits) - logits[target]; the second term needs no matrix.
-        rows, picked = head[targets].to(weight.dtype), states[nodes].to(weight.dtype)
-        loss = -(rows * picked).sum()
-        d_hidden = torch.zeros_like(hidden, dtype=weight.dtype).index_add_(0, nodes, rows, alpha=-1)
-        d_weight = None
-        if ctx.needs_input_grad[1]:
-            d_weight = torch.zeros_like(weight).index_add_(0, targets, picked, alpha=-1)
+        d_hidden = torch.zeros_like(hidden, dtype=weight.dtype)
+        d_weight = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
+        ctx.gradients = d_hidden, d_weight
         budget = _CHUNK_LOGITS.get(hidden.device.type, _GPU_CHUNK_LOGITS)
         step = rounded(max(_MIN_CHUNK_ROWS, budget // len(weight)), hidden.device, low)
-        width = _TILE_TOKENS.get(hidden.device.type, len(head))
-        tiles = [slice(start, start + width) for start in range(0, len(head), width)]
-        for start in range(0, len(hidden), step):
-            chunk = slice(start, start + step)
-            odds, tops, totals = zip(*(_odds(states[chunk], head[t]) for t in tiles), strict=True)
-            top = torch.stack(tops).amax(0)
-            shares = (torch.stack(tops) - top).exp_()
-            total = (shares * torch.stack(totals)).sum(0)
-            loss += (counts[chunk] * (top + total.log())).sum()
-            for tile, own, scale in zip(tiles, odds, counts[chunk] / total * shares, strict=True):
-                d_hidden[chunk] += scale * (own @ head[tile])
-                if d_weight is not None:
-                    d_weight[tile] += own.T @ (scale * states[chunk]).to(low)
-        ctx.gradients = d_hidden, d_weight
-        return loss
+        chunks = [slice(start, start + step) for start in range(0, len(hidden), step)]
+        method = _in_full_precision if low == weight.dtype else _in_low_precision
+        return method(hidden.to(low), weight, nodes, targets, counts, chunks, d_hidden, d_weight)
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
@@ -65,8 +55,76 @@ class _HeadLoss(torch.autograd.Function):
         return *scaled, None, None, None
 
 
-def head_loss(hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor) -> Tensor:
-    """The summed cross-entropy of `targets[i]` under the logits `hidden[nodes[i]] @ weight.T`."""
-    low = compute_dtype(hidden.device) or weight.dtype
-    with autocast(hidden.device, "float32"):
-        return _HeadLoss.apply(hidden, weight, nodes, targets, low)
+def _in_full_precision(
+    states: Tensor,
+    head: Tensor,
+    nodes: Tensor,
+    targets: Tensor,
+    counts: Tensor,
+    chunks: list[slice],
+    d_hidden: Tensor,
+    d_weight: Tensor | None,
+) -> Tensor:
+    """Return the loss, and add its gradients to `d_hidden` and `d_weight`.
+
+    The loss is counts * logsumexp(logits) - logits[target], whose second term needs no matrix.
+    """
+    rows, picked = head[targets], states[nodes]
+    loss = -(rows * picked).sum()
+    d_hidden.index_add_(0, nodes, rows, alpha=-1)
+    if d_weight is not None:
+        d_weight.index_add_(0, targets, picked, alpha=-1)
+    width = _TILE_TOKENS.get(states.device.type, len(head))
+    tiles = [slice(start, start + width) for start in range(0, len(head), width)]
+    for chunk in chunks:
+        odds, tops, totals = zip(*(_odds(states[chunk] @ head[t].T) for t in tiles), strict=True)
+        top = torch.stack(tops).amax(0)
+        shares = (torch.stack(tops) - top).exp_()
+        total = (shares * torch.stack(totals)).sum(0)
+        loss += (counts[chunk] * (top + total.log())).sum()
+        for tile, part, scale in zip(tiles, odds, counts[chunk] / total * shares, strict=True):
+            d_hidden[chunk] += scale * (part @ head[tile])
+            if d_weight is not None:
+                d_weight[tile] += part.T @ (scale * states[chunk])
+    return loss
+
+
+def _in_low_precision(
+    states: Tensor,
+    weight: Tensor,
+    nodes: Tensor,
+    targets: Tensor,
+    counts: Tensor,
+    chunks: list[slice],
+    d_hidden: Tensor,
+    d_weight: Tensor | None,
+) -> Tensor:
+    """Do as `_in_full_precision` does, with the matrix products in the dtype of `states`.
+
+    For a confident prediction the loss's two terms nearly cancel, and so do their gradients. They
+    are therefore subtracted before anything is rounded, as they are under plain autocast.
+    """
+    # A softmax ignores what all rows of the head share. Pythia's share enough to put every logit
+    # near 1,000, where bf16 counts in fours.
+    head, loss = (weight - weight.mean(0)).to(states.dtype), weight.new_zeros(())
+    for chunk in chunks:
+        logits = (states[chunk] @ head.T).to(weight.dtype)
+        # Other chunks' targets get a weight of 0, since dropping them would make the host wait.
+        rows = (nodes - chunk.start).clamp(0, len(logits) - 1)
+        inside, places = (rows + chunk.start == nodes).to(loss.dtype), rows * len(head) + targets
+        picked = logits.view(-1)[places]
+        odds, top, total = _odds(logits)
+        loss += (inside * (top[rows, 0] - picked + total[rows, 0].log())).sum()
+        odds.mul_(counts[chunk] / total).view(-1).index_add_(0, places, inside, alpha=-1)
+        d_logits = odds.to(head.dtype)
+        d_hidden[chunk] += d_logits @ head
+        if d_weight is not None:
+            d_weight += d_logits.T @ states[chunk]
+    return loss
+
+
+def _odds(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Overwrite `logits` with exp(logit - top), and return that, each row's top and its sum."""
+    top = logits.amax(1, keepdim=True)
+    odds = logits.sub_(top).exp_()
+    return odds, top, odds.sum(1, keepdim=True)

@@ -16,6 +16,7 @@ from recency.corpus.store import Corpus
 from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
 from recency.models.checks import require_readable
 from recency.models.loading import base_folder, quiet, weights_hash
+from recency.models.precision import precision_name
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.plumbing.files import remove, versions, write_manifest
@@ -122,6 +123,8 @@ def train_checkpoint(
             "seed": recipe.seed,
             "corpus": corpus.digest,
             "versions": versions(),
+            "device": processes.device.type,
+            "precision": precision_name(processes.device, train.precision),
             "curves": curves,
             "vocabulary": vocabulary,
         }
