@@ -12,13 +12,13 @@ import transformers
 from common import DEVICE, Workload, finish, parser, summary, timed, workload
 
 from recency.corpus.encoding import Example
+from recency.corpus.samples import encode_samples
 from recency.models.precision import autocast, uses_bf16
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.plumbing.seeds import stream
 from recency.training.compact import compacted
 from recency.training.compiling import compiled
-from recency.training.samples import encode_samples
 from recency.training.step import Stepper, make_optimizer
 
 WARM_UP = 2

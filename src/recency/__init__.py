@@ -20,6 +20,8 @@ HOMES = {
     "plot_centroids": "recency.figures.plots",
     "Study": "recency.recipe.declarations",
     "Measurement": "recency.recipe.declarations",
+    "LoadedCheckpoint": "recency.measurements.loaded",
+    "Finding": "recency.recipe.declarations",
     "Claim": "recency.evidence.verdicts",
     "Result": "recency.recipe.results",
     "Cache": "recency.activations.cache",

@@ -13,12 +13,12 @@ from recency.corpus.build import build_corpus
 from recency.corpus.encoding import encode
 from recency.corpus.eras import era, read_era
 from recency.corpus.generated import generate
+from recency.corpus.samples import encode_samples, epoch_order, one_epoch, samples_for
 from recency.corpus.store import load_corpus, save_corpus
 from recency.corpus.templates import PROMPTS
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
 from recency.recipe.schema import Data, Row
-from recency.training.samples import encode_samples, epoch_order, one_epoch, samples_for
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,9 @@ def test_what_each_task_trains_on(corpus, tokenizer):
     differs = changed["answer"] != corpus.trained()["answer"]
     assert (differs == (corpus.cohorts(2)[changed["entity"]] == 1)).all()
     encoded = encode_samples(corpus, tokenizer, corpus.trained(), 2)
-    order = epoch_order(encoded, Row(**{**row, "cohorts": [2, 1]}, order="sequential"), stream(0))
+    order = epoch_order(
+        encoded.cohorts, Row(**{**row, "cohorts": [2, 1]}, order="sequential"), stream(0)
+    )
     assert encoded.cohorts[order].tolist() == [2] * 480 + [1] * 480
 
 

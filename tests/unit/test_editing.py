@@ -17,6 +17,7 @@ from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.anatomy import blocks
 from recency.models.runner import Runner
 from recency.models.scoring import score
+from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
 from recency.recipe.schema import Data
 
@@ -111,3 +112,36 @@ def test_readers_and_context_match_the_models_own_logits(loaded):
     model.lm_head.weight *= 300  # so sure that every continuation is the same
     entropy, variety = context.forward(loaded.runner, [prompt], stream(0))[0]
     assert entropy < 0.5 and variety <= 1 / 8
+
+
+@torch.no_grad()
+def test_a_hook_gives_each_example_its_own_edit_even_in_a_shared_opening(loaded):
+    examples, block = loaded.first_fact(), blocks(loaded.model)[0]
+
+    def push(states, rows):
+        return states + torch.as_tensor(rows)[:, None, None] * torch.linspace(0, 0.01, 32)
+
+    column = loaded.read(examples, -2, -1, {0: push})
+    scores = loaded.score(examples, {0: push})
+    for row in (0, 1, 200):  # The last is in the second batch.
+        tokens, start = examples[row].tokens, examples[row].answer
+        with block.register_forward_hook(lambda _, __, states, r=row: push(states, [r])):
+            output = loaded.model(torch.tensor([tokens]), output_hidden_states=True)
+        log_probs = output.logits[0].log_softmax(1)[range(start - 1, len(tokens) - 1)]
+        expected = log_probs[range(len(log_probs)), tokens[start:]].sum().item()
+        assert scores.answer_log_prob[row] == pytest.approx(expected, abs=1e-3)
+        np.testing.assert_allclose(column[row], output.hidden_states[2][0, -1], atol=1e-3)
+
+
+def test_a_hook_that_only_reads_changes_nothing(loaded):
+    prompts, seen = loaded.examples(loaded.prompt), []
+    hooked = loaded.read(
+        prompts, LAYER, hooks={LAYER: lambda states, _: seen.append(states[:, -1])}
+    )
+    np.testing.assert_allclose(hooked, loaded.read(prompts, LAYER), atol=1e-4)
+    np.testing.assert_array_equal(hooked, torch.cat(seen))
+    assert loaded.runner.packed
+    with pytest.raises(RecencyError, match="A hook returned the shape"):
+        loaded.read(prompts, LAYER, hooks={0: lambda states, _: states[:, -1]})
+    with pytest.raises(RecencyError, match="no answers"):
+        loaded.score(prompts)

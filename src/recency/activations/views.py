@@ -13,6 +13,7 @@ from recency.activations.capture import capture
 from recency.activations.positions import Frame, anchors, prompt_frame
 from recency.activations.store import Labelled, Labels, require_room
 from recency.corpus.encoding import Example, encode
+from recency.corpus.schedule import count_exposures
 from recency.corpus.store import Corpus, cohort_name
 from recency.corpus.templates import fill, probe_prompt
 from recency.models.anatomy import blocks, reset_to, trimmed
@@ -29,7 +30,16 @@ _BASE_PARTITION = 2
 
 @dataclass
 class ViewJob:
-    """One view of one checkpoint. Its batches go to `staging`, from every process."""
+    """The work of capturing one view of one checkpoint.
+
+    Attributes:
+        view: The prompt, layers, tokens and resets that the cache should hold.
+        checkpoint: The checkpoint that the view names.
+        corpus: The entities to ask about.
+        recipe: The recipe that trained the checkpoint, which also has the capture's defaults.
+        processes: The processes that share out the batches.
+        staging: The folder into which every process writes its batches.
+    """
 
     view: View
     checkpoint: Checkpoint
@@ -39,7 +49,7 @@ class ViewJob:
     staging: Path
 
     def run(self) -> tuple[Path, Labels]:
-        """The folder of staged batches, and their labels."""
+        """Run the model, and return the folder of staged batches and the labels of their cache."""
         if self.view.by == "epoch":
             return self.checkpoint.folder / TRACKED, self._epochs()
         return self.staging, self._samples() if self.view.by == "sample" else self._prompts()
@@ -136,7 +146,11 @@ class ViewJob:
             "cohort_names": [cohort_name(number + 1) for number in range(partition)],
         }
         cohorts = [cohort_name(number) for number in self.corpus.cohorts(partition)]
-        steps = {"last_step": (("entity",), checkpoint.last_step(len(aliases)))}
+        by_entity = count_exposures(
+            self.corpus, checkpoint.history, self.recipe.train, self.recipe.seed
+        )
+        by_entity["last_step"] = checkpoint.last_step(len(aliases))
         if self.corpus.blocks is not None:
-            steps["block"] = (("entity",), self.corpus.blocks)
-        return Labels(frame, aliases, cohorts, attributes, by, {**steps, **(more or {})})
+            by_entity["block"] = self.corpus.blocks
+        coordinates = {name: (("entity",), values) for name, values in by_entity.items()}
+        return Labels(frame, aliases, cohorts, attributes, by, {**coordinates, **(more or {})})

@@ -13,10 +13,13 @@ from recency.models.scoring import BATCH
 
 
 def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
-    """`alias_tokens` and `alias_loss` are (entity, slot), in the probe prompt.
+    """Measure what could tell the cohorts apart without a probe.
 
-    `answer_entropy` is (entity, 2): of the answer's first token after that prompt, and its mean
-    over the entity's trained questions.
+    Returns:
+        `alias_tokens` and `alias_loss`, (entity, slot), are each alias's tokens in the probe prompt
+        and the loss on them. `answer_entropy`, (entity, 2), is the entropy of the answer's first
+        token after that prompt, and its mean over the entity's trained questions. `exposures`,
+        `first_step` and `lr_sum`, (entity,), are as in a cache.
     """
     prompts, runner = model.examples(model.prompt), model.runner
     tokens = np.array([e.tokens[e.alias.start : e.alias.stop] for e in prompts])
@@ -27,6 +30,7 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
         "alias_tokens": tokens,
         "alias_loss": losses,
         "answer_entropy": np.column_stack([entropy, trained]),
+        **model.exposures(),
     }
 
 

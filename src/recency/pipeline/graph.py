@@ -8,7 +8,7 @@ from typing import Any
 from recency.pipeline.methods import Methods
 from recency.plumbing import layout
 from recency.plumbing.files import hash_value
-from recency.recipe.catalogue import HISTORY, Outline
+from recency.recipe.catalogue import HISTORY, Outline, split_kind
 from recency.recipe.schema import BASE, RESNET, Recipe
 
 
@@ -114,14 +114,15 @@ class Graph:
         )
 
     def measurement(self, kind: str, *checkpoints: str) -> Stage:
-        """The stage that runs `recency.measurements.<kind>` on `checkpoints`."""
-        recipe = self.recipe
+        """Return the stage that takes a built-in or a study's own measurement of `checkpoints`."""
+        recipe, (study, _) = self.recipe, split_kind(kind)
+        module = self.outlines[study].module if study else f"recency.measurements.{kind}"
         return Stage(
             f"measure__{kind}@{'__'.join(checkpoints)}",  # a study may have the name `kind`
             f"measure {kind} {' '.join(checkpoints)}",
             (self.corpus(), *map(self.checkpoint, checkpoints)),
             (layout.measurement_path(kind, *checkpoints),),
-            self.methods.of("measure", f"recency.measurements.{kind}"),
+            self.methods.of("measure", module),
             [self._settings("seed", "base"), recipe.train.softmax, recipe.capture.prompt],
         )
 

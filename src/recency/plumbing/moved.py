@@ -45,6 +45,7 @@ MOVED = {
     "recency.rows.sheets": "recency.tables.rows.sheets",
     "recency.rows.text": "recency.tables.rows.text",
     "recency.seeds": "recency.plumbing.seeds",
+    "recency.training.samples": "recency.corpus.samples",
 }
 
 

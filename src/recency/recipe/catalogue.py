@@ -41,6 +41,15 @@ class Outline(Section):
         return list(dict.fromkeys(step for end in ends for step in recipe.lineage(end)))
 
 
+def split_kind(kind: str) -> tuple[str, str]:
+    """Split the kind of a study's own measurement, `<study>-<key of needs>`, into those two.
+
+    For a built-in kind, such as "readers", the study is the empty text.
+    """
+    study, _, key = kind.rpartition("-")
+    return study, key
+
+
 def study_modules() -> dict[str, str]:
     """The module of each study that has a file, by name."""
     found: dict[str, str] = {}
@@ -103,7 +112,12 @@ def outline_of(name: str, recipe: Recipe) -> Outline:
         return Outline(
             module=module,
             caches={key: need for key, need in needs if isinstance(need, str)},
-            measurements={k: [n.kind, *n.checkpoints] for k, n in needs if not isinstance(n, str)},
+            measurements={
+                key: [need.kind if isinstance(need.kind, str) else f"{name}-{key}"]
+                + list(need.checkpoints)
+                for key, need in needs
+                if not isinstance(need, str)
+            },
             checkpoints={key: dict(row) for key, row in study.checkpoints.items()},
             views={key: dict(view) for key, view in study.views.items()},
             plots=list(study.plots),

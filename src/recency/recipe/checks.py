@@ -7,7 +7,7 @@ from pathlib import Path
 from recency.plumbing import layout
 from recency.plumbing.errors import RecencyError
 from recency.recipe.blocks import check_blocks
-from recency.recipe.catalogue import Outline, study_modules
+from recency.recipe.catalogue import Outline, split_kind, study_modules
 from recency.recipe.layers import select
 from recency.recipe.presets import find_preset
 from recency.recipe.schema import BASE, MIN_COHORT, RESNET, Recipe
@@ -26,7 +26,7 @@ def check_study(recipe: Recipe, name: str, outline: Outline) -> None:
     for kind, *_ in outline.measurements.values():
         files = sorted((layout.package() / "measurements").glob("*.py"))
         kinds = [path.stem for path in files if b"\ndef measure(" in path.read_bytes()]
-        if kind not in kinds:
+        if kind not in kinds and split_kind(kind)[0] != name:
             raise RecencyError(f"There is no measurement {kind!r}. Choose from {', '.join(kinds)}.")
     for checkpoint in outline.trains(recipe):
         partition = recipe.checkpoints[checkpoint].partition

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recency.recipe.statements import Statement
 
@@ -15,14 +15,43 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, init=False)
 class Measurement:
-    """Arrays that need live models: `recency.measurements.<kind>` run on `checkpoints`."""
+    """Arrays that need live models, which a stage of their own takes and stores.
 
-    kind: str
+    Attributes:
+        kind: The name of a module in `recency.measurements`, such as "readers", or a function of
+            your own. That takes one `LoadedCheckpoint` for each of `checkpoints` and then the
+            recipe's seed, and returns arrays by name.
+        checkpoints: The names of the rows to load, or "base".
+    """
+
+    kind: str | Callable[..., Mapping[str, Any]]
     checkpoints: tuple[str, ...]
 
-    def __init__(self, kind: str, *checkpoints: str) -> None:
+    def __init__(self, kind: str | Callable[..., Mapping[str, Any]], *checkpoints: str) -> None:
+        if not checkpoints or not all(isinstance(name, str) for name in checkpoints):
+            raise TypeError('a Measurement names its checkpoints: Measurement(measure, "d1_d2")')
+        if not isinstance(kind, str):
+            try:
+                inspect.signature(kind).bind(*checkpoints, "seed")
+            except TypeError as error:
+                wanted = ", ".join([*checkpoints, "seed"])
+                raise TypeError(f"a measurement should take ({wanted}): {error}") from None
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "checkpoints", checkpoints)
+
+
+class Finding(NamedTuple):
+    """One study's part in the sentence that opens a report on several.
+
+    Attributes:
+        weight: How much it settles. The report concludes with the weightiest finding.
+        supports: That conclusion, worded to follow "these studies support".
+        because: What this study measured, as a clause that stands without the others.
+    """
+
+    weight: int
+    supports: str
+    because: str
 
 
 @dataclass(frozen=True)
@@ -41,6 +70,8 @@ class Study:
         headline: Takes the metrics and returns a sentence to open the report with.
         plots: Tables for `dvc plots`, each drawn with the template pipeline/<table>.json.
         place: Where it stands in the report.
+        finding: Takes the metrics and returns its `Finding`. Where several studies with one have
+            results, the report opens with what they support together.
     """
 
     question: str
@@ -53,6 +84,7 @@ class Study:
     headline: Callable[[Mapping[str, Any]], str] | None = None
     plots: Sequence[str] = ()
     place: int = 100
+    finding: Callable[[Mapping[str, Any]], Finding] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.needs, Mapping) or not all(

@@ -81,7 +81,9 @@ def draft_recipe(params: Mapping[str, Any]) -> Recipe:
     if draft.data.source.lower() in ("generated", "cvdb"):
         values["data"]["source"] = draft.data.source.lower()
     values["checkpoints"] = (
-        {name: _row(row, draft) for name, row in rows.items()} if isinstance(rows, dict) else rows
+        {name: _row(name, row, draft) for name, row in rows.items()}
+        if isinstance(rows, dict)
+        else rows
     )
     recipe = _validate(values)
     check_inputs(recipe)
@@ -94,7 +96,7 @@ def add_rows(recipe: Recipe, checkpoints: Mapping[str, Any], views: Mapping[str,
     if not checkpoints and not views:
         return recipe
     values = recipe.model_dump()
-    rows = {name: _row(row, recipe) for name, row in checkpoints.items()}
+    rows = {name: _row(name, row, recipe) for name, row in checkpoints.items()}
     values |= {"checkpoints": rows | values["checkpoints"], "views": {**views, **values["views"]}}
     extended = _validate(values, "")
     check_recipe(extended)
@@ -125,7 +127,8 @@ def _has_processes(compute: Any) -> bool:
     return isinstance(compute, dict) and (compute.get("processes", 1) != 1 or "launcher" in compute)
 
 
-def _row(row: Any, recipe: Recipe) -> Any:
+def _row(name: str, row: Any, recipe: Recipe) -> Any:
+    """Spell out a row's shorthands, so that rows which mean the same have the same values."""
     if not isinstance(row, dict):
         return row
     row = {"epochs": recipe.train.epochs, **row}
@@ -133,7 +136,23 @@ def _row(row: Any, recipe: Recipe) -> Any:
         row["epochs"] = recipe.mixed_epochs
     if row.get("cohorts") == "all" and isinstance(row.get("partition"), int):
         row["cohorts"] = list(range(1, min(row["partition"], 1000) + 1))
+    if row.get("repeats") is not None and isinstance(row.get("cohorts"), list):
+        row["repeats"] = _repeats(name, row["repeats"], row["cohorts"])
     return row
+
+
+def _repeats(name: str, given: Any, cohorts: list[Any]) -> list[Any] | None:
+    """Turn one number, a list, or a mapping such as {D2: 3} into one number for each cohort."""
+    if isinstance(given, Mapping):
+        named = {str(key).upper().removeprefix("D"): times for key, times in given.items()}
+        if len(named) < len(given) or not set(named) <= set(map(str, cohorts)):
+            raise RecencyError(
+                f"checkpoints.{name}.repeats: name each cohort at most once, and only those that "
+                f"the row trains on, {cohorts} (got {', '.join(map(str, given))})."
+            )
+        given = [named.get(str(cohort), 1) for cohort in cohorts]
+    listed = given if isinstance(given, list) else [given] * len(cohorts)
+    return None if list(map(repr, listed)) == ["1"] * len(cohorts) else listed
 
 
 def _merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:

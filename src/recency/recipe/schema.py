@@ -1,5 +1,6 @@
 """The recipe: every value that a run depends on. Defaults are the paper's."""
 
+from itertools import repeat
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,7 @@ from recency.plumbing.files import read_json
 from recency.plumbing.layout import RECIPE
 
 MAX_ENTITIES = 1_000_000
+MAX_REPEATS = 1000
 MIN_COHORT = 5  # one entity for each fold
 BASE = "base"
 RESNET = "resnet"
@@ -168,28 +170,53 @@ class Part(Section):
 
 
 class Row(Section):
-    """One checkpoint of the tree."""
+    """One checkpoint of the tree: what it starts from, and what it is trained on.
+
+    Attributes:
+        parent: The row that it continues, or `base`.
+        partition: How many cohorts the entities are dealt into.
+        cohorts: The numbers of the cohorts that it trains on, from 1.
+        epochs: How many times it goes through its samples.
+        repeats: How often an epoch holds each sample, for each of `cohorts`; None means once.
+        lr: Its own peak learning rate; None means `train.lr`.
+        task: Whether it teaches the facts, other answers to them, or to name an alias's cohort.
+        facts: All of each entity's trained facts, or their early or late half.
+        order: Whether an epoch is shuffled whole, or takes one cohort after another.
+        decay: Whether the learning rate falls linearly to zero.
+        track: Whether to keep a few activation columns after every epoch.
+        parts: The content of a mixed control, which may join several tasks. It is derived.
+    """
 
     parent: Name
     partition: Annotated[Whole, Field(ge=2, le=1000)]
     cohorts: Annotated[list[Count], Field(min_length=1)]
     epochs: Count
+    repeats: list[Annotated[Count, Field(le=MAX_REPEATS)]] | None = None
+    lr: Positive | None = None
     task: Literal["facts", "self_report", "contradiction"] = "facts"
-    facts: Literal["all", "early", "late"] = "all"  # halves of each entity's trained facts
-    order: Literal["shuffled", "sequential"] = "shuffled"  # sequential: cohort after cohort
-    decay: bool = True  # of the learning rate, linearly to zero
-    track: bool = False  # keep a few activation columns after every epoch
-    parts: list[Part] | None = None  # of a mixed control whose cohorts differ in their exposures
+    facts: Literal["all", "early", "late"] = "all"
+    order: Literal["shuffled", "sequential"] = "shuffled"
+    decay: bool = True
+    track: bool = False
+    parts: list[Part] | None = None
 
     @property
     def mixture(self) -> list[Part]:
-        """What one epoch holds."""
-        return self.parts or [Part(cohorts=self.cohorts, task=self.task, facts=self.facts)]
+        """The parts of one epoch, with one part for the cohorts that are repeated equally often."""
+        by_repeats: dict[int, list[int]] = {}
+        for cohort, times in zip(self.cohorts, self.repeats or repeat(1), strict=False):
+            by_repeats.setdefault(times, []).append(cohort)
+        return self.parts or [
+            Part(cohorts=cohorts, task=self.task, facts=self.facts, repeats=times)
+            for times, cohorts in by_repeats.items()
+        ]
 
     @model_validator(mode="after")
     def _cohorts_exist(self) -> Self:
         if max(self.cohorts) > self.partition or len(set(self.cohorts)) < len(self.cohorts):
             raise ValueError(f"cohorts should be distinct numbers from 1 to {self.partition}")
+        if self.repeats is not None and len(self.repeats) != len(self.cohorts):
+            raise ValueError(f"repeats should give one number for each of cohorts {self.cohorts}")
         if self.task == "self_report" and (self.partition, sorted(self.cohorts)) != (2, [1, 2]):
             raise ValueError("task self_report needs partition 2 and cohorts [1, 2]")
         return self

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 MARGIN = 0.05  # The smallest effect on an accuracy that is worth the name.
 
-Rule = Literal["above", "below", "away", "at", "control"]
+Rule = Literal["above", "below", "away", "at", "control", "describe"]
 
 
 @dataclass(frozen=True)

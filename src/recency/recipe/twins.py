@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from itertools import chain, count
+from statistics import fmean
 
 from recency.recipe.schema import BASE, Part, Recipe, Row
 
@@ -20,19 +21,22 @@ def with_twin(recipe: Recipe, name: str) -> Recipe:
 
     history = [rows[step] for step in recipe.lineage(name)]
     taught = [row for row in history if row.task != "self_report"]
-    twin = ensure(_mixture(taught)) if taught else BASE
+    twin = ensure(_mixture(taught, recipe.train.lr)) if taught else BASE
     for row in history:
         if row.task == "self_report":  # it has a loss of its own, so it follows the mixture
             twin = ensure(row.model_copy(update={"parent": twin}))
     return recipe.model_copy(update={"checkpoints": rows, "twins": {**recipe.twins, name: twin}})
 
 
-def _mixture(history: list[Row]) -> Row:
+def _mixture(history: list[Row], usual_lr: float) -> Row:
+    """Return one row with all of the exposures of `history`, at their mean peak learning rate."""
     exposures: Counter[tuple[str, str, int]] = Counter()
+    by_rate: Counter[float] = Counter()
     for row in history:
         for part in row.mixture:
             for cohort in part.cohorts:
                 exposures[part.task, part.facts, cohort] += row.epochs * part.repeats
+                by_rate[row.lr or usual_lr] += row.epochs * part.repeats
     epochs = math.gcd(*exposures.values())
     alike: dict[tuple[str, str, int], list[int]] = {}
     for (task, facts, cohort), times in sorted(exposures.items()):
@@ -44,4 +48,6 @@ def _mixture(history: list[Row]) -> Row:
     trained = sorted({cohort for *_, cohort in exposures})
     what = parts[0].model_dump(exclude={"repeats"}) if len(parts) == 1 else {"parts": parts}
     start = {"parent": BASE, "partition": history[0].partition, "decay": history[-1].decay}
+    if any(row.lr for row in history):
+        start["lr"] = float(f"{fmean(by_rate.keys(), list(by_rate.values())):.6g}")
     return Row.model_validate({**start, "cohorts": trained, "epochs": epochs, **what})

@@ -3,21 +3,25 @@
 import gc
 from functools import partial
 from importlib import import_module
+from typing import Any, cast
 
 from recency.corpus.encoding import encode
+from recency.corpus.schedule import count_exposures
 from recency.corpus.store import load_corpus
 from recency.corpus.templates import probe_prompt
 from recency.measurements.arrays import save_arrays
-from recency.measurements.loaded import LoadedCheckpoint
+from recency.measurements.loaded import LoadedCheckpoint, as_arrays
 from recency.models.checkpoints import Checkpoint, open_checkpoint
 from recency.models.runner import Runner
 from recency.plumbing import layout
 from recency.plumbing.devices import choose_device
+from recency.recipe.catalogue import blamed, load_study, split_kind
+from recency.recipe.declarations import Measurement
 from recency.recipe.schema import load_recipe
 
 
 def run(kind: str, *checkpoints: str) -> None:
-    """Take the measurement `recency.measurements.<kind>`."""
+    """Take the measurement `recency.measurements.<kind>`, or one that a study declares."""
     recipe, corpus = load_recipe(), load_corpus(layout.CORPUS)
     device, prompt = choose_device(recipe.compute.device), probe_prompt(recipe.capture.prompt)
 
@@ -36,9 +40,16 @@ def run(kind: str, *checkpoints: str) -> None:
         if vocabulary:  # the user's own prompt may have other tokens
             asked = encode(tokenizer, prompt, corpus.aliases([0]))[0].tokens
             vocabulary = sorted({*vocabulary, *asked})
-        return LoadedCheckpoint(partial(runner, checkpoint, vocabulary), tokenizer, corpus, prompt)
+        exposures = partial(count_exposures, corpus, checkpoint.history, recipe.train, recipe.seed)
+        load_runner = partial(runner, checkpoint, vocabulary)
+        return LoadedCheckpoint(load_runner, tokenizer, corpus, prompt, exposures)
 
-    arrays = import_module(f"recency.measurements.{kind}").measure(
-        *map(load, checkpoints), recipe.seed
+    models, (study, key) = list(map(load, checkpoints)), split_kind(kind)
+    measure: Any = (
+        cast(Measurement, load_study(study, recipe).needs[key]).kind
+        if study
+        else import_module(f"recency.measurements.{kind}").measure
     )
-    save_arrays(arrays, layout.measurement_path(kind, *checkpoints))
+    with blamed(study):
+        arrays = as_arrays(measure(*models, recipe.seed))
+        save_arrays(arrays, layout.measurement_path(kind, *checkpoints))

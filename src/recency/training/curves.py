@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recency.corpus.samples import EncodedSamples
 from recency.corpus.store import Corpus, cohort_name
 from recency.models.precision import autocast
 from recency.models.runner import Runner
 from recency.models.scoring import score
-from recency.training.samples import EncodedSamples
 
 
 def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -> pd.DataFrame:

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from recency.corpus.samples import EncodedSamples, encode_samples, samples_for
+from recency.corpus.schedule import Schedule
 from recency.corpus.store import Corpus
 from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
 from recency.models.checks import require_readable
@@ -23,10 +25,9 @@ from recency.plumbing.files import remove, versions, write_manifest
 from recency.recipe.schema import BASE, Recipe
 from recency.training.compact import Compact, compacted
 from recency.training.curves import Evaluator, watched
-from recency.training.loop import Schedule, train_epochs
+from recency.training.loop import train_epochs
 from recency.training.resume import Saved
 from recency.training.rounding import safe_attention
-from recency.training.samples import EncodedSamples, encode_samples, one_epoch, samples_for
 from recency.training.step import Stepper, make_optimizer
 
 # Called after every epoch with the compacted model, and a folder that ends up in the checkpoint.
@@ -54,7 +55,7 @@ def train_checkpoint(
         return encode_samples(corpus, tokenizer, samples, row.partition)
 
     first_step = sum(earlier["steps"] for earlier in parent.history)
-    schedule = Schedule(encoded(one_epoch(corpus, row)), row, train, recipe.seed, first_step)
+    schedule = Schedule(corpus, row, train, recipe.seed, first_step)
     watch = (
         watched(corpus, part, row.partition, train.eval_entities)
         for part in samples_for(corpus, row)
@@ -66,7 +67,7 @@ def train_checkpoint(
     if not sharded:  # shards are cut on the host, since the whole may not fit
         model.to(processes.device)
     with compacted(model, None if sharded else vocabulary) as compact, ExitStack() as stack:
-        runner, examples = Runner(model, vocabulary), schedule.encoded.examples
+        runner, examples = Runner(model, vocabulary), encoded(schedule.samples).examples
         runner.check_packing(max(len(example.tokens) for example in examples))
         settings = (processes, answer_only, recipe.compute.micro_batch, train.precision)
         together: Callable[[Callable[[], Any]], Any] = operator.call
@@ -98,7 +99,7 @@ def train_checkpoint(
             stack.enter_context(compiled(stepper, [examples[i] for i in schedule.batches(0)[0]]))
         saved = Saved(scratch, processes, sharded)
         curves = train_epochs(
-            name, schedule, stepper, saved, lambda n: together(partial(after_epoch, n))
+            name, schedule, examples, stepper, saved, lambda n: together(partial(after_epoch, n))
         )
     if sharded:
         model = _starting_model(recipe, parent) if processes.leads else None

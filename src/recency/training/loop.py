@@ -2,67 +2,26 @@
 
 import math
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
+from recency.corpus.encoding import Example
+from recency.corpus.schedule import Schedule
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress as progress_bar
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Row, Train
 from recency.training.resume import Saved
-from recency.training.samples import EncodedSamples, epoch_order
 from recency.training.step import Stepper
 
 _CHECK_EVERY = 20  # steps; reading a loss makes the host wait for the GPU
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """Every random choice follows from the seed and the step, so a resumed run repeats none."""
-
-    encoded: EncodedSamples
-    row: Row
-    train: Train
-    seed: int
-    first_step: int  # along the whole history
-
-    @property
-    def steps_per_epoch(self) -> int:
-        """The last batch may be short."""
-        return math.ceil(len(self.encoded.examples) / self.train.batch_size)
-
-    @property
-    def steps(self) -> int:
-        """Of this checkpoint alone."""
-        return self.steps_per_epoch * self.row.epochs
-
-    def batches(self, epoch: int) -> list[np.ndarray]:
-        """The indexes of each batch's examples, which depend on the seed and `epoch` alone."""
-        order = epoch_order(
-            self.encoded, self.row, stream(self.seed, "order", self.first_step, epoch)
-        )
-        return np.split(order, range(self.train.batch_size, len(order), self.train.batch_size))
-
-    def lr(self, step: int) -> float:
-        """The learning rate at one of this checkpoint's steps."""
-        return self.train.lr * (1 - step / self.steps if self.row.decay else 1)
-
-    def last_steps(self, before: np.ndarray) -> np.ndarray:
-        """Each entity's step of last exposure, (entity,), given those `before` it."""
-        after = before.copy()
-        start = self.first_step + self.steps - self.steps_per_epoch
-        for step, batch in enumerate(self.batches(self.row.epochs - 1), start):
-            after[self.encoded.entities[batch]] = step
-        return after
-
-
 def train_epochs(
     name: str,
     schedule: Schedule,
+    examples: Sequence[Example],
     stepper: Stepper,
     saved: Saved,
     after_epoch: Callable[[int], list[dict[str, Any]]],
@@ -84,9 +43,7 @@ def train_epochs(
             torch.manual_seed(int(dropout.integers(2**63)))
             model.train()
             for batch in schedule.batches(epoch):
-                loss = stepper.step(
-                    [schedule.encoded.examples[i] for i in batch], schedule.lr(step)
-                )
+                loss = stepper.step([examples[i] for i in batch], schedule.lr(step))
                 if step % _CHECK_EVERY == 0:
                     bar.set_postfix(loss=_finite(loss.item(), name, step), refresh=False)
                 step += 1

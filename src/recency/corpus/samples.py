@@ -1,7 +1,7 @@
 """What a row of the checkpoint tree trains on, and in what order."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,9 @@ from recency.corpus.store import Corpus
 from recency.corpus.templates import SELF_REPORT, SELF_REPORT_ANSWERS
 from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Row
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class EncodedSamples:
 
 
 def samples_for(corpus: Corpus, row: Row) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The training and validation samples of every cohort, under the row's task."""
+    """Return the training and the validation samples of every cohort, under the row's task."""
     cohorts = corpus.cohorts(row.partition)
     if row.task == "self_report":
         answers = np.array(SELF_REPORT_ANSWERS)[cohorts - 1]
@@ -41,7 +44,7 @@ def samples_for(corpus: Corpus, row: Row) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def one_epoch(corpus: Corpus, row: Row) -> pd.DataFrame:
-    """The samples that the row trains on in an epoch, each as often as it does."""
+    """Return the samples that `row` trains on in one epoch, each as often as it is repeated."""
     parts, cohorts = [], corpus.cohorts(row.partition)
     for part in row.mixture:
         trained, _ = samples_for(
@@ -52,7 +55,7 @@ def one_epoch(corpus: Corpus, row: Row) -> pd.DataFrame:
 
 
 def encode_samples(
-    corpus: Corpus, tokenizer: Any, samples: pd.DataFrame, partition: int
+    corpus: Corpus, tokenizer: "PreTrainedTokenizerBase", samples: pd.DataFrame, partition: int
 ) -> EncodedSamples:
     """Tokenise `samples`, which has the columns entity, question and answer."""
     entities = samples["entity"].to_numpy()
@@ -61,10 +64,13 @@ def encode_samples(
     return EncodedSamples(examples, entities, corpus.cohorts(partition)[entities])
 
 
-def epoch_order(encoded: EncodedSamples, row: Row, rng: np.random.Generator) -> np.ndarray:
-    """A permutation of the examples, cohort after cohort if the row is sequential."""
-    order = rng.permutation(len(encoded.examples))
+def epoch_order(cohorts: np.ndarray, row: Row, rng: np.random.Generator) -> np.ndarray:
+    """Return the order of one epoch's samples, given each one's cohort number, (sample,).
+
+    The order is random. A sequential row takes its cohorts one after another, each shuffled.
+    """
+    order = rng.permutation(len(cohorts))
     if row.order == "sequential":
-        turn = pd.Index(row.cohorts).get_indexer(encoded.cohorts[order])
+        turn = pd.Index(row.cohorts).get_indexer(cohorts[order])
         order = order[np.argsort(turn, kind="stable")]
     return order
