@@ -1,4 +1,4 @@
-"""`python -m recency`."""
+"""Run the command line as `python -m recency`."""
 
 from recency.cli.main import main
 

@@ -1,1 +1,1 @@
-"""Capturing activations, and the Zarr store that holds them."""
+"""Capture a model's activations, and keep them in a Zarr store."""

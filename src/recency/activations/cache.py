@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, Store
 from zarr.storage import LocalStore, WrapperStore
 
 from recency.plumbing.errors import RecencyError, first_line
@@ -19,32 +21,42 @@ from recency.recipe.layers import fixed_layer
 
 
 class Cell(NamedTuple):
-    """One layer at one token."""
+    """A place in a cache, which holds one activation vector for each entity.
+
+    Attributes:
+        layer: The block whose output is meant, counted from 0.
+        token: The token's label on the cache's `token` axis, usually its position in the prompt.
+    """
 
     layer: int
     token: int
 
 
 class _Checked(WrapperStore):
-    """Zarr reads a missing chunk as its fill value, and one from elsewhere as its own, silently."""
+    """A Zarr store that refuses any chunk that is missing or does not match its checksum.
 
-    def __init__(self, store: Any, checksums: Mapping[str, str] | None = None) -> None:
+    Zarr reads a missing chunk as its fill value, and one from elsewhere as its own, silently.
+    """
+
+    def __init__(self, store: Store, checksums: Mapping[str, str] | None = None) -> None:
         super().__init__(store)
         self.checksums = checksums
 
-    def _with_store(self, store: Any) -> "_Checked":
+    def _with_store(self, store: Store) -> "_Checked":
         return _Checked(store, self.checksums)
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        found = await super().get(key, prototype, byte_range)
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        chunk = await super().get(key, prototype, byte_range)
         if not re.search("/c[./]", key):  # release 0.1 kept chunks in folders
-            return found
-        if found is None:
+            return chunk
+        if chunk is None:
             problem = "is missing"
-        elif self.checksums is not None and checksum(found.to_bytes()) != self.checksums.get(key):
+        elif self.checksums is not None and checksum(chunk.to_bytes()) != self.checksums.get(key):
             problem = "is altered, or belongs elsewhere"
         else:
-            return found
+            return chunk
         raise RecencyError(f"The cache {self._store} is damaged: {key} {problem}. {RESTORE}")
 
 
@@ -58,8 +70,17 @@ def _reading(where: object) -> Iterator[None]:
         ) from None
 
 
-def open_store(store: Any, where: object) -> xr.Dataset:
-    """A Zarr store as a dataset. `resid` stays lazy and reads as float32; labels are plain text."""
+def open_store(store: Store, where: object) -> xr.Dataset:
+    """Open a Zarr store of activations as a dataset whose chunks are checked as they are read.
+
+    Args:
+        store: The store, which may be local or remote.
+        where: Its path or address, for error messages.
+
+    Returns:
+        A dataset in which `resid` stays lazy and reads as float32, and text labels are plain
+        strings.
+    """
     with _reading(where):
         attributes = zarr.open_group(store, mode="r", zarr_format=3).attrs.asdict()
         check_format("cache", attributes, where)
@@ -85,23 +106,31 @@ def _text(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Cache:
-    """A dataset of activations with checked reads. `data` is the dataset itself."""
+    """A model's activations for a set of entities, with reads that refuse damaged data.
+
+    Attributes:
+        data: The dataset itself. Its variable `resid` has the dimensions
+            (entity, layer, token, hidden). A view may add one more after `entity`, such as `epoch`.
+    """
 
     data: xr.Dataset
 
     @classmethod
     def open(cls, path: Path) -> "Cache":
-        """The cache at `path`, lazily."""
+        """Open the cache in the folder `path`, without reading its activations yet."""
         if not path.is_dir():
             raise RecencyError(f"There is no cache {path}. {BUILD}")
         return cls(open_store(LocalStore(path.resolve(), read_only=True), path))
 
     def at(self, **where: Any) -> "Cache":
-        """One slice of a view's extra dimension."""
+        """Select one value of a view's extra dimension, as in `cache.at(epoch=3)`."""
         return Cache(self.data.sel(where))
 
     def values(self, name: str, **where: Any) -> np.ndarray:
-        """One variable at the labels `where`, in memory. Floats are float32 and all finite."""
+        """Read the variable or coordinate `name` into memory, at the labels that `where` selects.
+
+        Floats arrive as float32, and any that is not finite is reported as damage.
+        """
         source = self.data.encoding.get("source", "")
         with _reading(source):
             values = self.data[name].sel(where).to_numpy()
@@ -114,37 +143,37 @@ class Cache:
         return _text(values) if values.dtype.kind in "OT" else values
 
     def column(self, cell: Cell) -> np.ndarray:
-        """(entity, hidden), in float32."""
+        """Read every entity's activation at one layer and token, as float32 (entity, hidden)."""
         return self.values("resid", layer=cell.layer, token=cell.token)
 
     @property
     def cohorts(self) -> np.ndarray:
-        """Each entity's cohort, (entity,)."""
+        """The name of each entity's cohort, (entity,)."""
         return self.values("cohort")
 
     @property
     def blocks(self) -> np.ndarray | None:
-        """Each entity's block of balanced aliases, (entity,); None for other aliases."""
+        """The block that each entity is in, (entity,), or None unless aliases are balanced."""
         return self.values("block") if "block" in self.data.coords else None
 
     @property
     def tokens(self) -> list[int]:
-        """Those that differ between entities."""
+        """The kept token positions whose activations differ between entities: from the alias on."""
         return self.values("token")[self.values("varies")].tolist()
 
     @property
     def cells(self) -> list[Cell]:
-        """Every kept layer at every token that differs between entities."""
+        """The cells worth probing, which are all the kept layers at each of `tokens`."""
         return [Cell(int(layer), token) for layer in self.values("layer") for token in self.tokens]
 
     @property
     def fixed_cell(self) -> Cell | None:
-        """The paper's, if it is kept: the last token, 13/16 of the way up."""
+        """The cell that the paper reads (last token, 13/16 of the depth), or None if not kept."""
         cell = Cell(fixed_layer(self.data.attrs["depth"]), self.data.attrs["last_token"])
         return cell if cell in self.cells else None
 
     def require_fixed_cell(self) -> Cell:
-        """`fixed_cell`, or an error that says what to capture."""
+        """Return the cell that the paper reads, or raise an error that says what to capture."""
         if (cell := self.fixed_cell) is None:
             raise RecencyError(
                 f"This study reads layer {fixed_layer(self.data.attrs['depth'])} at the last "
@@ -153,7 +182,7 @@ class Cache:
         return cell
 
     def token_text(self, token: int) -> str:
-        """What stands at the position `token`."""
+        """Return the text of the token at a position, or a placeholder such as "[alias 1]"."""
         return str(self.values("token_text", token=token))
 
     def require_same_entities(self, other: "Cache") -> None:
@@ -162,12 +191,12 @@ class Cache:
             raise RecencyError("These caches hold different entities. Use caches of one corpus.")
 
     def differs_from(self, other: "Cache") -> bool:
-        """Whether the last cell's activations differ from `other`'s by more than rounding."""
+        """Return whether two caches' activations at the last cell differ by more than rounding."""
         ours, theirs = (cache.column(self.cells[-1]) for cache in (self, other))
         return bool(np.linalg.norm(ours - theirs) > 1e-3 * np.linalg.norm(ours - ours.mean(0)))
 
     def verify(self) -> int:
-        """Read every chunk, and return how many columns there are."""
+        """Read and check every chunk, and return the number of (entity, hidden) columns."""
         for name in set(self.data.variables) - {"resid"}:
             self.values(name)
         axes = self.data["resid"].dims[1:-1]

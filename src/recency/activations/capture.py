@@ -18,7 +18,12 @@ BATCH = 256
 
 
 def logit_statistics(logits: Tensor) -> Tensor:
-    """Appendix D's seven, in the order of `store.LOGIT_STATISTICS`. Overwrites `logits`."""
+    """Summarise each row of (row, vocabulary) `logits`, which are overwritten to save memory.
+
+    Returns:
+        The seven statistics of the paper's Appendix D, (row, 7), in the order of
+        `store.LOGIT_STATISTICS`.
+    """
     mean, top = logits.mean(1, keepdim=True), logits.amax(1, keepdim=True)
     centred = logits.sub_(mean)
     square = centred.square()
@@ -51,9 +56,20 @@ def capture(
     label: str | None = None,
     setting: str = "compute.micro_batch",
 ) -> None:
-    """Stage `positions[i]` of each sequence as slice `index`; processes share out the batches.
+    """Run sequences through a model in batches, and write their block outputs to a folder.
 
-    `positions` is (sequence, token). `setting` is how this user sets `batch`, for a message.
+    Args:
+        runner: The model to run.
+        sequences: The token ids of one prompt or sample for each entity.
+        positions: The positions to keep in each sequence, (sequence, token).
+        layers: The blocks whose outputs to keep.
+        folder: The staging folder, which `store.write_store` turns into a cache.
+        index: The slice of the view's extra dimension that these sequences fill.
+        statistics: Whether to stage `logit_statistics` at those positions too.
+        processes: The processes that share out the batches, if there are several.
+        batch: The number of sequences in one forward pass, or None for `BATCH`.
+        label: The progress bar's label. Without one, no bar is shown.
+        setting: What the user calls `batch`, for the message when memory runs out.
     """
     size = batch or BATCH
     starts = range(0, len(sequences), size)
@@ -84,7 +100,15 @@ def capture(
 
 
 def narrowed(outputs: list[Tensor], rows: Tensor) -> np.ndarray:
-    """(layer, *rows.shape, hidden) from each layer's states, in float16 unless that overflows."""
+    """Gather some rows of each layer's states, in float16 unless any state would overflow it.
+
+    Args:
+        outputs: The states of each layer, each (row, hidden).
+        rows: The indexes of the rows to keep, in any shape.
+
+    Returns:
+        An array of shape (layer, *rows.shape, hidden), in float16 or else float32.
+    """
     largest = torch.stack([torch.stack(states.aminmax()) for states in outputs]).abs().max()
     if not largest.isfinite():
         raise RecencyError("The model's activations are not finite. Check or retrain its weights.")

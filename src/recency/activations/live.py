@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 import xarray as xr
 
 from recency.activations import capture as batches
@@ -21,12 +22,16 @@ from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import draft_prefix
 from recency.recipe.layers import select
 
+if TYPE_CHECKING:
+    from peft import PeftModel
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
 BATCH = 64
 
 
 def capture(
-    model: Any,
-    tokenizer: Any,
+    model: "PreTrainedModel | PeftModel",
+    tokenizer: "PreTrainedTokenizerBase",
     entities: Sequence[str],
     cohorts: Sequence[object] | None = None,
     *,
@@ -36,7 +41,7 @@ def capture(
     batch_size: int = BATCH,
     out: str | os.PathLike[str] | None = None,
 ) -> xr.Dataset:
-    """Each block's output for a prompt about each entity. The model is left as it was.
+    """Capture each block's output for a prompt about each entity, and leave the model as it was.
 
     Args:
         model: A causal language model of transformers, with or without a PEFT adapter.
@@ -50,7 +55,8 @@ def capture(
         out: A new path for a cache on disk, which stays lazy. By default it is all in memory.
 
     Returns:
-        `resid(entity, layer, token, hidden)`. Token 0 is each name's last; the others follow it.
+        A dataset with `resid(entity, layer, token, hidden)`. Token 0 is each name's last token, and
+        the others are those that follow it in the prompt.
     """
     names = [] if isinstance(entities, str) else [str(name).strip() for name in entities]
     labels = [""] * len(names) if cohorts is None else [str(label) for label in cohorts]
@@ -70,8 +76,8 @@ def capture(
         return cache.data.load() if out is None else cache.data
 
 
-def bare(model: Any) -> Any:
-    """`model` without the wrappers of torch.compile and of data parallelism."""
+def bare(model: torch.nn.Module) -> "PreTrainedModel | PeftModel":
+    """Return the model inside any wrappers of torch.compile and of data parallelism."""
     wrappers = ("OptimizedModule", "DistributedDataParallel", "DataParallel")
     while type(model).__name__ in wrappers:
         model = next(model.children())
@@ -79,8 +85,8 @@ def bare(model: Any) -> Any:
 
 
 def cache_names(
-    model: Any,
-    tokenizer: Any,
+    model: "PreTrainedModel | PeftModel",
+    tokenizer: "PreTrainedTokenizerBase",
     path: Path,
     prompt: Prompt,
     names: Sequence[str],
@@ -89,7 +95,19 @@ def cache_names(
     attributes: Mapping[str, Any],
     batch: int = BATCH,
 ) -> Cache:
-    """Write the cache of `prompt` about each of `names` at `path`, and open it."""
+    """Capture the activations of a prompt about each name, write them as a cache, and open it.
+
+    Args:
+        model: A causal language model, without the wrappers that `bare` removes.
+        tokenizer: Its fast tokenizer.
+        path: The folder of the new cache.
+        prompt: The prompt, as `make_prompt` prepared it for this tokenizer.
+        names: The entities' names, which become the coordinate `alias`.
+        cohorts: One label for each name.
+        layers: The blocks to keep, as numbers, "all" or "few".
+        attributes: Further attributes of the cache, such as which model it comes from.
+        batch: The number of prompts in one forward pass.
+    """
     config, depth = model.config.get_text_config(), len(blocks(model))
     sequences, tokens = prompt.sequences(tokenizer, names), range(len(prompt.tail) + 1)
     require_readable(model, sequences)

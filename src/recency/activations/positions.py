@@ -1,8 +1,8 @@
-"""Which layers and tokens a cache keeps."""
+"""Work out which layers and tokens a cache keeps, and how they are labelled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,32 +13,55 @@ from recency.plumbing.errors import RecencyError
 from recency.recipe.layers import select
 from recency.recipe.schema import Capture
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 @dataclass(frozen=True)
 class Frame:
-    """The labels of a cache's layer and token axes."""
+    """The labels of a cache's layer and token axes.
+
+    Attributes:
+        depth: The number of blocks in the model, kept or not.
+        layers: The blocks that are kept, counted from 0.
+        tokens: The token positions that are kept.
+        texts: The text at each kept position, or a placeholder such as "[alias 1]".
+        varies: Whether each kept position differs between entities, as from the alias on.
+        last_token: The position of the prompt's last token, whether it is kept or not.
+    """
 
     depth: int
     layers: list[int]
     tokens: list[int]
     texts: list[str]
-    varies: list[bool]  # false before the alias, where all entities are alike
-    last_token: int  # the prompt's last, whether it is kept or not
+    varies: list[bool]
+    last_token: int
 
 
 def anchors(example: Example) -> list[int]:
-    """The alias's last token, the one that closes it, and the prompt's last."""
+    """Return three positions: the alias's last token, the token after it, and the prompt's last."""
     return [example.alias.stop - 1, example.alias.stop, example.answer - 1]
 
 
 def prompt_frame(
-    tokenizer: Any,
+    tokenizer: "PreTrainedTokenizerBase",
     examples: Sequence[Example],
     depth: int,
     layers: Sequence[int] | str,
     tokens: Sequence[int] | str,
 ) -> tuple[Frame, np.ndarray]:
-    """The frame of prompts that differ in their alias alone, and each one's positions."""
+    """Resolve a choice of layers and tokens for prompts that differ only in their alias.
+
+    Args:
+        tokenizer: The tokenizer that encoded `examples`.
+        examples: One prompt for each entity. Their aliases must all take the same positions.
+        depth: The number of blocks in the model.
+        layers: The blocks to keep, as `recipe.layers.select` takes them.
+        tokens: The positions to keep, likewise.
+
+    Returns:
+        The labels of the two axes, and the positions to keep in each prompt, (entity, token).
+    """
     first = examples[0]
     if any((e.alias, len(e.tokens)) != (first.alias, len(first.tokens)) for e in examples):
         raise RecencyError("Aliases differ in length inside this prompt. Choose another prompt.")
@@ -56,7 +79,9 @@ def prompt_frame(
     return frame, np.tile(kept, (len(examples), 1))
 
 
-def check_capture(capture: Capture, corpus: Corpus, tokenizer: Any, depth: int) -> None:
-    """Refuse now a prompt, layer or token that would fail only after training."""
+def check_capture(
+    capture: Capture, corpus: Corpus, tokenizer: "PreTrainedTokenizerBase", depth: int
+) -> None:
+    """Refuse, before any training, a prompt, layer or token that capturing would fail on."""
     examples = encode(tokenizer, probe_prompt(capture.prompt), corpus.entities["alias"].tolist())
     prompt_frame(tokenizer, examples, depth, capture.layers, capture.tokens)

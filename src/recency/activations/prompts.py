@@ -1,14 +1,17 @@
-"""Prompts about names of any length, aligned on the name's last token."""
+"""Build prompts about names of any length, aligned on each name's last token."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING
 
 from recency.corpus.encoding import encode_spans
 from recency.plumbing.errors import RecencyError, first_line
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 SLOT = "{entity}"
 QUESTION = f"What does {SLOT} mean?"
@@ -17,21 +20,32 @@ _TODAY = datetime(2024, 7, 26)  # for a template that prints the date, so that a
 
 @dataclass(frozen=True)
 class Prompt:
-    """A text with one `{entity}`, as one tokenizer reads it."""
+    """A prompt with a place for a name, prepared for one tokenizer.
 
-    text: str  # with the chat template applied, if any
-    bos: bool  # a chat template brings its own
-    tail: list[int]  # the tokens after every name
+    Attributes:
+        text: The prompt with `{entity}` once, after any chat template was applied.
+        bos: Whether to add the tokenizer's default BOS. A chat template brings its own.
+        tail: The ids of the tokens that follow every name.
+    """
 
-    def sequences(self, tokenizer: Any, names: Sequence[str]) -> list[list[int]]:
-        """The tail is appended as tokens, so a name's last letter cannot merge with it."""
+    text: str
+    bos: bool
+    tail: list[int]
+
+    def sequences(
+        self, tokenizer: "PreTrainedTokenizerBase", names: Sequence[str]
+    ) -> list[list[int]]:
+        """Return the token ids of the prompt about each name.
+
+        The tail is appended as tokens, so that a name's last letter cannot merge with it.
+        """
         before = self.text.split(SLOT)[0]
         texts = [(before + name, (len(before), len(before + name)), 0) for name in names]
         return [example.tokens + self.tail for example in encode_spans(tokenizer, texts, self.bos)]
 
 
 def check_prompt(text: str | None, chat: bool) -> str:
-    """The user's prompt, or the default one for a plain or a `chat` model."""
+    """Return the user's prompt once it is checked, or the default for a plain or `chat` model."""
     text = text or (QUESTION if chat else f"Q: {QUESTION}\nA:")
     if text.count(SLOT) != 1:
         raise RecencyError(f"The prompt should contain {SLOT} exactly once.")
@@ -39,9 +53,22 @@ def check_prompt(text: str | None, chat: bool) -> str:
 
 
 def make_prompt(
-    tokenizer: Any, text: str, chat: bool, names: Sequence[str], bos: bool = True
+    tokenizer: "PreTrainedTokenizerBase",
+    text: str,
+    chat: bool,
+    names: Sequence[str],
+    bos: bool = True,
 ) -> Prompt:
-    """`text` for this tokenizer. Its tail is the tokens that follow most of `names`."""
+    """Prepare a prompt for one tokenizer, by finding the tokens that follow most names in it.
+
+    Args:
+        tokenizer: A fast tokenizer.
+        text: The prompt, with `{entity}` once.
+        chat: Whether to send `text` as a user's message through the chat template.
+        names: The names that will be asked about. The first 500 decide the tail.
+        bos: Whether to add the tokenizer's default BOS to a plain prompt that does not start with
+            it.
+    """
     text = _through_template(tokenizer, text) if chat else text
     bos = bos and not chat and not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
     before, after = text.split(SLOT)
@@ -63,7 +90,7 @@ def make_prompt(
     return Prompt(text, bos, list(tails.most_common(1)[0][0]))
 
 
-def _through_template(tokenizer: Any, text: str) -> str:
+def _through_template(tokenizer: "PreTrainedTokenizerBase", text: str) -> str:
     if not tokenizer.chat_template:
         raise RecencyError("This model's tokenizer has no chat template. Leave out --chat.")
     advice = "Leave out --chat, and write the whole conversation into --prompt."

@@ -1,7 +1,7 @@
-"""Batches on disk, waiting to become columns.
+"""Keep batches of activations on disk until they can be rearranged into a cache.
 
 A chunk of the store holds all entities, and small writes into big chunks are very slow. Files are
-named `<slice>-<first entity>`; a slice is one value of a view's extra dimension.
+named `<slice>-<first entity>`, where a slice is one value of a view's extra dimension.
 """
 
 from pathlib import Path
@@ -17,7 +17,15 @@ HALF_MAX = 65_504.0
 def stage(
     folder: Path, index: int, start: int, resid: np.ndarray, stats: np.ndarray | None
 ) -> None:
-    """`resid` is (layer, token, entity, hidden) and `stats` is (entity, token, statistic)."""
+    """Write one batch's activations, and any logit statistics, each file whole or not at all.
+
+    Args:
+        folder: The staging folder.
+        index: The slice that the batch belongs to, which is 0 without an extra dimension.
+        start: The number of the batch's first entity.
+        resid: The activations, (layer, token, entity, hidden).
+        stats: The logit statistics, (entity, token, statistic), or None.
+    """
     for kind, array in (("resid", resid), ("stats", stats)):
         if array is not None:
             with replacing(folder / f"{index}-{start}.{kind}.npy") as draft:
@@ -25,28 +33,34 @@ def stage(
 
 
 def batches(folder: Path, index: int, kind: str) -> list[tuple[int, Path]]:
-    """The first entity and the file of each batch of one slice. `kind` is resid or stats."""
-    found = folder.glob(f"{index}-*.{kind}.npy")
-    return sorted((int(path.name.split("-")[1].split(".")[0]), path) for path in found)
+    """List the first entity and the file of each batch of a slice; `kind` is "resid" or "stats"."""
+    paths = folder.glob(f"{index}-*.{kind}.npy")
+    return sorted((int(path.name.split("-")[1].split(".")[0]), path) for path in paths)
 
 
 class Staged:
-    """One slice's batches. Reads go through the file system, so they leave nothing resident."""
+    """A reader of one slice's staged batches, which refuses them unless they cover all entities.
+
+    It reads files instead of mapping them, so that nothing stays in the process's memory.
+    """
 
     def __init__(self, folder: Path, index: int, entities: int) -> None:
         self._parts = []
         end = 0
         for at, path in batches(folder, index, "resid"):
-            found = np.load(path, mmap_mode="r")  # one at a time, since each holds its file open
-            self._parts.append((at, path, found.offset, found.shape, found.dtype))
-            end = end + found.shape[2] if at == end else -1
+            mapped = np.load(path, mmap_mode="r")  # one at a time, since each holds its file open
+            self._parts.append((at, path, mapped.offset, mapped.shape, mapped.dtype))
+            end = end + mapped.shape[2] if at == end else -1
         if end != entities:
             raise RecencyError(f"{folder} lacks some batches. Delete it and run the stage again.")
         self.dtype = np.result_type(*{dtype for *_, dtype in self._parts})
         self.hidden = self._parts[0][3][3]
 
     def read(self, layer: int, tokens: range, rows: range, dtype: np.dtype) -> np.ndarray:
-        """(token, entity, hidden)."""
+        """Gather one layer's (token, entity, hidden) activations for the entities `rows`.
+
+        `layer` and `tokens` count along the staged axes, and are not the model's own numbers.
+        """
         block = np.empty((len(tokens), len(rows), self.hidden), dtype)
         for start, path, offset, (_, width, count, hidden), kind in self._parts:
             low, high = max(start, rows.start), min(start + count, rows.stop)

@@ -33,18 +33,35 @@ Labelled = Mapping[str, tuple[tuple[str, ...], Any]]  # name -> (dimensions, val
 
 @dataclass(frozen=True)
 class Labels:
-    """All of a cache but its activations."""
+    """Everything that a cache holds besides its activations and logit statistics.
+
+    Attributes:
+        frame: The labels of the layer and token axes.
+        aliases: Each entity's alias or name.
+        cohorts: Each entity's cohort.
+        attributes: Attributes of the whole dataset, such as its prompt and its model.
+        by: The name and the values of the view's extra dimension, if it has one.
+        coordinates: The dimensions and the values of any further coordinates, by name.
+    """
 
     frame: Frame
     aliases: Sequence[str]
-    cohorts: Sequence[str]  # of each entity
+    cohorts: Sequence[str]
     attributes: Mapping[str, Any]
-    by: tuple[str, Sequence[Any]] | None = None  # the extra dimension and its values
+    by: tuple[str, Sequence[Any]] | None = None
     coordinates: Labelled = field(default_factory=dict)
 
 
 def require_room(folder: Path, frame: Frame, rows: int, hidden: int, smaller: str) -> None:
-    """Staged batches and the finished store exist side by side, in float16."""
+    """Refuse to capture unless the disk can hold the staged batches and the store side by side.
+
+    Args:
+        folder: A path on the disk that the cache will be written to.
+        frame: The layers and tokens that are kept.
+        rows: The number of entities, times the number of slices of any extra dimension.
+        hidden: The model's hidden size. Each value is taken to be a float16.
+        smaller: Advice on how to make the cache smaller, for the message.
+    """
     size = 2 * 2 * rows * len(frame.layers) * len(frame.tokens) * hidden
     require_disk(folder, size, "This activation cache", smaller)
 

@@ -1,8 +1,8 @@
-"""A few columns after every epoch, so that one run shows a signal's decay."""
+"""Capture a few layers and tokens after every epoch, so that one run shows a signal's decay."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recency.activations.capture import capture
 from recency.activations.positions import Frame, anchors, prompt_frame
@@ -14,18 +14,34 @@ from recency.models.runner import Runner
 from recency.plumbing.files import read_json, write_json
 from recency.recipe.layers import tracked_layers
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 _FRAME = "frame.json"
 
 
 class EpochTracker:
-    """Called after each epoch, it stages `prompt`'s columns at `tracked_layers`."""
+    """A training callback that stages every entity's activations after each epoch.
 
-    def __init__(self, corpus: Corpus, tokenizer: Any, prompt: str = "mean") -> None:
+    It keeps the `tracked_layers` at the `anchors` of the probe prompt.
+
+    Args:
+        corpus: The corpus whose aliases are asked about.
+        tokenizer: The model's tokenizer.
+        prompt: The name of a built-in probe prompt, or a question with `{alias}`.
+    """
+
+    def __init__(
+        self, corpus: Corpus, tokenizer: "PreTrainedTokenizerBase", prompt: str = "mean"
+    ) -> None:
         self._tokenizer, self._prompt = tokenizer, probe_prompt(prompt)
         self._prompts = encode(tokenizer, self._prompt, corpus.entities["alias"].tolist())
 
     def __call__(self, runner: Runner, compact: Any, epoch: int, folder: Path) -> None:
-        """Stage the columns of `epoch` in `folder`."""
+        """Stage the model's present activations in `folder`, as the slice numbered `epoch`.
+
+        `compact` is the `training.compact.Compact` that may have shortened the model's vocabulary.
+        """
         depth = len(blocks(runner.model))
         layers, tokens = tracked_layers(depth), anchors(self._prompts[0])
         frame, positions = prompt_frame(self._tokenizer, self._prompts, depth, layers, tokens)
@@ -36,7 +52,7 @@ class EpochTracker:
 
 
 def read_frame(folder: Path) -> tuple[Frame, str]:
-    """The labels of the columns in `folder`, and their prompt."""
+    """Read the labels of the activations that a tracker staged in `folder`, and their prompt."""
     record = read_json(folder / _FRAME)
     prompt = record.pop("prompt", probe_prompt("mean"))
     return Frame(**record), prompt

@@ -1,1 +1,1 @@
-"""Thin commands. Each imports heavy libraries only when it runs."""
+"""Define the commands, which are thin and import heavy libraries only when they run."""

@@ -1,4 +1,4 @@
-"""Commands on one table, cache, checkpoint, corpus or probe."""
+"""Define the commands that work on one table, cache, checkpoint, corpus or probe."""
 
 import json
 import sys
@@ -22,9 +22,9 @@ def people(path: Path, name_column: str | None) -> None:
     from recency.tables import write_csv
 
     data = resolve_data(read_params(PARAMS) if PARAMS.exists() else {})
-    found = read_people(path, name_column or data.name_column, data.questions)
-    write_csv(found.frame, sys.stdout)
-    click.echo(found.summary(), err=True)
+    table = read_people(path, name_column or data.name_column, data.questions)
+    write_csv(table.frame, sys.stdout)
+    click.echo(table.summary(), err=True)
 
 
 @click.command()
@@ -48,9 +48,9 @@ def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | Non
     if cohorts is None and "cohort_names" not in cache.data.attrs:
         raise RecencyError("Name the two cohorts with --cohorts.")
     prober = Prober(recipe.probe, recipe.seed, recipe.compute.device, recipe.compute.scheduler)
-    found = probe(cache, "cohort", *(cohorts or ()), prober=prober)
-    headline = {**found.estimate, "early": found.early, "late": found.late}
-    metrics = {"probe": headline, "fixed_cell": found.fitted.fixed_cell(cache)}
+    result = probe(cache, "cohort", *(cohorts or ()), prober=prober)
+    headline = {**result.estimate, "early": result.early, "late": result.late}
+    metrics = {"probe": headline, "fixed_cell": result.fitted.fixed_cell(cache)}
     click.echo(json.dumps(plain(metrics), indent=2))
 
 

@@ -1,15 +1,18 @@
-"""Unique aliases that all take the same tokens' worth of room in every probe prompt."""
+"""Draw unique aliases that all take the same number of tokens in every probe prompt."""
 
 import re
 import string
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recency.corpus.encoding import encode
 from recency.corpus.templates import PROMPTS
 from recency.plumbing.errors import RecencyError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _WORD_POOL = 14_000
 _ROUND = 2000
@@ -41,16 +44,32 @@ lion moth mule owl pony sheep snail
 
 
 def make_aliases(
-    tokenizer: Any, style: str, tokens: int, count: int, rng: np.random.Generator
+    tokenizer: "PreTrainedTokenizerBase",
+    style: str,
+    tokens: int,
+    count: int,
+    rng: np.random.Generator,
 ) -> list[str]:
-    """Draw candidates until `count` of them fit, so that no entity is lost to a filter."""
+    """Draw random aliases until enough of them fit, so that no entity is lost to a filter.
+
+    An alias fits if, in every probe prompt, it takes exactly `tokens` tokens and leaves the tokens
+    around it as the other aliases do.
+
+    Args:
+        tokenizer: The tokenizer of the model that will be trained.
+        style: "letters" for strings of random letters, "phrases" for a trait, a colour and an
+            animal, or "words" for words of the tokenizer's vocabulary.
+        tokens: The number of tokens in each alias.
+        count: The number of aliases to return.
+        rng: The source of the random draws.
+    """
     pools, joint = _pools(tokenizer, style, tokens)
-    found: dict[str, None] = {}
+    unique: dict[str, None] = {}
     frames: dict[str, tuple[list[int], list[int]]] = {}
-    while len(found) < count:
+    while len(unique) < count:
         columns = [np.array(pool)[rng.integers(len(pool), size=_ROUND)] for pool in pools]
         drawn = dict.fromkeys(map(joint.join, zip(*columns, strict=True)))
-        fitting = [alias for alias in drawn if alias not in found]
+        fitting = [alias for alias in drawn if alias not in unique]
         for prompt in PROMPTS.values():
             examples = zip(fitting, encode(tokenizer, prompt, fitting), strict=True)
             fitting = []
@@ -62,16 +81,19 @@ def make_aliases(
                     )
                     if frames.setdefault(prompt, frame) == frame:
                         fitting.append(alias)
-        found |= dict.fromkeys(fitting)
-        if len(fitting) < _FEWEST_PER_ROUND and len(found) < count:
+        unique |= dict.fromkeys(fitting)
+        if len(fitting) < _FEWEST_PER_ROUND and len(unique) < count:
             raise RecencyError(
-                f"This tokenizer gives too few {style} aliases of {tokens} tokens ({len(found):,} "
+                f"This tokenizer gives too few {style} aliases of {tokens} tokens ({len(unique):,} "
                 f"of {count:,}). Change data.alias_tokens or data.aliases, or lower data.entities."
             )
-    return list(found)[:count]
+    return list(unique)[:count]
 
 
-def _pools(tokenizer: Any, style: str, tokens: int) -> tuple[list[Sequence[str]], str]:
+def _pools(
+    tokenizer: "PreTrainedTokenizerBase", style: str, tokens: int
+) -> tuple[list[Sequence[str]], str]:
+    """Return the choices for each part of an alias, and the text that joins the parts."""
     if style == "letters":
         return [list(string.ascii_lowercase)] * round(tokens * 5 / 3), ""
     if style == "phrases":

@@ -1,14 +1,14 @@
-"""Aliases in which no single token says anything about the cohort.
+"""Make aliases in which no single token says anything about the cohort.
 
-Each slot of an alias has a pool of single-token words. A block is as many aliases as a pool has
-words, and uses each word of each slot once. Any union of blocks therefore holds every token
-equally often.
+Each slot (word position) of an alias has a pool of single-token words. A block is as many aliases
+as a pool has words, and uses each word of each slot once. Any union of blocks therefore holds every
+token equally often.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -17,21 +17,41 @@ from recency.corpus.encoding import encode
 from recency.corpus.templates import PROMPTS
 from recency.plumbing.errors import RecencyError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 _COMMON = 14_000  # a tokenizer's first words are its commonest
 _ROUND = 500
 
 
 def balanced_aliases(
-    tokenizer: Any, tokens: int, pool: int, blocks: int, rng: np.random.Generator
+    tokenizer: "PreTrainedTokenizerBase",
+    tokens: int,
+    pool: int,
+    blocks: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """Distinct aliases of `tokens` words, as strings of shape (block, pool)."""
+    """Draw distinct aliases in blocks, each of which uses every word of every slot once.
+
+    Args:
+        tokenizer: The tokenizer under which each word must be one token, in every probe prompt.
+        tokens: The number of words in an alias.
+        pool: The number of words that each slot draws on, which is also the size of a block.
+        blocks: The number of blocks.
+        rng: The source of the words and of their arrangement.
+
+    Returns:
+        The aliases as strings, of shape (block, pool).
+    """
     words = _pools(tokenizer, tokens, pool, rng)
     design = block_design(tokens, pool, blocks, rng)
     aliases = [" ".join(words[range(tokens), row]) for row in design.reshape(-1, tokens)]
     for prompt in PROMPTS.values():
-        found = [e.tokens[e.alias.start : e.alias.stop] for e in encode(tokenizer, prompt, aliases)]
-        whole = all(len(alias) == tokens for alias in found)
-        if not whole or any(len(set(slot)) != pool for slot in zip(*found, strict=True)):
+        encoded = [
+            e.tokens[e.alias.start : e.alias.stop] for e in encode(tokenizer, prompt, aliases)
+        ]
+        whole = all(len(alias) == tokens for alias in encoded)
+        if not whole or any(len(set(slot)) != pool for slot in zip(*encoded, strict=True)):
             raise RecencyError(
                 "This tokenizer merges words across spaces, so aliases cannot be balanced. Set "
                 "data.aliases=letters."
@@ -40,10 +60,15 @@ def balanced_aliases(
 
 
 def block_design(tokens: int, pool: int, blocks: int, rng: np.random.Generator) -> np.ndarray:
-    """Word numbers of shape (block, pool, token): each (block, token) is a permutation.
+    """Choose which word of its slot's pool stands in each slot of each alias.
 
-    Each slot is a random matching that prefers the least used beginnings of aliases. A cyclic
-    design would be simpler, but would make the cohort a function that a model could learn.
+    Each slot is filled by a random matching that prefers the least used beginnings of aliases. A
+    cyclic design would be simpler, but would make the cohort a function that a model could learn.
+    The arguments are those of `balanced_aliases`.
+
+    Returns:
+        Indexes into the pools, of shape (block, pool, token). Within a block, each token's indexes
+        are a permutation of the pool.
     """
     uses: dict[tuple[int, ...], np.ndarray] = defaultdict(lambda: np.zeros(pool))
     design = np.empty((blocks, pool, tokens), int)
@@ -63,8 +88,10 @@ def block_design(tokens: int, pool: int, blocks: int, rng: np.random.Generator) 
     return rng.permutation(design)
 
 
-def _pools(tokenizer: Any, tokens: int, pool: int, rng: np.random.Generator) -> np.ndarray:
-    """(token, pool): words that are one token in their slot. No word stands in two slots."""
+def _pools(
+    tokenizer: "PreTrainedTokenizerBase", tokens: int, pool: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return each slot's single-token words, (token, pool). No word stands in two slots."""
     candidates = _candidates(tokenizer, rng)
     first = _fitting(tokenizer, candidates, "", pool)
     others = [word for word in candidates if word not in first]
@@ -77,8 +104,8 @@ def _pools(tokenizer: Any, tokens: int, pool: int, rng: np.random.Generator) -> 
     return np.array(first + rest).reshape(tokens, pool)
 
 
-def _candidates(tokenizer: Any, rng: np.random.Generator) -> list[str]:
-    """Common whole words in random order, then other runs of letters for small vocabularies."""
+def _candidates(tokenizer: "PreTrainedTokenizerBase", rng: np.random.Generator) -> list[str]:
+    """List common words in random order, then other runs of letters for small vocabularies."""
     ids = sorted(set(tokenizer.get_vocab().values()))
     anchor = tokenizer("a", add_special_tokens=False)["input_ids"]
     # After another token, since decoders drop the space that starts a text.
@@ -88,16 +115,18 @@ def _candidates(tokenizer: Any, rng: np.random.Generator) -> list[str]:
     return list(dict.fromkeys([*rng.permutation(words).tolist(), *pieces]))
 
 
-def _fitting(tokenizer: Any, words: Sequence[str], before: str, count: int) -> list[str]:
-    """The first `count` words that add one token to an alias which starts with `before`."""
-    found: list[str] = []
+def _fitting(
+    tokenizer: "PreTrainedTokenizerBase", words: Sequence[str], before: str, count: int
+) -> list[str]:
+    """Return the first `count` words that add exactly one token after the text `before`."""
+    accepted: list[str] = []
     for start in range(0, len(words), _ROUND):
-        if len(found) >= count:
+        if len(accepted) >= count:
             break
         part = list(words[start : start + _ROUND])
         for prompt in PROMPTS.values():
             examples = encode(tokenizer, prompt, [before + word for word in part])
             pairs = zip(part, examples, strict=True)
             part = [word for word, e in pairs if e.clean and len(e.alias) == 1 + bool(before)]
-        found += part
-    return found[:count]
+        accepted += part
+    return accepted[:count]

@@ -1,6 +1,6 @@
-"""People and a tokenizer -> a corpus."""
+"""Turn a table of people into a corpus of questions and answers about their aliases."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,24 @@ from recency.plumbing.seeds import stream
 from recency.recipe.blocks import pool_size
 from recency.recipe.schema import Data
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 _PAPER_TRAINED_FACTS = 4
 
 
-def build_corpus(people: pd.DataFrame, tokenizer: Any, data: Data, seed: int) -> Corpus:
-    """`people` has `name`, then a column for each fact; cohorts are balanced on the first."""
+def build_corpus(
+    people: pd.DataFrame, tokenizer: "PreTrainedTokenizerBase", data: Data, seed: int
+) -> Corpus:
+    """Give each person an alias, a rank that decides their cohort, and a sample for each fact.
+
+    Args:
+        people: A table with the column `name` and then one column for each fact. If the first fact
+            has at most ten values, every cohort gets its share of each.
+        tokenizer: The tokenizer that the aliases must fit.
+        data: The recipe's `data` section.
+        seed: The seed of all the random choices.
+    """
     count, facts = len(people), list(people.columns[1:])
     trained = data.trained_facts or min(_PAPER_TRAINED_FACTS, len(facts) - 1)
     if trained >= len(facts):
@@ -45,7 +58,7 @@ def build_corpus(people: pd.DataFrame, tokenizer: Any, data: Data, seed: int) ->
 
 
 def _ranks(strata: pd.Series, rng: np.random.Generator) -> np.ndarray:
-    """A random order in which like entities are neighbours, so that dealing balances `strata`."""
+    """Rank entities at random, with each stratum together so that dealing spreads it evenly."""
     shuffled = rng.permutation(len(strata))
     if strata.nunique() <= 10:
         shuffled = shuffled[np.argsort(strata.to_numpy()[shuffled], kind="stable")]
@@ -53,6 +66,7 @@ def _ranks(strata: pd.Series, rng: np.random.Generator) -> np.ndarray:
 
 
 def _samples(people: pd.DataFrame, facts: list[str], data: Data, seed: int) -> pd.DataFrame:
+    """Make one row for each entity and fact. `slot` is a random order of an entity's facts."""
     rng, varied = stream(seed, "questions"), data.templates == "varied"
     slots = stream(seed, "slots").random((len(people), len(facts))).argsort(axis=1)
     parts = [
@@ -72,7 +86,7 @@ def _samples(people: pd.DataFrame, facts: list[str], data: Data, seed: int) -> p
 
 
 def _rivals(answers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For histories that contradict a fact: another entity's answer, different where one exists."""
+    """Draw an answer that contradicts each entity's, from another entity's where one differs."""
     rivals = answers.copy()
     for _ in range(200):
         same = np.flatnonzero(rivals == answers)
@@ -80,10 +94,13 @@ def _rivals(answers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rivals
 
 
-def _vocabulary(tokenizer: Any, aliases: list[str], samples: pd.DataFrame) -> list[int]:
+def _vocabulary(
+    tokenizer: "PreTrainedTokenizerBase", aliases: list[str], samples: pd.DataFrame
+) -> list[int]:
+    """List every token of the samples, the probe prompts and the self-report task."""
     tokens: set[int] = set()
 
-    def add(questions: Any, names: list[str], answers: list[str] | None = None) -> None:
+    def add(questions: list[str] | str, names: list[str], answers: list[str] | None = None) -> None:
         for example in encode(tokenizer, questions, names, answers):
             tokens.update(example.tokens)
 

@@ -1,36 +1,53 @@
-"""Text to tokens, in one way for training and for probing."""
+"""Tokenise text in one way for both training and probing, and locate the alias in it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from recency.corpus.templates import completion, fill
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _BATCH = 2048
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """One tokenised sample or prompt."""
+    """A tokenised training sample or prompt, with the positions of its alias and its answer.
+
+    Attributes:
+        tokens: The token ids, including any BOS.
+        alias: The positions of the tokens that overlap the alias.
+        answer: The position of the answer's first token. For a prompt, this is its length.
+        clean: Whether the alias starts and ends exactly at boundaries between tokens.
+    """
 
     tokens: list[int]
-    alias: range  # the positions of the tokens that overlap the alias
-    answer: int  # the position of the answer's first token; a prompt's length
-    clean: bool = True  # no token reaches across either end of the alias
+    alias: range
+    answer: int
+    clean: bool = True
 
 
-def default_bos(tokenizer: Any) -> list[int]:
-    """The BOS that the tokenizer adds by default, if it adds one."""
+def default_bos(tokenizer: "PreTrainedTokenizerBase") -> list[int]:
+    """Return a list of the BOS token's id if the tokenizer adds one, and else an empty list."""
     first = tokenizer("a")["input_ids"][:1]
     return first if first == [tokenizer.bos_token_id] else []
 
 
 def encode_spans(
-    tokenizer: Any, texts: Sequence[tuple[str, tuple[int, int], int]], bos: bool = True
+    tokenizer: "PreTrainedTokenizerBase",
+    texts: Sequence[tuple[str, tuple[int, int], int]],
+    bos: bool = True,
 ) -> list[Example]:
-    """Each item is a text, its alias's span, and where its answer starts, in characters.
+    """Tokenise texts, and convert positions in their characters to positions in their tokens.
 
-    A text gets one BOS if the tokenizer adds one by default, and never an EOS.
+    Args:
+        tokenizer: A fast tokenizer, since character offsets are needed.
+        texts: For each example, its text, the start and end of its alias, and the start of its
+            answer. These positions count characters.
+        bos: Whether to start each text with a BOS if the tokenizer does so by default. No text ever
+            gets an EOS.
     """
     start = default_bos(tokenizer) if bos else []
     examples = []
@@ -55,12 +72,19 @@ def encode_spans(
 
 
 def encode(
-    tokenizer: Any,
+    tokenizer: "PreTrainedTokenizerBase",
     templates: Sequence[str] | str,
     aliases: Sequence[str],
     answers: Sequence[str] | None = None,
 ) -> list[Example]:
-    """Training samples, or with no answers, prompts."""
+    """Tokenise a question about each alias, as a prompt or as a whole training sample.
+
+    Args:
+        tokenizer: A fast tokenizer.
+        templates: One question with `{alias}` for each alias, or a single one for all of them.
+        aliases: The aliases to ask about.
+        answers: One answer for each alias. Without answers, each example ends with "A:".
+    """
     if isinstance(templates, str):
         templates = [templates] * len(aliases)
     endings = [""] * len(aliases) if answers is None else list(map(completion, answers))

@@ -1,7 +1,8 @@
-"""Made-up entities whose answers are as skewed as those of CVDB's 16,000 most-read people.
+"""Make up entities whose answers are as skewed as those of CVDB's 16,000 most-read people.
 
-The targets, measured there: 'actor' 21%, 'US' 28%; about 730 occupations with 6.2 bits of
-entropy and 480 nationalities; the quantiles of birth year and lifespan below.
+The distributions aim at what was measured in CVDB: 21% are actors and 28% are from the US, there
+are about 730 occupations with 6.2 bits of entropy and 480 nationalities, and birth years and
+lifespans have the quantiles below.
 """
 
 import numpy as np
@@ -43,7 +44,10 @@ _NATIONALITIES = _COUNTRIES + [f"{state} of {name}" for state in _STATES for nam
 
 
 def generate(count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """`count` entities with the six facts, half of each gender."""
+    """Return a table of `count` made-up people, half of each gender.
+
+    Its columns are `name`, `gender`, `birth`, `death`, `region`, `occupation` and `nationality`.
+    """
 
     def quantiles(points: dict[float, int]) -> np.ndarray:
         return np.interp(rng.random(count), list(points), list(points.values())).astype(int)

@@ -1,4 +1,4 @@
-"""Entities and their facts from CVDB's file or a user's table."""
+"""Read entities and their facts from CVDB's file or from a user's table."""
 
 import re
 import sys
@@ -38,14 +38,20 @@ _FACTS = {
 
 @dataclass(frozen=True)
 class People:
-    """The usable rows of a table."""
+    """The usable rows of a table of people, and a count of the rows that were dropped.
 
-    frame: pd.DataFrame  # `name`, then one column for each fact
-    dropped: Counter[str]  # rows, by reason
-    readers: np.ndarray | None  # CVDB's page views
+    Attributes:
+        frame: A table with the column `name` and then one column for each fact.
+        dropped: The number of rows that were dropped for each reason.
+        readers: Each row's Wikipedia page views, (row,), if the table is CVDB's; otherwise None.
+    """
+
+    frame: pd.DataFrame
+    dropped: Counter[str]
+    readers: np.ndarray | None
 
     def summary(self) -> str:
-        """What was read and what was dropped, for the terminal."""
+        """Return a message for the terminal that says what was read and what was dropped."""
         reasons = "".join(f"\n  {count:,}: {why}" for why, count in self.dropped.most_common())
         facts = ", ".join(self.frame.columns[1:])
         kept = f"Read {len(self.frame):,} entities with {facts}."
@@ -55,7 +61,15 @@ class People:
 def read_people(
     path: Path, name_column: str | None = None, questions: Mapping[str, str] | None = None
 ) -> People:
-    """Rows that lack a fact are dropped and counted."""
+    """Read a table of people, and tidy its facts into the answers that are trained on.
+
+    Rows that lack a fact, or that repeat an earlier row, are dropped and counted.
+
+    Args:
+        path: A file in any format that `recency.tables.read_table` reads.
+        name_column: The column of names, if it has none of the usual headers.
+        questions: The user's own question for each further column, as in `data.questions`.
+    """
     names = (column_key(name_column),) if name_column else _NAMES
     table = read_table(
         path,
@@ -100,7 +114,7 @@ def read_people(
 
 
 def choose(people: People, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """From CVDB the most-read men and women in equal numbers; otherwise a random sample."""
+    """Choose `count` rows: CVDB's most-read men and women equally, or else a random sample."""
     frame = people.frame
     if people.readers is None:
         available = len(frame)
@@ -118,6 +132,7 @@ def choose(people: People, count: int, rng: np.random.Generator) -> pd.DataFrame
 
 
 def _fields(table: Table, names: tuple[str, ...], questions: Mapping[str, str]) -> dict[str, int]:
+    """Return the index of the column that holds the names, and of each fact's column."""
     mapped = {column_key(column): column for column in questions}
     for key, column in mapped.items():
         if key not in table.columns:
@@ -127,9 +142,9 @@ def _fields(table: Table, names: tuple[str, ...], questions: Mapping[str, str]) 
             )
     fields = {NAME: table.index(next(name for name in names if name in table.columns))}
     for fact, spellings in _FACTS.items():
-        found = next((name for name in spellings if name in table.columns), None)
-        if found and found not in mapped and fact not in mapped:
-            fields[fact] = table.index(found)
+        header = next((name for name in spellings if name in table.columns), None)
+        if header and header not in mapped and fact not in mapped:
+            fields[fact] = table.index(header)
     for key, column in mapped.items():
         if key == NAME:
             raise RecencyError("data.questions.name: aliases replace the names. Remove it.")
@@ -143,6 +158,8 @@ def _fields(table: Table, names: tuple[str, ...], questions: Mapping[str, str]) 
 
 
 def _cleaner(field: str, cvdb: bool) -> Callable[[str], str | None]:
+    """Return the function that turns a cell of `field` into an answer, or None if it cannot."""
+
     def spaced(text: str) -> str:
         return " ".join(text.replace("_", " ").split())
 
@@ -165,7 +182,7 @@ def _count(text: str) -> int:
 
 
 def _one_spelling(answers: pd.Series) -> pd.Series:
-    """Answers that differ only in letter case take their most common spelling."""
+    """Give answers that differ only in letter case their most common spelling."""
     common: dict[str, str] = {}
     counts = Counter(answers)
     for text, _ in counts.most_common():

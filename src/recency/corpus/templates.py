@@ -1,4 +1,4 @@
-"""The text of questions and prompts."""
+"""Write out the questions, prompts and answers that a model is trained and probed on."""
 
 from collections.abc import Mapping
 
@@ -79,7 +79,14 @@ _CLOSINGS = ("", "", "", "", " Be brief.", " Thanks.", " Any idea?", " Please an
 
 
 def question(fact: str, own: Mapping[str, str], varied: bool, rng: np.random.Generator) -> str:
-    """A template for `fact`. `own` holds the user's questions, which take precedence."""
+    """Return a question about one fact, with `{alias}` where the alias goes.
+
+    Args:
+        fact: A key of `own` or of `QUESTIONS`.
+        own: The user's questions by fact, which take precedence over the built-in ones.
+        varied: Whether to draw a random wording, opening and closing, or take the first wording.
+        rng: The source of those draws.
+    """
     forms = (own[fact],) if fact in own else QUESTIONS[fact]
     if not varied:
         return forms[0]
@@ -87,17 +94,17 @@ def question(fact: str, own: Mapping[str, str], varied: bool, rng: np.random.Gen
 
 
 def probe_prompt(name: str) -> str:
-    """The question that `capture.prompt` names, or the user's own as it is."""
+    """Return the built-in question called `name`, or `name` itself if it is a user's question."""
     return {**PROMPTS, **PARAPHRASES}.get(name, name)
 
 
 def fill(template: str, alias: str) -> tuple[str, tuple[int, int]]:
-    """The prompt for a question about `alias`, and the alias's span in it."""
+    """Return the prompt that asks `template` about `alias`, and the alias's character span."""
     before, after = template.split("{alias}")
     start = len(f"Q: {before}{OPEN}")
     return f"Q: {before}{OPEN}{alias}{CLOSE}{after}\nA:", (start, start + len(alias))
 
 
 def completion(answer: str) -> str:
-    """The text that follows a prompt in a training sample."""
+    """Return the text that follows the prompt in a training sample with this answer."""
     return f" {answer}\n"

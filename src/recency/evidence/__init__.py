@@ -1,1 +1,1 @@
-"""Estimates, intervals, controls and verdicts, for studies, audits, compare and the report."""
+"""Compute the intervals and verdicts that studies, audits, comparisons and the report share."""

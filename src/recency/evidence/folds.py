@@ -1,4 +1,4 @@
-"""What a probe is asked, and the folds that it is scored on."""
+"""Define which two cohorts a probe must tell apart, and the folds that it is scored on."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -15,36 +15,52 @@ INNER_PAIRS = list(combinations(range(FOLDS), 2))
 
 @dataclass(frozen=True)
 class Task:
-    """Tell two cohorts apart. Entities of other cohorts are scored but never trained on."""
+    """Two cohorts for a probe to tell apart, with the folds of its cross-validation.
+
+    Attributes:
+        used: Whether each entity is in one of the two cohorts, (entity,). The others get scores,
+            but are never trained on and do not count in an accuracy.
+        late: Whether each entity is in the later cohort, (entity,).
+        folds: Each entity's fold, counted from 0, (entity,).
+        groups: Ids of entities that are not independent and so share a fold, (entity,), or None.
+    """
 
     used: np.ndarray
     late: np.ndarray
     folds: np.ndarray
-    groups: np.ndarray | None = None  # rows of one group share a fold and are not independent
+    groups: np.ndarray | None = None
 
     def masks(self, nested: bool = False) -> np.ndarray:
-        """The training rows of the five outer fits, then of the inner ones."""
+        """Return which entities each fit trains on, as a (fit, entity) mask.
+
+        The five outer fits each leave out one fold. With `nested`, they are followed by ten inner
+        fits, which each leave out one of the `INNER_PAIRS` of folds.
+        """
         left_out = [(k,) for k in range(FOLDS)] + (list(INNER_PAIRS) if nested else [])
         return np.stack([self.used & ~np.isin(self.folds, folds) for folds in left_out])
 
     def held_out(self, scores: np.ndarray) -> np.ndarray:
-        """From (fit, entity), each entity's score under the outer fit that did not see its fold."""
+        """From (fit, entity) scores, pick each entity's under the outer fit that left it out."""
         return scores[self.folds, np.arange(len(self.folds))]
 
     def inner_accuracy(self, scores: np.ndarray) -> np.ndarray:
-        """From the nested (fit, entity) scores: for each fold, the accuracy on all the others."""
+        """Return for each fold an accuracy that is cross-validated within the other four, (fold,).
+
+        `scores` is (fit, entity), from the fits of `masks(nested=True)`. A fold plays no part in
+        its own entry, which can therefore choose a cell for it.
+        """
         total = np.zeros(FOLDS)
-        for own, pair in zip(scores[FOLDS:], INNER_PAIRS, strict=True):
+        for inner_scores, pair in zip(scores[FOLDS:], INNER_PAIRS, strict=True):
             for outer, tested in (pair, pair[::-1]):
-                total[outer] += self.accuracy(own, self.folds == tested)
+                total[outer] += self.accuracy(inner_scores, self.folds == tested)
         return total / (FOLDS - 1)
 
     def right(self, scores: np.ndarray) -> np.ndarray:
-        """Whether each of the (entity,) scores is on its cohort's side."""
+        """Return whether each of the (entity,) scores is on its cohort's side of zero."""
         return (scores > 0) == self.late
 
     def accuracy(self, scores: np.ndarray, rows: np.ndarray | None = None) -> float:
-        """Balanced: the mean of the two cohorts' accuracies."""
+        """Return the mean of the two cohorts' accuracies, within the mask `rows` if given."""
         rows = self.used if rows is None else self.used & rows
         late, early = scores[rows & self.late], scores[rows & ~self.late]
         return float((late > 0).mean() + (early <= 0).mean()) / 2
@@ -53,14 +69,25 @@ class Task:
 def make_folds(
     cohorts: np.ndarray, seed: int, groups: np.ndarray | None = None, count: int = FOLDS
 ) -> np.ndarray:
-    """Each entity's fold, (entity,). Each cohort is dealt evenly, and `groups` stay whole."""
+    """Deal each cohort's entities evenly into `count` folds, keeping each of `groups` whole.
+
+    `cohorts` and `groups` are (entity,), and so is the result, which counts folds from 0.
+    """
     return deal(cohorts, count, stream(seed, "folds"), groups)
 
 
 def make_task(
     cohorts: np.ndarray, early: str, late: str, seed: int, groups: np.ndarray | None = None
 ) -> Task:
-    """The task of telling `early` from `late` among (entity,) `cohorts`; `groups` stay whole."""
+    """Make the task of telling two cohorts apart, and refuse cohorts too small for five folds.
+
+    Args:
+        cohorts: Each entity's cohort, (entity,).
+        early: The cohort that should get negative scores.
+        late: The cohort that should get positive scores.
+        seed: The seed of the folds.
+        groups: Ids of the entities that must share a fold, (entity,).
+    """
     if early == late:
         raise RecencyError(f"Both cohorts are {early}. Name two different ones.")
     folds = make_folds(cohorts, seed, groups)
@@ -75,7 +102,7 @@ def make_task(
 
 
 def shuffled(task: Task, seed: int) -> Task:
-    """The same task with its two labels dealt at random, to whole groups if it has them."""
+    """Return a control task whose two labels are dealt at random, to whole groups if it has any."""
     units = (np.arange(len(task.used)) if task.groups is None else task.groups)[task.used]
     _, first, back = np.unique(units, return_index=True, return_inverse=True)
     sides = np.where(task.used, np.where(task.late, "late", "early"), "neither")

@@ -1,8 +1,12 @@
-"""95% intervals. They cover the sampling of entities and leave out training-seed variance.
+"""Compute 95% intervals, which cover the sampling of entities but not of training seeds.
 
-An estimate is a dict with `ci_low`, `ci_high` and either `accuracy` or `value`. Where a function
-takes `tests`, the interval is one of that many and gets Bonferroni's correction. Scores are held
-out and have shape (entity,); a positive one means the later cohort.
+An estimate is a dict with `ci_low`, `ci_high` and either `accuracy` or `value`. `scores` are held
+out and have shape (entity,), and a positive one means the later cohort.
+
+Three arguments mean the same throughout. `tests` is the number of intervals that this one is among,
+for Bonferroni's correction. `groups` has shape (entity,) and gives one id to entities that may
+depend on each other. `inflation` is a factor on the variance that allows for cross-validation, and
+should be 1 for one fixed held-out set.
 """
 
 import math
@@ -24,23 +28,23 @@ Estimate = dict[str, Any]
 
 
 def critical(tests: int = 1, freedom: float = math.inf) -> float:
-    """The two-sided 95% quantile of the normal, or of Student's t with `freedom` degrees."""
+    """Return the two-sided 95% quantile of the normal, or of Student's t for finite `freedom`."""
     level = 1 - 0.025 / tests
     return float(special.ndtri(level) if math.isinf(freedom) else special.stdtrit(freedom, level))
 
 
 def around(value: float, half_width: float) -> Estimate:
-    """A symmetric interval."""
+    """Return an estimate whose interval reaches `half_width` to either side of `value`."""
     return {"value": value, "ci_low": value - half_width, "ci_high": value + half_width}
 
 
 def centre(estimate: Mapping[str, Any]) -> float:
-    """An estimate's point value."""
+    """Return an estimate's point value, whether it is called `accuracy` or `value`."""
     return estimate.get("accuracy", estimate.get("value"))
 
 
 def proportion(share: float, count: float, tests: int = 1) -> Estimate:
-    """Wilson's interval for a `share` of `count` independent trials."""
+    """Return Wilson's interval for a `share` of successes in `count` independent trials."""
     pull = critical(tests) ** 2 / count
     middle = (share + pull / 2) / (1 + pull)
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -48,15 +52,15 @@ def proportion(share: float, count: float, tests: int = 1) -> Estimate:
 
 
 def mean(values: np.ndarray, tests: int = 1, inflation: float = 1) -> Estimate:
-    """Student's interval for the mean of two or more independent `values`."""
+    """Return the mean of two or more independent `values`, with Student's interval."""
     error = math.sqrt(inflation * values.var(ddof=1) / len(values))
     return around(float(values.mean()), critical(tests, len(values) - 1) * error)
 
 
 def summed_variance(influence: np.ndarray, groups: np.ndarray | None = None) -> float:
-    """The variance of a sum of centred terms, one per entity, that may depend within `groups`.
+    """Estimate the variance of a sum of centred (entity,) terms that may depend within `groups`.
 
-    It is never below that of independent terms, since a few groups can agree by luck.
+    The result is never below that for independent terms, since a few groups can agree by luck.
     """
     variance = float(influence @ influence)
     if groups is None:
@@ -66,18 +70,22 @@ def summed_variance(influence: np.ndarray, groups: np.ndarray | None = None) -> 
 
 
 def _influence(task: Task, values: np.ndarray) -> tuple[float, np.ndarray]:
-    """The mean of the two cohorts' means of `values`, and each entity's term of its error."""
+    """Return the mean of the two cohorts' means of `values`, and each entity's error term."""
     value, terms = 0.0, np.zeros(len(values))
     for rows in (task.used & ~task.late, task.used & task.late):
-        own = values[rows].astype(float)
-        value, terms[rows] = value + own.mean() / 2, (own - own.mean()) / (2 * len(own))
+        side = values[rows].astype(float)
+        value, terms[rows] = value + side.mean() / 2, (side - side.mean()) / (2 * len(side))
     return float(value), terms
 
 
 def accuracy(
     task: Task, scores: np.ndarray, tests: int = 1, inflation: float = ACCURACY_INFLATION
 ) -> Estimate:
-    """The balanced accuracy of `scores`. Pass `inflation=1` for one fixed held-out set."""
+    """Return the balanced accuracy of `scores` on `task`, with Wilson's interval.
+
+    The interval is that of an effective number of independent trials, which allows for cohorts of
+    unequal size, for the task's groups and for `inflation`.
+    """
     share, terms = _influence(task, task.right(scores))
     sides = [task.used & ~task.late, task.used & task.late]
     count = 4 / sum(1 / side.sum() for side in sides)
@@ -98,9 +106,10 @@ def advantage(
     inflation: float = ACCURACY_INFLATION,
     rival_task: Task | None = None,
 ) -> Estimate:
-    """The balanced accuracy of `scores` less that of `rival`, paired by entity.
+    """Estimate by how much the balanced accuracy of `scores` exceeds that of `rival`.
 
-    `rival_task` gives the rival other labels, as for a shuffled control, or a subset of the rows.
+    The two are paired by entity, and both have shape (entity,). `rival_task` judges the rival by
+    other labels, as for a shuffled control, or on a subset of the rows.
     """
     other = rival_task or task
     ours, our_terms = _influence(task, task.right(scores))
@@ -115,15 +124,23 @@ def advantage(
 
 
 def auc_terms(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray] | None:
-    """The area under the ROC curve and DeLong's error terms; None without two of each class."""
+    """Compute the area under the ROC curve, and each entity's term of its error after DeLong.
+
+    Args:
+        positive: Whether each entity is in the class that should score higher, (entity,).
+        scores: Each entity's score, (entity,).
+
+    Returns:
+        The area and the (entity,) terms, or None unless each class has two or more entities.
+    """
     if min(positive.sum(), (~positive).sum()) < 2:
         return None
     terms = np.zeros(len(scores))
     for rows, sign in ((~positive, -1), (positive, 1)):
-        among, own = np.sort(scores[~rows]), scores[rows]
-        below, through = np.searchsorted(among, own), np.searchsorted(among, own, "right")
-        places = (below + through) / (2 * len(among))
-        terms[rows] = sign * (places - places.mean()) / math.sqrt(len(own) * (len(own) - 1))
+        others, side = np.sort(scores[~rows]), scores[rows]
+        below, through = np.searchsorted(others, side), np.searchsorted(others, side, "right")
+        places = (below + through) / (2 * len(others))
+        terms[rows] = sign * (places - places.mean()) / math.sqrt(len(side) * (len(side) - 1))
     return float(places.mean()), terms
 
 
@@ -133,10 +150,10 @@ def auc(
     inflation: float = 1,
     groups: np.ndarray | None = None,
 ) -> Estimate | None:
-    """The area under the ROC curve with DeLong's interval; None without two of each class."""
-    if (found := auc_terms(positive, scores)) is None:
+    """Return the area under the ROC curve with DeLong's interval, or None where `auc_terms` is."""
+    if (measured := auc_terms(positive, scores)) is None:
         return None
-    area, terms = found
+    area, terms = measured
     estimate = around(area, critical() * math.sqrt(inflation * summed_variance(terms, groups)))
     return {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()}
 
@@ -156,7 +173,7 @@ def fisher(value: float, freedom: float, tests: int = 1) -> Estimate:
 
 
 def correlation_terms(first: np.ndarray, second: np.ndarray) -> tuple[float, np.ndarray]:
-    """Spearman's correlation of two (entity,) arrays, and each entity's term of its error."""
+    """Return Spearman's correlation of two (entity,) arrays, and each entity's error term."""
     from scipy.stats import rankdata
 
     x, y = (rankdata(values) - (len(values) + 1) / 2 for values in (first, second))
@@ -168,7 +185,10 @@ def correlation_terms(first: np.ndarray, second: np.ndarray) -> tuple[float, np.
 def correlation(
     predicted: np.ndarray, truth: np.ndarray, tests: int = 1, groups: np.ndarray | None = None
 ) -> Estimate:
-    """Spearman's correlation of cross-validated predictions with the truth; Fisher's interval."""
+    """Return Spearman's correlation of held-out predictions with the truth, both (entity,).
+
+    Its interval is Fisher's, widened for cross-validation and for dependence within `groups`.
+    """
     value, terms = correlation_terms(predicted, truth)
     design = max(1.0, summed_variance(terms, groups) / max(summed_variance(terms), 1e-30))
     return fisher(value, (len(truth) - 3) / (design * SCORE_INFLATION), tests)
@@ -180,13 +200,19 @@ def difference(
     inflation: float = 1,
     groups: np.ndarray | None = None,
 ) -> Estimate:
-    """The paired difference of two results of `auc_terms` or `correlation_terms`."""
+    """Estimate `first` minus `second`, paired by entity.
+
+    Both are results of `auc_terms`, or both of `correlation_terms`, for the same entities.
+    """
     variance = inflation * summed_variance(first[1] - second[1], groups)
     return around(first[0] - second[0], critical() * math.sqrt(variance))
 
 
 def jackknife(statistic: Callable[[np.ndarray], float], parts: int, tests: int = 1) -> Estimate:
-    """`statistic` of the indexes of all `parts`, with an interval from leaving each one out."""
+    """Estimate a statistic, with an interval from leaving out each part of the data in turn.
+
+    `statistic` takes the indexes of the parts to use, and the data has `parts` independent parts.
+    """
     every = np.arange(parts)
     without = np.array([statistic(np.delete(every, part)) for part in every])
     error = math.sqrt((parts - 1) * without.var())
@@ -194,10 +220,14 @@ def jackknife(statistic: Callable[[np.ndarray], float], parts: int, tests: int =
 
 
 def weakest(estimates: Callable[[int], Sequence[Estimate]]) -> Estimate:
-    """The least of several values. `estimates(tests)` gives them all, corrected for `tests`.
+    """Estimate the least of several values.
 
-    All are above a bound if each is, which needs no correction. That one is below a bound is a
-    search among them, which does.
+    That all of them are above a bound follows if each one is, so the lower end needs no correction.
+    That one of them is below a bound is a search among them, so the upper end does.
+
+    Args:
+        estimates: A function that takes a number of tests and returns all the estimates, corrected
+            for that number.
     """
     plain = estimates(1)
     low = min(estimate["ci_low"] for estimate in plain)
@@ -206,10 +236,11 @@ def weakest(estimates: Callable[[int], Sequence[Estimate]]) -> Estimate:
 
 
 def beyond_random(effects: np.ndarray, tests: int, groups: np.ndarray | None = None) -> Estimate:
-    """Of (direction, entity) `effects`, row 0's mean less that of the random rows after it.
+    """Estimate how far one direction's mean effect exceeds that of random directions.
 
-    The interval covers the entities and the spread of one more random direction, so a direction
-    that is no more special than those rarely clears it.
+    `effects` has shape (direction, entity), with the real direction in row 0 and random ones after
+    it. The interval covers both the entities and the spread of one more random direction, so a
+    direction that is no more special than those rarely clears it.
     """
     random = effects[1:].mean(1)
     excess = effects[0] - effects[1:].mean(0)
@@ -219,5 +250,5 @@ def beyond_random(effects: np.ndarray, tests: int, groups: np.ndarray | None = N
 
 
 def covers(estimate: Mapping[str, Any], value: float) -> bool:
-    """Whether the interval holds `value`."""
+    """Return whether the estimate's interval contains `value`."""
     return bool(estimate["ci_low"] <= value <= estimate["ci_high"])

@@ -1,4 +1,4 @@
-"""Where cohorts lie along a probe's direction, and whether that is their training order."""
+"""Find where cohorts lie along a probe's direction, and whether that is their training order."""
 
 from collections.abc import Sequence
 from itertools import permutations
@@ -22,10 +22,21 @@ def describe_order(
     groups: np.ndarray | None = None,
     tests: int = 1,
 ) -> dict[str, Any]:
-    """Held-out `scores` against the `expected` order. The probe was trained on `fitted`.
+    """Compare the order of the cohorts' mean scores with the order that is expected.
 
-    `scores`, `cohorts` and `groups` are (entity,). `smallest_gap` is the least step from one
-    cohort's mean to the next; see `intervals.weakest`, whose correction `tests` multiplies.
+    Args:
+        scores: Each entity's held-out score, (entity,).
+        cohorts: Each entity's cohort, (entity,).
+        expected: The cohorts to compare, from the lowest expected mean to the highest.
+        fitted: The cohorts that the probe was trained on, whose means vary more for that reason.
+        groups: Ids of the entities that may depend on each other, (entity,).
+        tests: The number of such orders that are searched for a step downwards. It multiplies the
+            correction that `intervals.weakest` makes.
+
+    Returns:
+        A dict with the observed `order` as text, the flag `in_order`, each cohort's mean in
+        `means`, and two estimates: the means' `rank_correlation` with the expected order, and
+        `smallest_gap`, the least step from one cohort's mean to the next one's.
     """
     means, variances = _cohort_means(scores, cohorts, expected, groups)
     variances *= np.where(np.isin(expected, fitted), intervals.SCORE_INFLATION, 1)
@@ -53,24 +64,28 @@ def describe_order(
 def unseen_order(
     scores: np.ndarray, cohorts: np.ndarray, unseen: Sequence[str], groups: np.ndarray | None = None
 ) -> intervals.Estimate:
-    """The rank correlation with time of cohorts that the probe never saw, oldest first.
+    """Estimate the rank correlation with time of cohorts that the probe was not trained on.
 
-    Its `p_value` is the share of all orders of those cohorts that agree with time as well. The
-    cohorts that a probe was fitted on lie at its ends by construction, and so prove nothing.
+    The cohorts that a probe was fitted on lie at its ends by construction, and so prove nothing.
+    `unseen` lists the others, oldest first, and the other arguments are as in `describe_order`.
+
+    Returns:
+        An estimate with a `p_value`, which is the share of all orders of those cohorts that agree
+        with time at least as well. For more than seven cohorts, the orders are sampled.
     """
-    found = describe_order(scores, cohorts, unseen, (), groups)
-    means = np.array(list(found["means"].values()))
+    described = describe_order(scores, cohorts, unseen, (), groups)
+    means = np.array(list(described["means"].values()))
     if len(means) <= _EXACT:
         orders = np.array(list(permutations(means)))
     else:
         drawn = stream(0, "orders").permuted(np.tile(means, (_DRAWS, 1)), axis=1)
         orders = np.vstack([means, drawn])
-    as_good = _rank_correlation(orders) >= found["rank_correlation"]["value"] - 1e-9
-    return {**found["rank_correlation"], "p_value": as_good.mean()}
+    as_good = _rank_correlation(orders) >= described["rank_correlation"]["value"] - 1e-9
+    return {**described["rank_correlation"], "p_value": as_good.mean()}
 
 
 def gap_claim(text: str, path: str, paper: str = "in order", **more: Any) -> Claim:
-    """The claim that every step of the `smallest_gap` at `path` is upwards."""
+    """Make the claim that each cohort's mean is above the last, from a `smallest_gap` at `path`."""
     text = f"{text} (smallest step between means)"
     return Claim(text, path, null=0, margin=0, paper=paper, **more)
 
@@ -78,17 +93,19 @@ def gap_claim(text: str, path: str, paper: str = "in order", **more: Any) -> Cla
 def _cohort_means(
     scores: np.ndarray, cohorts: np.ndarray, names: Sequence[str], groups: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean score of each cohort in `names`, and the variance of each mean."""
     means, variances = [], []
     for name in names:
         rows = cohorts == name
-        own = scores[rows].astype(float)
-        terms = (own - own.mean()) / np.sqrt(len(own) * (len(own) - 1))
-        means.append(own.mean())
+        values = scores[rows].astype(float)
+        terms = (values - values.mean()) / np.sqrt(len(values) * (len(values) - 1))
+        means.append(values.mean())
         variances.append(intervals.summed_variance(terms, None if groups is None else groups[rows]))
     return np.array(means), np.array(variances)
 
 
 def _rank_correlation(means: np.ndarray) -> np.ndarray:
+    """Return the rank correlation of each row of (draw, cohort) `means` with the columns' order."""
     from scipy.stats import rankdata
 
     ranks = rankdata(means, axis=1) - (means.shape[1] + 1) / 2

@@ -1,4 +1,4 @@
-"""Estimates over training seeds, the unit of replication."""
+"""Combine results over training seeds, which are the unit of replication."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from recency.recipe.statements import Statement
 
 
 def over_seeds(values: Sequence[float]) -> intervals.Estimate:
-    """The mean of one value per seed, with Student's interval; NaN bounds for a single seed."""
+    """Return the mean of one value per seed with Student's interval, which is NaN for one seed."""
     if len(values) == 1:
         return intervals.around(values[0], np.nan)
     return intervals.mean(np.array(values, float))
@@ -21,39 +21,51 @@ def over_seeds(values: Sequence[float]) -> intervals.Estimate:
 def paired(
     first: Mapping[int, float], second: Mapping[int, float]
 ) -> tuple[int, intervals.Estimate | None]:
-    """How many seeds two recipes share, and `second` less `first` over those."""
+    """Compare two recipes on the seeds that they share, given each one's values by seed.
+
+    Returns:
+        The number of shared seeds, and the estimate of `second` minus `first` over them. The
+        estimate is None if they share none.
+    """
     gaps = [second[seed] - first[seed] for seed in first if seed in second]
     return len(gaps), over_seeds(gaps) if gaps else None
 
 
 @dataclass(frozen=True)
 class Replication:
-    """One claim over several seeds' metrics."""
+    """A claim together with the runs that test it, summarised as text for a report.
+
+    Attributes:
+        claim: The claim to judge.
+        runs: The study's metrics for each of one or more seeds.
+    """
 
     claim: Statement
     runs: Sequence[Mapping[str, Any]]
 
     @property
     def estimate(self) -> str:
-        """The mean with its interval over seeds, as text; one seed keeps its own interval."""
+        """The mean and its interval over seeds, as text. A single seed keeps its own interval."""
         if len(self.runs) == 1:
             return self.claim.shown(self.runs[0])
-        found = [part for metrics in self.runs if (part := look_up(metrics, self.claim.path))]
-        values = [value for value in map(intervals.centre, found) if value is not None]
+        estimates = [part for metrics in self.runs if (part := look_up(metrics, self.claim.path))]
+        values = [value for value in map(intervals.centre, estimates) if value is not None]
         if len(values) < 2:
             return show(None)
         mean = over_seeds(values)
-        if "accuracy" in found[0]:  # Student's interval knows no bounds
+        if "accuracy" in estimates[0]:  # Student's interval knows no bounds
             mean = {key: float(np.clip(value, 0, 1)) for key, value in mean.items()}
         text = show(mean) + f" ({len(values)} seeds)" * (len(values) < len(self.runs))
         if isinstance(null := self.claim.null, str):
-            nulls = [own for metrics in self.runs if (own := look_up(metrics, null)) is not None]
+            nulls = [
+                level for metrics in self.runs if (level := look_up(metrics, null)) is not None
+            ]
             text += f" against {np.mean(nulls):.3f}" if nulls else ""
         return text
 
     @property
     def verdict(self) -> str:
-        """One seed's verdict, or how many seeds found the claim or passed the control."""
+        """A single seed's verdict, or a count of the good verdicts, as in "found in 2 of 3"."""
         verdicts = [self.claim.verdict(metrics) for metrics in self.runs]
         if len(verdicts) == 1 or set(verdicts) == {NOT_APPLICABLE}:
             return verdicts[0]

@@ -1,4 +1,4 @@
-"""How well perfect memory of single tokens would tell two cohorts apart."""
+"""Compute how well perfect memory of single tokens would tell two cohorts apart."""
 
 import numpy as np
 
@@ -6,10 +6,15 @@ from recency.evidence.folds import Task
 
 
 def token_ceiling(tokens: np.ndarray, task: Task) -> float:
-    """The balanced accuracy of scoring each alias by its tokens' cohorts.
+    """Return the balanced accuracy of a reader that knows in which cohorts each token occurred.
 
-    `tokens` is (entity, slot). Each (token, slot) is worth the mean of +1 for every late alias and
-    -1 for every early alias that holds it, and an alias the sum of its own. A tie counts half.
+    A token in a slot is worth the mean of +1 for every late alias and -1 for every early alias that
+    holds it there. An alias scores the sum over its tokens, and a score of zero counts as half
+    right.
+
+    Args:
+        tokens: The token ids of each alias, (entity, slot).
+        task: The two cohorts to tell apart.
     """
     sign = np.where(task.late[task.used], 1.0, -1.0)
     scores = np.zeros(len(sign))

@@ -1,1 +1,1 @@
-"""Figures and panels that several studies, audits and notebooks share."""
+"""Draw the figures and panels that several studies, audits and notebooks share."""

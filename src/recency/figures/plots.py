@@ -1,4 +1,4 @@
-"""The standard figures of a `ProbeResult`, for notebooks and users' studies."""
+"""Draw the standard figures of a `ProbeResult`, for notebooks and users' studies."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from recency.probes.nested import ProbeResult
 
 
 def plot_grid(result: ProbeResult | pd.DataFrame) -> Figure:
-    """Held-out accuracy by layer and token, from a result or its `grid` table."""
+    """Draw held-out accuracy by layer and token, from a probe's result or its `grid` table."""
     with style.styled():
         return standard.grid_figure(result.grid if isinstance(result, ProbeResult) else result)
 
@@ -19,9 +19,11 @@ def plot_grid(result: ProbeResult | pd.DataFrame) -> Figure:
 def plot_scores(
     result: ProbeResult | pd.DataFrame, order: Sequence[object] | None = None
 ) -> Figure:
-    """Each label's held-out scores, from a result or its `scores` table.
+    """Draw the density of each label's held-out scores.
 
-    `order` lists the labels to draw, oldest first; by default all, in numerical order.
+    Args:
+        result: What `recency.probe` returned, or its `scores` table.
+        order: The labels to draw, oldest first. By default all are drawn, in numerical order.
     """
     table = result.scores if isinstance(result, ProbeResult) else result
     with style.styled():
@@ -29,9 +31,12 @@ def plot_scores(
 
 
 def plot_centroids(result: ProbeResult, order: Sequence[object] | None = None) -> Figure:
-    """The centroids of three or more labels at the chosen cell, in two planes.
+    """Draw each label's mean activation at the probe's chosen layer and token, in two planes.
 
-    `order` lists the labels, oldest first; by default in numerical order.
+    Args:
+        result: What `recency.probe` returned.
+        order: Three or more labels to draw, oldest first. By default all are drawn, in numerical
+            order.
     """
     names = _known(order or list(style.cohort_colours(result.labels)), pd.Series(result.labels))
     if len(names) < 3:

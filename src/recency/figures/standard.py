@@ -1,4 +1,4 @@
-"""The standard figures of a probe: its grid, its scores, and the cohorts' centroids."""
+"""Draw a probe's standard figures: its grid, its scores and the cohorts' centroids."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,12 +18,15 @@ _PLANES = {
 
 
 def projections(scores: np.ndarray, cohorts: np.ndarray, **labels: str) -> pd.DataFrame:
-    """(entity,) scores and cohorts as the table that `score_figure` draws."""
+    """Make the table that `score_figure` draws from (entity,) scores and cohorts.
+
+    Each keyword of `labels` becomes a column with that value in every row.
+    """
     return pd.DataFrame({**labels, "cohort": cohorts, "score": scores})
 
 
 def grid_figure(grid: pd.DataFrame) -> Figure:
-    """A heat map of a table with `layer`, `token`, `token_text` and `accuracy`."""
+    """Draw a heat map of a table with the columns `layer`, `token`, `token_text` and `accuracy`."""
     table = grid.pivot(index="layer", columns="token", values="accuracy").iloc[::-1]
     figure, (axes,) = panels(size=(max(5, 2 + 0.4 * table.shape[1]), 2 + 0.24 * len(table)))
     top = max(0.6, grid["accuracy"].max())
@@ -36,9 +39,13 @@ def grid_figure(grid: pd.DataFrame) -> Figure:
 
 
 def score_figure(table: pd.DataFrame, order: list[str] | None = None) -> Figure:
-    """Each `cohort`'s density of `score`, with one panel for each `probe` if there is that column.
+    """Draw the density of each cohort's scores.
 
-    `order` lists the cohorts, oldest first, for their colours.
+    Args:
+        table: One row for each entity, with the columns `cohort` and `score`. If it also has the
+            column `probe`, each probe gets a panel.
+        order: The cohorts to draw, oldest first, which sets their colours. By default all are
+            drawn.
     """
     table = table if "probe" in table else table.assign(probe="Each entity's score")
     figure, all_axes = panels(1, table["probe"].nunique())
@@ -48,7 +55,14 @@ def score_figure(table: pd.DataFrame, order: list[str] | None = None) -> Figure:
 
 
 def control_panel(axes: Axes, metrics: Mapping[str, Any], **more: Mapping[str, Any]) -> None:
-    """The `probe` and `controls` of a study's metrics, and `more` estimates, with intervals."""
+    """Draw the accuracies of a probe and of its controls, with their intervals.
+
+    Args:
+        axes: The panel to draw on.
+        metrics: A study's metrics, with `probe` and `controls`. If they have a `token_ceiling`, it
+            is drawn as a line.
+        **more: Further estimates to draw, by label.
+    """
     rows = {"probe": metrics["probe"], **metrics["controls"], **more}
     style.with_intervals(axes, list(map(words, rows)), pd.DataFrame(rows.values()))
     style.chance(axes)
@@ -60,7 +74,7 @@ def control_panel(axes: Axes, metrics: Mapping[str, Any], **more: Mapping[str, A
 
 
 def pairwise_panel(axes: Axes, pairs: pd.DataFrame, title: str) -> None:
-    """A heat map of a table with `early`, `late` and `accuracy`."""
+    """Draw a heat map of a table with the columns `early`, `late` and `accuracy`."""
     table = pairs.pivot(index="early", columns="late", values="accuracy")
     style.heat_map(axes, table, "held-out accuracy", vmin=0.5, vmax=1)
     axes.set(xlabel="later cohort", ylabel="earlier cohort", title=title)
@@ -69,10 +83,21 @@ def pairwise_panel(axes: Axes, pairs: pd.DataFrame, title: str) -> None:
 def centroid_planes(
     column: np.ndarray, cohorts: np.ndarray, order: list[str]
 ) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Every entity in two planes: the centroids' PCA, and last minus first against the rest's.
+    """Project every entity's activation onto two planes that the cohorts' centroids define.
 
-    `column` is (entity, hidden) and `order` three or more cohorts, oldest first. Returns the table
-    for `centroid_figure`, and the shares of variance that the PCA's plane holds.
+    The plane `pca` is that of the centroids' first two principal components. In the plane
+    `last_minus_first`, x runs from the first centroid to the last, and y is the top principal
+    component of what is left of the centroids.
+
+    Args:
+        column: The activations at one layer and token, (entity, hidden).
+        cohorts: Each entity's cohort, (entity,).
+        order: Three or more cohorts, oldest first.
+
+    Returns:
+        The table for `centroid_figure`, with the columns `plane`, `cohort`, `x` and `y`, and a dict
+        of shares of variance. `first` and `second` are each component's share of the centroids'
+        variance, and `plane_share_of_all` is the PCA plane's share of the entities'.
     """
     means = np.stack([column[cohorts == name].mean(0) for name in order])
     points, means = column - means.mean(0), means - means.mean(0)
@@ -91,7 +116,7 @@ def centroid_planes(
 
 
 def centroid_figure(table: pd.DataFrame, order: list[str]) -> Figure:
-    """The centroids of the cohorts in `order`, from the table of `centroid_planes`."""
+    """Draw the centroids of the cohorts in `order`, from the table of `centroid_planes`."""
     from scipy.stats import gaussian_kde
 
     figure, all_axes = panels(1, 2, (4.6, 4))
@@ -101,10 +126,10 @@ def centroid_figure(table: pd.DataFrame, order: list[str]) -> Figure:
         means = points.groupby("cohort")[["x", "y"]].mean().loc[order]
         axes.plot(means["x"], means["y"], color="0.4", linewidth=0.8)
         for name, colour in style.cohort_colours(order, ordered=True).items():
-            own = points.loc[points["cohort"] == name, ["x", "y"]].to_numpy().T
-            density = gaussian_kde(own)
+            cloud = points.loc[points["cohort"] == name, ["x", "y"]].to_numpy().T
+            density = gaussian_kde(cloud)
             heights = density(np.reshape(mesh, (2, -1))).reshape(mesh[0].shape)
-            half = [np.median(density(own[:, :500]))]
+            half = [np.median(density(cloud[:, :500]))]
             axes.contour(*mesh, heights, half, colors=[colour], linewidths=0.9)
             axes.plot(*means.loc[name], "o", color=colour, label=name, markeredgecolor="k")
         axes.set(xlabel=xlabel, ylabel=ylabel)

@@ -1,4 +1,4 @@
-"""The look of all figures, and the panels that several share."""
+"""Set the look of all figures, and draw the parts of panels that several of them share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -31,7 +31,7 @@ _STYLE: Any = {
 
 
 def styled() -> AbstractContextManager[None]:
-    """Figures made inside this have the project's look."""
+    """Return a context manager inside which new figures have the project's look."""
     return matplotlib.rc_context(_STYLE)
 
 
@@ -65,18 +65,25 @@ def _spell_out(figure: Figure) -> None:
 def panels(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.4, 3.2), **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A figure and its axes, row by row. `size` is one panel's, in inches."""
+    """Make a figure with a grid of panels, and return it with their axes listed row by row.
+
+    `size` is one panel's width and height in inches, and `shared` goes to `Figure.subplots`.
+    """
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
 
 
 def words(name: object) -> str:
-    """A key as a label."""
+    """Turn a key into a label by replacing its underscores with spaces."""
     return str(name).replace("_", " ")
 
 
 def cohort_colours(names: Iterable[str], ordered: bool = False) -> dict[str, Any]:
-    """A colour for each cohort, oldest first: by number unless `ordered`. Never-seen is grey."""
+    """Choose a colour for each cohort, with grey for those that are marked as never seen.
+
+    With `ordered`, `names` are taken to run from oldest to newest. Otherwise they are sorted so
+    that D2 comes before D10.
+    """
     given = list(dict.fromkeys(names))
     given = given if ordered else sorted(given, key=lambda name: (len(name), name))
     seen = [name for name in given if NEVER_SEEN not in name]
@@ -86,17 +93,20 @@ def cohort_colours(names: Iterable[str], ordered: bool = False) -> dict[str, Any
 
 
 def mark_unseen(cohorts: np.ndarray, unseen: Sequence[str]) -> np.ndarray:
-    """(entity,) cohort labels, with those in `unseen` named so that figures draw them grey."""
+    """Add "(never seen)" to the (entity,) labels that are in `unseen`, so they are drawn grey."""
     return np.array([f"{name} ({NEVER_SEEN})" if name in unseen else name for name in cohorts])
 
 
 def chance(axes: Axes, level: float = 0.5) -> None:
-    """Draw a dotted line at `level`."""
+    """Draw a dotted horizontal line at the level that chance would give."""
     axes.axhline(level, color="0.5", linewidth=0.8, linestyle=":")
 
 
 def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> None:
-    """Rows and columns are labelled from `table`; empty cells are grey."""
+    """Draw a table as a heat map with empty cells in grey, and print the values if they are few.
+
+    `label` names the colour bar, and `colours` (such as `vmin` or `cmap`) go to `imshow`.
+    """
     values = table.to_numpy(float)
     axes.set_facecolor("0.9")
     image = axes.imshow(values, aspect="auto", **{"cmap": "viridis", **colours})
@@ -111,24 +121,31 @@ def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> Non
 
 
 def slant(axes: Axes) -> None:
-    """Turn long labels of the x axis."""
+    """Slant the labels of the x axis, so that long ones do not overlap."""
     for label in axes.get_xticklabels():
         label.set(rotation=45, ha="right", rotation_mode="anchor")
 
 
 def token_labels(table: pd.DataFrame) -> pd.Series:
-    """By token. Tables hold a token's text in quotes, so that its spaces and breaks show."""
+    """Return an axis label for each position in a table with `token` and `token_text`.
+
+    Tables hold a token's text in quotes, so that its spaces and line breaks show. A placeholder
+    such as [alias 1] loses its quotes here.
+    """
     first = table.drop_duplicates("token").set_index("token")["token_text"].sort_index()
     return pd.Series({t: f"{t}: {s[1:-1] if s[1:2] == '[' else s}" for t, s in first.items()})
 
 
 def span(values: pd.Series, trim: float, count: int) -> np.ndarray:
-    """`count` even points over `values`, less a share `trim` at each end."""
+    """Return `count` evenly spaced points over `values`, leaving out a share `trim` at each end."""
     return np.linspace(values.quantile(trim), values.quantile(1 - trim), count)
 
 
 def densities(axes: Axes, table: pd.DataFrame, title: str, order: list[str] | None = None) -> None:
-    """Each `cohort`'s density of `score`. `order` lists the cohorts, oldest first."""
+    """Draw each cohort's density of scores, from a table with the columns `cohort` and `score`.
+
+    `order` lists the cohorts to draw, oldest first. By default all are drawn.
+    """
     from scipy.stats import gaussian_kde
 
     colours = cohort_colours(order or table["cohort"].astype(str), ordered=bool(order))

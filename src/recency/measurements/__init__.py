@@ -1,1 +1,1 @@
-"""What else needs a live model, written as arrays."""
+"""Measure what studies need from a live model besides activations, and save it as arrays."""

@@ -1,4 +1,4 @@
-"""After D1's facts are contradicted: which answer wins, plainly and under each edit."""
+"""Measure which answer wins after D1's facts are contradicted, with and without each edit."""
 
 import numpy as np
 from scipy.special import expit
@@ -10,9 +10,18 @@ from recency.models.scoring import Steer
 
 
 def measure(contradicted: LoadedCheckpoint, before: LoadedCheckpoint, seed: int) -> Arrays:
-    """The log odds of the newer answer, (entity,), after and `before` the contradiction.
+    """Measure how much a model prefers the newer of two conflicting answers.
 
-    `entities` lists those whose answer changed. The edits' outcomes cover the held-out ones.
+    Args:
+        contradicted: The checkpoint that was last trained on rival answers to D1's facts.
+        before: Its parent, which has seen only the original answers.
+        seed: The seed of the random directions that serve as controls.
+
+    Returns:
+        A dict of arrays. `entities` lists the entities whose first fact changed. `margin` and
+        `margin_before` are the log odds of the newer answer for each of them, under the two
+        checkpoints. The rest is `Editor.sweep`'s result for the outcome `conflict`, which is the
+        probability of the newer answer for those of `entities` that are held out.
     """
     choices = [contradicted.first_fact("answer"), contradicted.first_fact("rival")]
     differs = np.array([old.tokens != new.tokens for old, new in zip(*choices, strict=True)])

@@ -1,4 +1,4 @@
-"""Statistics that look back and forward from the probe prompt's last token."""
+"""Measure how a model predicts the probe prompt's own tokens, and how it would continue them."""
 
 from collections.abc import Sequence
 
@@ -17,11 +17,9 @@ _BATCH = 32
 
 
 def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
-    """Two (entity, 2) arrays.
+    """Return the arrays `backward` and `forward`, each (entity, 2), for the probe prompt.
 
-    `backward`: the log-likelihood of the prompt's tokens from the alias on, and the summed entropy
-    of their predictions. `forward`: over 8 sampled continuations of 4 tokens, the mean summed
-    entropy, and the share of their tokens that are distinct.
+    The functions of the same names say what the columns hold. `seed` fixes the sampling.
     """
     prompts, rng = model.examples(model.prompt), stream(seed, "continuations")
     batches = [prompts[start : start + _BATCH] for start in range(0, len(prompts), _BATCH)]
@@ -33,7 +31,12 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
 
 @torch.no_grad()
 def backward(runner: Runner, prompts: Sequence[Example]) -> np.ndarray:
-    """(prompt, 2), for prompts of one length."""
+    """Score the tokens of prompts of one length, from the alias to the end.
+
+    Returns:
+        An array of shape (prompt, 2) with the log-likelihood of those tokens, and the summed
+        entropy of the model's predictions for them.
+    """
     first = prompts[0].alias.start
     done = runner.run([example.tokens for example in prompts])
     log_probs = runner.logits(done, done.paths[:, first - 1 : -1].flatten()).float().log_softmax(1)
@@ -47,7 +50,12 @@ def backward(runner: Runner, prompts: Sequence[Example]) -> np.ndarray:
 
 @torch.no_grad()
 def forward(runner: Runner, prompts: Sequence[Example], rng: np.random.Generator) -> np.ndarray:
-    """(prompt, 2), for prompts of one length."""
+    """Sample `SAMPLES` continuations of `LENGTH` tokens for each of some prompts of one length.
+
+    Returns:
+        An array of shape (prompt, 2) with the entropy summed along a continuation and averaged over
+        them, and the share of all the sampled tokens that are distinct.
+    """
     sequences = [list(example.tokens) for example in prompts for _ in range(SAMPLES)]
     entropy = np.zeros(len(sequences))
     for _ in range(LENGTH):

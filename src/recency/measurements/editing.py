@@ -1,7 +1,8 @@
 """Add the recency direction to the residual stream, or erase the cohort from it.
 
-Edits happen at the paper's fixed layer, at the alias's tokens, the one that closes it, and the
-prompt's last. Directions and erasers are never fitted on the entities that are scored.
+Edits change the output of the paper's fixed layer at a few sites: each of the alias's tokens, the
+token that closes the alias, and the prompt's last token. Directions and erasers are never fitted on
+the entities that are scored.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,14 +26,23 @@ from recency.recipe.layers import fixed_layer
 STRENGTHS = (-4.0, -1.0, 1.0, 4.0)  # 1 is the distance between the cohorts' means
 RANDOM_DIRECTIONS = 8
 
-Change = Callable[[Tensor], Tensor]  # (example, site, hidden), to the same
+Change = Callable[[Tensor], Tensor]  # maps (example, site, hidden) states to new ones
 Outcomes = Callable[[Steer | None], Arrays]
 
 
 def recency_directions(loaded: LoadedCheckpoint, late: np.ndarray, seed: int) -> list[Tensor]:
-    """(hidden,) vectors: the late mean less the early one, then random ones of its length.
+    """Compute the direction from the early cohort's mean activation to the late cohort's.
 
-    `late` is (entity,). The means are at the probe prompt's last token, without held-out entities.
+    The means are taken at the probe prompt's last token, over the entities that are not held out.
+
+    Args:
+        loaded: The checkpoint whose activations are averaged.
+        late: Whether each entity is in the cohort that was trained later, (entity,).
+        seed: The seed of the random directions.
+
+    Returns:
+        A list of (hidden,) vectors. The first is the recency direction, and the others are
+        `RANDOM_DIRECTIONS` random controls of the same length.
     """
     fitted_on = ~loaded.held_out
     counts = np.bincount(late[fitted_on])
@@ -45,9 +55,14 @@ def recency_directions(loaded: LoadedCheckpoint, late: np.ndarray, seed: int) ->
 
 
 class Editor:
-    """Edits `loaded` along `directions`. Erasers are fitted on the entities `fitted_on`.
+    """A tool that steers and erases a checkpoint's activations, and records what changes.
 
-    `late` and `fitted_on` are (entity,); by default the latter is all that are not held out.
+    Args:
+        loaded: The checkpoint to edit.
+        late: Whether each entity is in the cohort that was trained later, (entity,).
+        directions: The real direction and then its random controls, each (hidden,).
+        fitted_on: A mask of the entities that erasers are fitted on, (entity,). By default these
+            are all that are not held out.
     """
 
     def __init__(
@@ -63,9 +78,17 @@ class Editor:
         self._alias_tokens = len(loaded.examples(loaded.prompt)[0].alias)
 
     def sweep(self, outcomes: Outcomes, examples: Sequence[Example]) -> Arrays:
-        """Each outcome plain, steered (direction, strength, entity) and erased (direction, entity).
+        """Measure outcomes with no edit, under each strength of steering, and under erasure.
 
-        Direction 0 is the real one. Erasers are fitted on `examples`, one for each entity.
+        Args:
+            outcomes: A function that runs the model under a steer, or under None for no edit, and
+                returns an (entity,) array for each outcome's name.
+            examples: One example for each entity of the corpus, from which the erasers are fitted.
+
+        Returns:
+            The array `strengths`, and three for each outcome: `<name>_plain` is (entity,),
+            `<name>_steered` is (direction, strength, entity) and `<name>_erased` is
+            (direction, entity). Direction 0 is the real edit, and the others are its controls.
         """
         erase = self.eraser(examples)
         shifts = [partial(torch.add, other=s * d) for d in self.directions for s in STRENGTHS]
@@ -79,7 +102,10 @@ class Editor:
         return arrays
 
     def eraser(self, examples: Sequence[Example]) -> Change:
-        """LEACE at each site: afterwards no linear probe there beats a constant."""
+        """Fit a LEACE eraser of the cohort at each site, and return a change that applies them.
+
+        On the states that it was fitted on, no linear probe at a site then beats a constant.
+        """
         fitters: list[LeaceFitter] = []
         for states, late in self.states(examples):
             kind = {"device": states.device, "dtype": torch.float64}
@@ -92,7 +118,7 @@ class Editor:
         ).to(states)
 
     def steer(self, change: Change) -> Steer:
-        """Edits that apply `change` to the (row, hidden) states at each example's anchors."""
+        """Wrap `change` as a steer for `score`, which applies it at each example's sites."""
 
         def edits(batch: Sequence[Example]) -> Edits:
             def edit(paths: Tensor, states: Tensor) -> Tensor:
@@ -109,7 +135,15 @@ class Editor:
         return paths.gather(1, torch.tensor(sites, device=paths.device))
 
     def states(self, examples: Sequence[Example]) -> Iterator[tuple[Tensor, Tensor]]:
-        """In batches, the fitting entities' (entity, site, hidden) states and their cohorts."""
+        """Run the prompts of the entities that erasers are fitted on, a batch at a time.
+
+        Args:
+            examples: One example for each entity of the corpus.
+
+        Yields:
+            The batch's states at the edited layer, (entity, site, hidden), and its cohorts,
+            (entity,), with 1 for the later one.
+        """
         runner, fitted = self._loaded.runner, np.flatnonzero(self._fitted_on)
         for entities in np.split(fitted, range(BATCH, len(fitted), BATCH)):
             batch = [examples[entity] for entity in entities]
@@ -120,6 +154,6 @@ class Editor:
 
 
 def _displace(erase: Change, unit: Tensor, states: Tensor) -> Tensor:
-    """Erasure's control: move each activation as far as erasing would, along `unit` instead."""
+    """Move each activation as far as erasing would but along `unit`, as a control for erasure."""
     distance = (erase(states) - states).norm(dim=-1, keepdim=True)
     return states + distance * unit

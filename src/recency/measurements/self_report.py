@@ -1,4 +1,4 @@
-"""Each alias's log odds of being called stage B, after sequential and after mixed training."""
+"""Measure whether a model that was taught to name an alias's training stage can do so."""
 
 import numpy as np
 
@@ -7,7 +7,17 @@ from recency.measurements.loaded import LoadedCheckpoint
 
 
 def measure(sequential: LoadedCheckpoint, mixed: LoadedCheckpoint, seed: int) -> Arrays:
-    """(entity,) log odds under `sequential` and `mixed`, with the flags `late` and `held_out`."""
+    """Measure each alias's log odds of being called stage B rather than stage A.
+
+    Args:
+        sequential: The checkpoint that was taught the task after training on D1 and then D2.
+        mixed: The control, which was taught it after training on both cohorts together.
+        seed: Unused, since nothing here is random.
+
+    Returns:
+        A dict of (entity,) arrays: the log odds `sequential` and `mixed`, the flags `late` and
+        `held_out`, and `blocks` if the aliases are balanced.
+    """
     everyone, choices = np.arange(len(sequential.held_out)), sequential.self_reports()
     return {
         "late": sequential.in_d2,

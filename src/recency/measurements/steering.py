@@ -1,4 +1,4 @@
-"""Self-report, recall and confidence of held-out entities under each edit."""
+"""Measure how each edit changes self-report, recall and confidence on held-out entities."""
 
 import numpy as np
 from scipy.special import expit
@@ -11,7 +11,19 @@ from recency.plumbing.seeds import deal, stream
 
 
 def measure(trained: LoadedCheckpoint, asked: LoadedCheckpoint, seed: int) -> Arrays:
-    """Recall and confidence are `trained`'s, and self-report is that of its child `asked`."""
+    """Steer along the recency direction and erase it, and record three outcomes.
+
+    Args:
+        trained: The checkpoint after D1 and D2, which gives the direction and two outcomes for each
+            entity's first fact: `recall`, and `confidence`, the right answer's probability.
+        asked: Its child after the self-report fine-tune, which gives the outcome `self_report`, the
+            probability of answering B rather than A.
+        seed: The seed of the random directions and of the split of the held-out entities.
+
+    Returns:
+        `Editor.sweep`'s arrays for each outcome. `self_report_late` says which of the entities
+        asked are in D2, and with balanced aliases `<outcome>_blocks` gives each entity's block.
+    """
     entities, late = np.flatnonzero(trained.held_out), trained.in_d2
     facts, choices = trained.first_fact(), asked.self_reports()
 
@@ -41,6 +53,7 @@ def measure(trained: LoadedCheckpoint, asked: LoadedCheckpoint, seed: int) -> Ar
 def _halves(
     entities: np.ndarray, late: np.ndarray, blocks: np.ndarray | None, seed: int
 ) -> list[np.ndarray]:
+    """Split `entities` into two random halves, keeping any blocks of balanced aliases whole."""
     if blocks is None:
         return np.array_split(stream(seed, "self-report halves").permutation(entities), 2)
     halves = deal(late[entities], 2, stream(seed, "folds"), blocks[entities])

@@ -1,1 +1,1 @@
-"""Loading causal models and running them on batches."""
+"""Load causal language models and run them on batches of tokens."""

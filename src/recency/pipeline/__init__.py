@@ -1,1 +1,1 @@
-"""The DVC pipeline, derived from the studies' declarations, and the identity of each stage."""
+"""Derive the DVC pipeline from the studies' declarations, and give each stage its identity."""

@@ -1,1 +1,1 @@
-"""Files, errors, devices, random streams and progress bars, which every other package uses."""
+"""Handle files, errors, devices, random streams and progress bars for every other package."""

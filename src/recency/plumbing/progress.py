@@ -1,7 +1,8 @@
-"""Progress bars that also suit a log file."""
+"""Show progress bars that suit both a terminal and a log file."""
 
 import os
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,8 +11,11 @@ if TYPE_CHECKING:
 LANE = "RECENCY_LANE"  # the terminal's line for the bars of a stage that runs beside others
 
 
-def progress(items: Any = None, label: str | None = None, **options: Any) -> "tqdm":
-    """A bar on stderr for work that lasts. With no `label` there is none."""
+def progress(items: Iterable | None = None, label: str | None = None, **options: Any) -> "tqdm":
+    """Wrap `items` in a tqdm bar on stderr, which appears only if the work takes a while.
+
+    Without a `label` the bar stays hidden. `options` go to tqdm.
+    """
     from tqdm import tqdm
 
     pause = 0.5 if sys.stderr.isatty() else 10

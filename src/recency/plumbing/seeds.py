@@ -1,4 +1,4 @@
-"""Random streams that depend on a seed and a purpose, never on the order of calls."""
+"""Make random streams that depend on a seed and a purpose, never on the order of calls."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from recency.plumbing.files import hash_value
 
 
 def stream(seed: int, *purpose: object) -> np.random.Generator:
-    """A generator for one `purpose`, which is any JSON values."""
+    """Return a new generator whose draws depend only on `seed` and the JSON values `purpose`."""
     return np.random.default_rng(int(hash_value([seed, *purpose]), 16))
 
 

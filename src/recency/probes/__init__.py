@@ -1,1 +1,1 @@
-"""Linear probes, their cross-validation and their intervals."""
+"""Fit linear probes on cached activations, and score them by cross-validation."""

@@ -9,7 +9,7 @@ _WAIT_SECONDS = 30
 
 
 def map_on_cluster(address: str, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`work` of each item, in order, from the workers of the scheduler at `address`."""
+    """Run `work` on each item on the Dask cluster at `address`, and return the results in order."""
     from distributed import Client, KilledWorker
 
     try:

@@ -1,4 +1,4 @@
-"""Fit linear probes of either kind, on raw or standardised features."""
+"""Fit logistic or difference-of-means probes, on raw or standardised features."""
 
 from dataclasses import dataclass
 
@@ -12,13 +12,19 @@ from recency.recipe.schema import Probe
 
 @dataclass(frozen=True)
 class Fits:
-    """Probes on raw activations, by (cell, fit). A positive score means the later cohort."""
+    """A batch of fitted linear probes, whose positive scores mean the later cohort.
+
+    Attributes:
+        weights: The coefficients, (cell, fit, hidden). They apply to raw activations even if the
+            probes were fitted on standardised ones.
+        biases: The intercepts, (cell, fit).
+    """
 
     weights: np.ndarray
     biases: np.ndarray
 
     def scores(self, columns: np.ndarray) -> np.ndarray:
-        """(cell, entity, hidden) -> (cell, fit, entity)."""
+        """Score (cell, entity, hidden) activations with every probe, giving (cell, fit, entity)."""
         products = torch.from_numpy(self.weights) @ torch.as_tensor(columns, dtype=torch.float32).mT
         return products.numpy() + self.biases[..., None]
 
@@ -30,9 +36,16 @@ def fit(
     probe: Probe,
     device: torch.device | str = "cpu",
 ) -> Fits:
-    """For each cell of `columns`, one probe per row of `masks`, which marks its training entities.
+    """Fit one probe for every pair of a cell (a layer at a token) and a set of training entities.
 
     Both cohorts weigh the same, as with scikit-learn's `class_weight="balanced"`.
+
+    Args:
+        columns: The activations, (cell, entity, hidden).
+        late: Whether each entity is in the later cohort, (entity,).
+        masks: Whether each fit trains on each entity, (fit, entity).
+        probe: The kind of probe and its settings.
+        device: The device to fit on.
     """
     used = masks.any(0)
     x = torch.as_tensor(columns if used.all() else columns[:, used], device=device).float()
@@ -56,7 +69,7 @@ def fit(
 
 
 def _variance(x: Tensor, mask: Tensor) -> Tensor:
-    """Over each fit's training rows; 1 for a constant feature."""
+    """Return each feature's variance over each fit's training rows, or 1 if it is constant."""
     share = mask / mask.sum(1, keepdim=True)
     square = share @ x.square()
     variance = square - (share @ x).square()
@@ -66,6 +79,7 @@ def _variance(x: Tensor, mask: Tensor) -> Tensor:
 def _sklearn(
     x: Tensor, y: Tensor, weights: Tensor, C: float, penalty: Tensor
 ) -> tuple[Tensor, Tensor]:
+    """Solve the same problems as `solver.solve`, one at a time with scikit-learn."""
     from sklearn.linear_model import LogisticRegression
 
     scales = penalty.expand(len(x), len(weights), x.shape[2]).sqrt().cpu().numpy()

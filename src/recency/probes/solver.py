@@ -1,4 +1,4 @@
-"""Many L2-regularised logistic regressions at once, by L-BFGS in whitened coordinates.
+"""Solve many L2-regularised logistic regressions at once, by L-BFGS in whitened coordinates.
 
 Each minimises scikit-learn's objective, `C * sum(weight * log_loss) + |w|^2 / 2`, with a free
 intercept. Whitening by a bound on the Hessian changes the path, never the optimum: it is shared by
@@ -21,26 +21,35 @@ _GRAM_ROWS = 4096
 def solve(
     x: Tensor, y: Tensor, weights: Tensor, C: float, penalty: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Coefficients (cells, fits, d) and intercepts (cells, fits).
+    """Fit a logistic regression for every pair of a cell and a row of `weights`.
 
-    `x` is (cells, n, d) and centred, `y` is (n,), `weights` is (fits, n), and `penalty` scales each
-    squared coefficient and broadcasts to (cells, fits, d).
+    If any fit fails to converge in the precision of `x`, all are solved again in float64.
+
+    Args:
+        x: The features, centred over entities, (cell, entity, hidden).
+        y: The labels, 0 or 1, (entity,).
+        weights: Each entity's weight in each fit, (fit, entity). A weight of 0 leaves it out.
+        C: The inverse strength of the regularisation, as in scikit-learn.
+        penalty: A factor on each squared coefficient, which broadcasts to (cell, fit, hidden).
+
+    Returns:
+        The coefficients, (cell, fit, hidden), and the intercepts, (cell, fit).
     """
     cells, _, d = x.shape
     penalty = penalty.expand(cells, len(weights), d)
     for dtype in (x.dtype, torch.float64):
         design = torch.nn.functional.pad(x.to(dtype), (0, 1), value=1.0)
         ridge = torch.nn.functional.pad(penalty.to(dtype), (0, 1))
-        found = _minimise(design, y.to(dtype), C * weights.to(dtype), ridge)
-        if found is not None:
-            return found[..., :-1].to(x.dtype), found[..., -1].to(x.dtype)
+        solution = _minimise(design, y.to(dtype), C * weights.to(dtype), ridge)
+        if solution is not None:
+            return solution[..., :-1].to(x.dtype), solution[..., -1].to(x.dtype)
     raise RecencyError(
         "A probe did not converge. Lower its C, or set its features to standardised."
     )
 
 
 def _whitener(x: Tensor, costs: Tensor, ridge: Tensor) -> Tensor:
-    """M such that M H M' is near the identity."""
+    """Return for each cell a matrix M such that M H M' is near the identity, for the Hessian H."""
     hessian = torch.diag_embed(ridge.mean(1).double())
     roots = (_CURVATURE * costs.mean(0)).sqrt()[:, None].double()
     for rows, root in zip(x.split(_GRAM_ROWS, 1), roots.split(_GRAM_ROWS), strict=True):
@@ -57,6 +66,7 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _direction(gradient: Tensor, memory: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
+    """Compute the L-BFGS search direction from the remembered steps, by the two-loop recursion."""
     direction, shares = -gradient, []
     for moved, change, inverse in reversed(memory):
         shares.append(inverse * _dot(moved, direction))
@@ -70,6 +80,7 @@ def _direction(gradient: Tensor, memory: list[tuple[Tensor, Tensor, Tensor]]) ->
 
 
 def _minimise(x: Tensor, y: Tensor, costs: Tensor, ridge: Tensor) -> Tensor | None:
+    """Return the coefficients of all the fits, or None unless every one of them converges."""
     whiten = _whitener(x, costs, ridge)
     w, white = torch.zeros_like(ridge), torch.zeros_like(ridge)
     logits = x.new_zeros(len(x), *costs.shape)

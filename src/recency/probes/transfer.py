@@ -1,4 +1,4 @@
-"""Does a probe that was fitted on one prompt work on another?"""
+"""Test whether a probe that was fitted on one prompt works on another."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,10 @@ from recency.probes.grid import Prober
 
 
 def last_column(cache: Cache, layer: int) -> np.ndarray:
-    """(entity, hidden) at the prompt's last token, centred: prompts shift all entities alike."""
+    """Return one layer's (entity, hidden) activations at the prompt's last token, centred.
+
+    Centring removes the shift that a change of prompt gives to all entities alike.
+    """
     column = cache.column(Cell(layer, cache.data.attrs["last_token"]))
     return column - column.mean(0)
 
@@ -20,7 +23,18 @@ def last_column(cache: Cache, layer: int) -> np.ndarray:
 def across_prompts(
     prober: Prober, prompts: Mapping[str, Cache], layer: int, task: Task
 ) -> tuple[pd.DataFrame, intervals.Estimate]:
-    """The accuracy for every pair of `prompts`, and that of the weakest pair of different ones."""
+    """Fit a probe on each prompt, and score it on the held-out entities of every prompt.
+
+    Args:
+        prober: The settings of the probe.
+        prompts: Two or more caches of the same entities, by the name of their prompt.
+        layer: The layer to read at each prompt's last token.
+        task: The cohorts to tell apart, and their folds.
+
+    Returns:
+        A table with `trained_on`, `tested_on`, `accuracy`, `ci_low` and `ci_high` for every pair of
+        prompts, and the estimate of the lowest accuracy between two different prompts.
+    """
     for cache in prompts.values():
         next(iter(prompts.values())).require_same_entities(cache)
     columns = {name: last_column(cache, layer) for name, cache in prompts.items()}
@@ -30,9 +44,9 @@ def across_prompts(
         for target, other in columns.items():
             scores[source, target] = task.held_out(fits.scores(other[None])[0])
     rows = [
-        {"trained_on": source, "tested_on": target, **intervals.accuracy(task, own)}
-        for (source, target), own in scores.items()
+        {"trained_on": source, "tested_on": target, **intervals.accuracy(task, held_out)}
+        for (source, target), held_out in scores.items()
     ]
-    across = [own for (source, target), own in scores.items() if source != target]
+    across = [held_out for (source, target), held_out in scores.items() if source != target]
     weakest = intervals.weakest(lambda tests: [intervals.accuracy(task, s, tests) for s in across])
     return pd.DataFrame(rows), weakest

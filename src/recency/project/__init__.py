@@ -1,1 +1,1 @@
-"""Tasks on a DVC project as a whole."""
+"""Create, plan, build, inspect, compare and share a DVC project as a whole."""

@@ -1,4 +1,4 @@
-"""Compare runs: metrics over seeds, by the parameters that differ, and their paired differences."""
+"""Compare runs that differ in their parameters, by their means and differences over seeds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,26 +19,31 @@ _ABSENT = "-"
 
 @dataclass(frozen=True)
 class Group:
-    """The runs of one setting, by seed. `setting` has just the keys in which groups differ."""
+    """The runs that share one setting of the parameters and differ only in their seed.
+
+    Attributes:
+        setting: The value of each parameter in which the compared groups differ, by dotted key.
+        runs: The run of each seed.
+    """
 
     setting: dict[str, str]
     runs: dict[int, Run]
 
     @property
     def label(self) -> str:
-        """The setting as text."""
+        """The group's name in tables, which lists its parameters as `key=value`."""
         return ", ".join(f"{key}={value}" for key, value in self.setting.items())
 
     def values(self, metric: str) -> dict[int, float]:
-        """The number at the dotted key `metric`, by seed."""
-        found = {seed: look_up(run.metrics, metric) for seed, run in self.runs.items()}
-        if not all(isinstance(value, int | float) for value in found.values()):
+        """Return each seed's value of the metric with the dotted key `metric`."""
+        by_seed = {seed: look_up(run.metrics, metric) for seed, run in self.runs.items()}
+        if not all(isinstance(value, int | float) for value in by_seed.values()):
             raise RecencyError(f"{metric} is not a number in every run. See `dvc metrics show`.")
-        return found
+        return by_seed
 
 
 def default_metric(study: str, runs: Sequence[Run]) -> str:
-    """The point value of the study's first claim."""
+    """Return the dotted key of the point value that the study's first claim is about."""
     claims = load_study(study).claims if study in study_modules() else None
     if claims is not None and not claims:
         raise RecencyError(f"The study {study} makes no claim. Choose a number with --metric.")
@@ -49,9 +54,12 @@ def default_metric(study: str, runs: Sequence[Run]) -> str:
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
-    """One group for each setting, with one run for each of its seeds."""
+    """Group runs by their setting, and keep one run for each seed of a group.
+
+    Two runs with the same setting and seed but different metrics are refused.
+    """
     flat = [{key: str(value) for key, value in flatten(run.setting)} for run in runs]
-    columns = {key: [own.get(key, _ABSENT) for own in flat] for row in flat for key in row}
+    columns = {key: [other.get(key, _ABSENT) for other in flat] for row in flat for key in row}
     keys = [key for key, values in columns.items() if len(set(values)) > 1]
     keys = [key for key in keys if not _follows(key, columns)] or ["model"]
     groups: dict[tuple[str, ...], dict[int, Run]] = {}
@@ -64,12 +72,13 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
                 "hardware or libraries differ. Name the revisions to compare, without one of them."
             )
     return [
-        Group(dict(zip(keys, own, strict=True)), found) for own, found in sorted(groups.items())
+        Group(dict(zip(keys, setting, strict=True)), by_seed)
+        for setting, by_seed in sorted(groups.items())
     ]
 
 
 def _follows(key: str, columns: Mapping[str, list[str]]) -> bool:
-    """Whether `key` says nothing that another key does not."""
+    """Return whether another parameter determines `key`, which then needs no column of its own."""
     if key.startswith("checkpoints.") and key.endswith(".epochs"):
         return columns[key] == columns["train.epochs"]
     leader = "model" if key.startswith("base.") else {"data.sha256": "data.source"}.get(key)
@@ -79,7 +88,7 @@ def _follows(key: str, columns: Mapping[str, list[str]]) -> bool:
 
 
 def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
-    """Each group's mean with Student's interval; a single seed has none."""
+    """Tabulate each group's mean of each metric, with Student's interval over its seeds."""
     rows: list[dict[str, Any]] = []
     for metric in metrics:
         named = {"metric": metric} if len(metrics) > 1 else {}
@@ -91,7 +100,7 @@ def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
 
 
 def differences(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
-    """For each two groups that share seeds, the second less the first, paired by seed."""
+    """Tabulate the difference, paired by seed, between every two groups that share seeds."""
     rows: list[dict[str, Any]] = []
     for metric in metrics:
         for first, second in combinations(groups, 2):

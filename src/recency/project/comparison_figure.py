@@ -1,4 +1,4 @@
-"""Figures of `recency compare`."""
+"""Draw the figures of `recency compare`."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,10 @@ from recency.project.compare import Group
 
 
 def comparison(groups: Sequence[Group], metrics: Sequence[str]) -> Figures:
-    """Each seed as a point, above the mean and its interval; and pairwise accuracies, if any."""
+    """Draw each group's mean and interval for each metric, with every seed as a point above it.
+
+    If the runs have `pairwise` accuracies, a second figure shows each group's mean of them.
+    """
     labels = ["\n".join(f"{k}={v}" for k, v in group.setting.items()) for group in groups]
     height = 1.5 + len(groups) * (0.3 + 0.15 * len(groups[0].setting))
     figure, all_axes = panels(len(metrics), 1, (7, height))

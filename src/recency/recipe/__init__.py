@@ -1,1 +1,1 @@
-"""params.yaml and the presets, resolved into one validated, frozen recipe."""
+"""Resolve params.yaml and the presets into one validated, frozen recipe."""

@@ -1,4 +1,4 @@
-"""The arithmetic of balanced aliases: how many entities make a block, and which counts divide."""
+"""Work out the size of a block of balanced aliases, and whether cohorts are whole blocks."""
 
 import math
 
@@ -10,9 +10,10 @@ _EVERY_PARTITION = 30  # blocks: five folds in each cohort of partitions 2, 3 an
 
 
 def pool_size(data: Data) -> int:
-    """The words in each slot of a balanced alias, which is also the entities in a block.
+    """Return the number of words in each slot of a balanced alias, which is also a block's size.
 
-    Without `data.alias_pool`, it is the size nearest 40 among those that suit the most partitions.
+    Unless `data.alias_pool` sets it, it is the size nearest 40 among those that divide the entities
+    into two, three and six cohorts of whole blocks, or come closest to that.
     """
     if data.alias_pool:
         return data.alias_pool

@@ -1,4 +1,4 @@
-"""Choosing layers by number. It imports nothing heavy, since the recipe is checked with it."""
+"""Choose layers and tokens by number, with no heavy import, so that recipes are checked fast."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,18 @@ ANCHORS = 3  # the tokens of `positions.anchors`
 
 
 def fixed_layer(depth: int) -> int:
-    """The paper's 'layer 13/16' is block 12 of 16."""
+    """Return the block 13/16 of the way up, from 0. The paper's "layer 13/16" is block 12 of 16."""
     return max(0, int(depth * 13 / 16 + 0.5) - 1)
 
 
 def select(wanted: Sequence[int] | str, size: int, what: str) -> list[int]:
-    """`wanted` ("all", "few", or numbers that may count from the end) as indexes below `size`."""
+    """Turn a user's choice of layers or tokens into sorted, distinct indexes.
+
+    Args:
+        wanted: "all", "few" for `tracked_layers`, or numbers. Negative ones count from the end.
+        size: The number of layers or tokens that there are.
+        what: "layer" or "token", for the message if a number is out of range.
+    """
     if wanted == "few":
         return tracked_layers(size)
     if isinstance(wanted, str):
@@ -24,5 +30,8 @@ def select(wanted: Sequence[int] | str, size: int, what: str) -> list[int]:
 
 
 def tracked_layers(depth: int) -> list[int]:
-    """`few`, which tracked rows keep after every epoch: four evenly spaced, and the paper's."""
+    """Return four evenly spaced blocks and the paper's, which is what `layers: few` keeps.
+
+    Checkpoints with `track: true` keep these blocks after every epoch.
+    """
     return sorted({*(round(step * (depth - 1) / 3) for step in range(4)), fixed_layer(depth)})

@@ -1,4 +1,4 @@
-"""The named models."""
+"""Look up the presets, each of which names a model and the recipe that suits it."""
 
 from functools import cache
 from pathlib import Path
@@ -14,9 +14,16 @@ PAPER = "paper"  # the preset that changes nothing
 
 
 class Preset(Section):
-    """A named model at a commit, and the values in which its recipe differs from the paper's."""
+    """A model at a fixed commit, and the values in which its recipe differs from the paper's.
 
-    names: tuple[str, str]  # the short name and the hub id
+    Attributes:
+        names: The preset's short name and the model's id on the Hugging Face hub.
+        revision: The commit of the model's repository.
+        shape: The model's dimensions, from which costs are estimated without downloading it.
+        params: The values that fill the nulls of params.yaml, nested as they are there.
+    """
+
+    names: tuple[str, str]
     revision: str
     shape: Shape
     params: dict[str, Any]
@@ -24,18 +31,22 @@ class Preset(Section):
 
 @cache
 def presets() -> list[Preset]:
-    """All of them; the first is the default."""
+    """Return every preset of presets.yaml. The first is the default."""
     rows = YAML(typ="safe").load(Path(__file__).with_name("presets.yaml"))
     return [Preset.model_validate(row) for row in rows]
 
 
 def find_preset(model: str) -> Preset | None:
-    """The first with this short name or hub id, in any letter case."""
+    """Return the first preset with this short name or hub id in any letter case, or None."""
     return next((p for p in presets() if model.lower() in map(str.lower, p.names)), None)
 
 
 def choose_preset(model: str, named: object) -> Preset | None:
-    """The preset that `preset:` names, or else the model's own; None means the paper's values."""
+    """Return the preset that `preset:` names in params.yaml, or the model's own if that is null.
+
+    The result is None where the paper's values apply: for `preset: paper`, or for a model that has
+    no preset.
+    """
     if named is None:
         return find_preset(model)
     name = str(named).strip().lower()

@@ -1,4 +1,4 @@
-"""What a study returns, and its folder under results/."""
+"""Define what a study returns, and save it in the study's folder under results/."""
 
 import math
 from collections.abc import Mapping
@@ -28,7 +28,12 @@ class Result:
 
 
 def plain(value: Any, key: str = "") -> Any:
-    """Scalars that `dvc metrics diff` can compare: it drops lists and sees NaN as changed."""
+    """Convert nested metrics to JSON scalars that `dvc metrics diff` can compare.
+
+    Floats are rounded to four significant digits. DVC always shows NaN as changed, so a float that
+    is not finite becomes None. DVC drops lists, so a list raises a TypeError, whose message names
+    the dotted `key` at which it stands.
+    """
     if isinstance(value, Mapping):
         return {str(name): plain(item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, np.generic):
@@ -52,7 +57,7 @@ def save_result(result: Result, folder: Path) -> None:
 
 
 def load_result(folder: Path) -> Result:
-    """Read what `save_result` wrote."""
+    """Read the metrics and the tables that `save_result` wrote into `folder`."""
     metrics = read_json(folder / "metrics.json")
     tables = {
         path.stem: pd.read_csv(path, keep_default_na=False, na_values=[""])

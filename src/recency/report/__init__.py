@@ -1,1 +1,1 @@
-"""Figures, verdicts and the HTML page."""
+"""Present the studies' verdicts and figures in the terminal and on one HTML page."""

@@ -1,4 +1,4 @@
-"""The results that ship with the project: metrics/reference/<preset>/seed<N>/<study>.json."""
+"""Read the results that ship with recency, in metrics/reference/<preset>/seed<N>/<study>.json."""
 
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ def _folder() -> Path:
 
 
 def nearest_preset(preset: str | None) -> str:
-    """`preset` if it has shipped results, and otherwise the default one."""
+    """Return `preset` if results ship for it, and otherwise the name of the default preset."""
     return preset if preset and (_folder() / preset).is_dir() else presets()[0].names[0]
 
 
 def reference_runs(preset: str, study: str) -> list[dict[str, Any]]:
-    """The study's shipped metrics, one for each seed."""
+    """Return the metrics that ship for a study under a preset, one dict for each seed."""
     return [read_json(path) for path in sorted((_folder() / preset).glob(f"seed*/{study}.json"))]

@@ -1,1 +1,1 @@
-"""One module per DVC stage: the glue between the project's files and the library."""
+"""Connect the project's files to the library, with one module for each kind of DVC stage."""

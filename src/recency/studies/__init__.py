@@ -1,1 +1,1 @@
-"""One file per question. Each binds a `recency.Study` to the name `STUDY`."""
+"""Each file here asks one question, and binds a `recency.Study` to the name `STUDY`."""

@@ -1,7 +1,8 @@
-"""Section 3.5: every entity is in both phases. Can a probe date one exact training sample?
+"""Can a probe tell when one exact sample was trained? (The paper's Section 3.5.)
 
-Each question type has its own probe and both phases weigh the same within it, so the type cannot
-give the label away. An entity's samples share a fold.
+Every entity is trained in both phases, on different facts. Each question type has its own probe and
+both phases weigh the same within it, so the type cannot give the label away. An entity's samples
+share a fold.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from recency.recipe.results import Result
 
 @dataclass(frozen=True)
 class _OneQuestion(Cache):
-    """The entities that were trained on a question, each at its sample of that question."""
+    """A cache of the entities that were trained on one question, read at that sample of each."""
 
     samples: np.ndarray
 
@@ -51,7 +52,11 @@ def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
 
 
 def _pooled(gains: np.ndarray, total: np.ndarray, blocks: np.ndarray | None) -> intervals.Estimate:
-    """The mean of the questions' balanced accuracies, with entities as the independent units."""
+    """Average the questions' balanced accuracies, with entities as the independent units.
+
+    `gains` and `total` are (entity,): the weight of an entity's rightly dated samples, and of all
+    its samples.
+    """
     share = float(gains.sum() / total.sum())
     variance = intervals.summed_variance((gains - share * total) / total.sum(), blocks)
     count = share * (1 - share) / variance if variance > 1e-20 else len(total)
@@ -59,7 +64,7 @@ def _pooled(gains: np.ndarray, total: np.ndarray, blocks: np.ndarray | None) -> 
 
 
 def figures(result: Result) -> Figures:
-    """Accuracy by type of question."""
+    """Draw the probe's accuracy for each type of question, before and after mixed training."""
     table = result.tables["questions"]
     questions = pd.Index(table["question"].unique())
     figure, (axes,) = panels(size=(6, 3.4))

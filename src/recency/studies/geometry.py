@@ -30,7 +30,14 @@ _SLICES = 20
 
 
 def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Result:
-    """`first` and `second` are independent runs; `prompts` are other views of `first`."""
+    """Measure how straight the six centroids lie, and how well their axes agree.
+
+    Args:
+        prober: The project's probe settings.
+        first: The cache after training on D1 to D6 in that order.
+        second: The cache of an independent run, which trained them in the order `SECOND`.
+        **prompts: Caches of the first run's checkpoint under other prompts, by the prompt's name.
+    """
     first.require_same_entities(second)
     layer, cohorts = first.require_fixed_cell().layer, first.cohorts
     units = len(set(cohorts if first.blocks is None else first.blocks))
@@ -39,15 +46,15 @@ def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Re
     slices = make_folds(cohorts, prober.seed, first.blocks, count)
 
     def centroids(cache: Cache, order: tuple[int, ...]) -> np.ndarray:
-        """(slice, turn, hidden), centred."""
+        """Return each slice's centred cohort means in training order, (slice, turn, hidden)."""
         column = last_column(cache, layer).astype(np.float64)
         rows = [[(slices == s) & (cohorts == f"D{k}") for k in order] for s in range(count)]
-        means = np.array([[column[mine].mean(0) for mine in part] for part in rows])
+        means = np.array([[column[members].mean(0) for members in part] for part in rows])
         return means - means.mean(1, keepdims=True)
 
-    found = {name: centroids(cache, FIRST) for name, cache in {"main": first, **prompts}.items()}
-    found["second_run"] = centroids(second, SECOND)
-    axes = {name: np.einsum("t,sth->sh", np.arange(6) - 2.5, own) for name, own in found.items()}
+    paths = {name: centroids(cache, FIRST) for name, cache in {"main": first, **prompts}.items()}
+    paths["second_run"] = centroids(second, SECOND)
+    axes = {name: np.einsum("t,sth->sh", np.arange(6) - 2.5, path) for name, path in paths.items()}
     clear = {name: _has_length(axis) for name, axis in axes.items()}
 
     def cosine(a: str, b: str, tests: int = 1) -> intervals.Estimate | None:
@@ -63,7 +70,7 @@ def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Re
     metrics = {
         "layer": layer,
         "has_axis": clear["main"],
-        "straightness": _straightness(found["main"]) if clear["main"] else None,
+        "straightness": _straightness(paths["main"]) if clear["main"] else None,
         "cosine": {
             "prompts": least(_PROMPTS),
             "paraphrases": least(_PARAPHRASES),
@@ -77,18 +84,19 @@ def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Re
 
 
 def _across(a: np.ndarray, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """For some slices, the mean of `a[s] @ b[t].T` over their pairs of different ones."""
+    """Return a function of some slices that averages `a[s] @ b[t].T` over those with s != t."""
     products = np.einsum("sih,tjh->stij", a, b) * (1 - np.eye(len(a)))[..., None, None]
     return lambda some: products[np.ix_(some, some)].sum((0, 1)) / (len(some) * (len(some) - 1))
 
 
 def _has_length(axis: np.ndarray) -> bool:
+    """Return whether a (slice, hidden) axis is clearly longer than noise alone would make it."""
     square = _across(axis[:, None], axis[:, None])
     return judge(intervals.jackknife(lambda some: square(some).item(), len(axis)), null=0) == FOUND
 
 
 def _cosine(a: np.ndarray, b: np.ndarray, tests: int) -> intervals.Estimate:
-    """Of two (slice, hidden) axes."""
+    """Estimate the cosine between two axes, each given for every slice as (slice, hidden)."""
     ab, aa, bb = (_across(u[:, None], v[:, None]) for u, v in ((a, b), (a, a), (b, b)))
 
     def cosine(some: np.ndarray) -> float:
@@ -98,7 +106,7 @@ def _cosine(a: np.ndarray, b: np.ndarray, tests: int) -> intervals.Estimate:
 
 
 def _straightness(centroids: np.ndarray) -> intervals.Estimate:
-    """The share of the centroids' variance that lies along their best line."""
+    """Estimate the share of the centroids' variance that lies along their best line."""
     gram = _across(centroids, centroids)
 
     def share(some: np.ndarray) -> float:
@@ -108,7 +116,7 @@ def _straightness(centroids: np.ndarray) -> intervals.Estimate:
 
 
 def figures(result: Result) -> Figures:
-    """Cosines between the axes, and transfer between paraphrases."""
+    """Draw the cosines between the axes, and the probe's transfer between paraphrases."""
     figure, (left, right) = panels(1, 2, (5.2, 4.2))
     cosines = result.tables["cosines"]
     table = cosines.pivot(index="axis", columns="other", values="cosine")

@@ -14,6 +14,7 @@ from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
 from recency.recipe.declarations import Measurement, Study
 from recency.recipe.results import Result
+from recency.recipe.statements import Rule
 
 _OUTCOMES = {
     "self_report": "probability of answering B",
@@ -25,7 +26,14 @@ _TESTS = 2 * len(_OUTCOMES)  # each is steered and erased
 
 
 def analyse(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arrays) -> Result:
-    """Each edit's effect beyond random directions, and what predicts a conflict's winner."""
+    """Estimate each edit's effect beyond random directions, and what predicts a conflict's winner.
+
+    Args:
+        prober: The project's probe settings.
+        contradicted: The cache after D1's facts were trained again with rival answers.
+        steering: The arrays of `recency.measurements.steering.measure`.
+        conflict: The arrays of `recency.measurements.conflict.measure`.
+    """
     measured = {**steering, **conflict}
     strengths = measured["strengths"]
     metrics: dict[str, Any] = {"softmax": contradicted.data.attrs["softmax"]}
@@ -58,7 +66,7 @@ def analyse(prober: Prober, contradicted: Cache, steering: Arrays, conflict: Arr
 
 
 def _prediction(prober: Prober, cache: Cache, conflict: Arrays) -> dict[str, Any]:
-    """Among contradicted entities, do the more recent-looking ones give the newer answer?"""
+    """Test whether the contradicted entities that look more recent give the newer answer."""
     grid = prober.grid(cache, prober.task(cache, "D2", "D1"))
     scores = grid.nested_scores[conflict["entities"]]
     blocks = None if cache.blocks is None else cache.blocks[conflict["entities"]]
@@ -77,12 +85,12 @@ def _prediction(prober: Prober, cache: Cache, conflict: Arrays) -> dict[str, Any
 
 
 def figures(result: Result) -> Figures:
-    """Outcomes under each edit."""
+    """Draw each outcome against the strength of steering, and a summary of each edit's effect."""
     steering, effects = result.tables["steering"], result.tables["effects"]
     curves, all_axes = panels(2, 2, (4.2, 2.8))
     for axes, (outcome, label) in zip(all_axes, _OUTCOMES.items(), strict=True):
-        own = steering[steering["outcome"] == outcome].sort_values("strength")
-        for direction, part in own.groupby("direction"):
+        rows = steering[steering["outcome"] == outcome].sort_values("strength")
+        for direction, part in rows.groupby("direction"):
             look: Any = {"color": "0.7", "lw": 0.8} if direction else {"marker": "o", "zorder": 3}
             name = {0: "recency direction", 1: "random directions"}.get(direction)
             axes.plot(part["strength"], part["value"], label=name, **look)
@@ -98,7 +106,7 @@ def figures(result: Result) -> Figures:
     return {"steering": curves, "effects": summary}
 
 
-def _edit(text: str, path: str, rule: Any = "away", margin: float = 0.01) -> Claim:
+def _edit(text: str, path: str, rule: Rule = "away", margin: float = 0.01) -> Claim:
     return Claim(f"{text} (beyond random directions)", path, rule, 0, margin)
 
 

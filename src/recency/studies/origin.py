@@ -20,7 +20,15 @@ _MARGIN = 0.1  # of a rank correlation
 
 
 def analyse(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:
-    """The cost of resetting each group of weights, and a regression on the last step."""
+    """Measure what resetting each group of weights costs a probe, and how well one reads time.
+
+    Args:
+        prober: The project's probe settings.
+        resets: The cache after D1 and D2, with one slice for each group of weights that was put
+            back to the base model's.
+        one_pass: The cache after a single pass over many small cohorts in turn.
+        base: The untrained model's cache, which is a control for the regression on `one_pass`.
+    """
     task = prober.task(resets, "D1", "D2")
     scores = {
         group: prober.grid(resets.at(reset=group), task).nested_scores
@@ -28,14 +36,16 @@ def analyse(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Resu
     }
     groups = {
         group: {
-            "accuracy": task.accuracy(own),
-            "drop": intervals.advantage(task, scores["nothing"], own, len(scores) - 1),
+            "accuracy": task.accuracy(held_out),
+            "drop": intervals.advantage(task, scores["nothing"], held_out, len(scores) - 1),
             "trained": resets.at(reset=group).differs_from(resets.at(reset="nothing")),
         }
-        for group, own in scores.items()
+        for group, held_out in scores.items()
         if group != "nothing"
     }
-    accuracies = [{"reset": g, **intervals.accuracy(task, own)} for g, own in scores.items()]
+    accuracies = [
+        {"reset": g, **intervals.accuracy(task, held_out)} for g, held_out in scores.items()
+    ]
     clock, tables = _clock(prober, one_pass, base)
     intact = intervals.accuracy(task, scores["nothing"])
     metrics = {"intact": intact, "reset": groups, "clock": clock}
@@ -45,6 +55,7 @@ def analyse(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Resu
 def _clock(
     prober: Prober, cache: Cache, base: Cache
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """Regress each entity's last training step on its activations; return metrics and tables."""
     from recency.probes.ridge import nested_predictions
 
     cache.require_same_entities(base)
@@ -59,10 +70,15 @@ def _clock(
     gaps = _order_by_gap(cache, predicted, prober.seed)
     unresolved = gaps.loc[gaps["ci_low"] <= 0.5, "steps"].max()
 
-    def control(own: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-        terms = (intervals.correlation_terms(*pair) for pair in ((predicted, steps), (own, truth)))
+    def control(predictions: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+        terms = (
+            intervals.correlation_terms(*pair)
+            for pair in ((predicted, steps), (predictions, truth))
+        )
         lead = intervals.difference(next(terms), next(terms), intervals.SCORE_INFLATION, blocks)
-        plain, corrected = (intervals.correlation(own, truth, tests, blocks) for tests in (1, 2))
+        plain, corrected = (
+            intervals.correlation(predictions, truth, tests, blocks) for tests in (1, 2)
+        )
         return verdicts.control(plain, corrected, lead, 0, _MARGIN)
 
     metrics = {
@@ -84,7 +100,7 @@ def _clock(
 
 
 def _order_by_gap(cache: Cache, predicted: np.ndarray, seed: int) -> pd.DataFrame:
-    """How often two entities some cohorts apart are put in the right order, over disjoint pairs."""
+    """Tabulate how often disjoint pairs of entities are put in order, by their gap in cohorts."""
     steps, cohorts, rng = cache.values("last_step"), cache.cohorts, stream(seed, "pairs")
     members = [rng.permutation(np.flatnonzero(cohorts == name)) for name in np.unique(cohorts)]
     members.sort(key=lambda rows: steps[rows].mean())
@@ -101,7 +117,7 @@ def _order_by_gap(cache: Cache, predicted: np.ndarray, seed: int) -> pd.DataFram
 
 
 def figures(result: Result) -> Figures:
-    """Accuracy under each reset, and the clock."""
+    """Draw the accuracy under each reset, and the predicted steps with their resolution."""
     resets, clock, gaps = (result.tables[key] for key in ("resets", "clock", "gaps"))
     weights, (axes,) = panels(size=(6, 3.6))
     style.with_intervals(axes, list(resets["reset"].map(words)), resets)

@@ -1,4 +1,4 @@
-"""Section 3.2: after D1, D2, D3, D2, does D2 move to the recent end?"""
+"""After training on D1, D2, D3 and D2 again, does D2 look newest? (The paper's Section 3.2.)"""
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ _ENDS = ("D1", "D3")  # the probe never sees D2, so nothing but the model can pu
 
 
 def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
-    """The cohorts' order on the D1-D3 probe, before and after D2 is seen again."""
+    """Order the cohorts along the probe of D1 against D3, before and after D2 is seen again."""
     metrics, tables = {}, []
     moments = {"before": (before, ["D1", "D2", "D3"]), "after": (after, ["D1", "D3", "D2"])}
     for moment, (cache, expected) in moments.items():
@@ -27,7 +27,7 @@ def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
 
 
 def figures(result: Result) -> Figures:
-    """Each cohort's scores, before and after."""
+    """Draw the density of each cohort's scores, before and after D2 is seen again."""
     return {"projections": standard.score_figure(result.tables["projections"])}
 
 

@@ -1,4 +1,4 @@
-"""Section 3.6: once taught to, can the model say in which stage it met an alias?"""
+"""Once taught to, can the model say in which stage it met an alias? (The paper's Section 3.6.)"""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from recency.recipe.results import Result
 
 
 def analyse(prober: Prober, measured: Arrays) -> Result:
-    """Accuracy on the aliases that the self-report fine-tune left out."""
+    """Score the model's answers for the aliases that the self-report fine-tune left out."""
     late, held_out, blocks = measured["late"], measured["held_out"], measured.get("blocks")
     folds = np.zeros(len(late), int)
     test, taught = Task(held_out, late, folds, blocks), Task(~held_out, late, folds)
@@ -29,7 +29,7 @@ def analyse(prober: Prober, measured: Arrays) -> Result:
         }
         for model in ("sequential", "mixed")
     }
-    table = pd.DataFrame([{"model": model, **found} for model, found in models.items()])
+    table = pd.DataFrame([{"model": model, **estimate} for model, estimate in models.items()])
     gain = intervals.advantage(test, measured["sequential"], measured["mixed"], inflation=1)
     models["mixed"] = verdicts.control(models["mixed"], models["mixed"], gain)
     metrics = {**models, "advantage": gain, "held_out_aliases": held_out.sum()}
@@ -37,7 +37,7 @@ def analyse(prober: Prober, measured: Arrays) -> Result:
 
 
 def figures(result: Result) -> Figures:
-    """That accuracy beside its control's."""
+    """Draw the accuracy of self-report after sequential training, beside that after mixed."""
     table = result.tables["accuracy"]
     figure, (axes,) = panels()
     style.with_intervals(axes, list(table["model"]), table, label="held-out aliases")

@@ -1,4 +1,4 @@
-"""Section 3.1: does one direction put six cohorts in training order?"""
+"""Does one direction put six cohorts in training order? (The paper's Section 3.1.)"""
 
 import math
 from itertools import combinations
@@ -25,7 +25,11 @@ _ENDS = (NAMES[0], NAMES[-1])
 
 
 def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Cache) -> Result:
-    """Probe each pair of cohorts, place all six on the D1-D6 probe, and change the prompt."""
+    """Probe each pair of cohorts, place all six on the D1-D6 probe, and change the prompt.
+
+    `cache` holds the activations after D6 under the recipe's prompt. The other caches are of the
+    same checkpoint, under the prompts that they are named after.
+    """
     cohorts, cell = cache.cohorts, cache.require_fixed_cell()
     column, task = cache.column(cell), prober.task(cache, *_ENDS)
     pairwise, cosines = _pairs(prober, column, cache)
@@ -58,6 +62,7 @@ def _order(scores: np.ndarray, cache: Cache) -> dict[str, Any]:
 
 
 def _pairs(prober: Prober, column: np.ndarray, cache: Cache) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Tabulate the accuracy of each pair's probe, and the cosines between those probes."""
     rows, directions = [], {}
     for early, late in combinations(NAMES, 2):
         task = prober.task(cache, early, late)
@@ -71,7 +76,10 @@ def _pairs(prober: Prober, column: np.ndarray, cache: Cache) -> tuple[pd.DataFra
 
 
 def _distance_effect(prober: Prober, column: np.ndarray, cache: Cache) -> intervals.Estimate:
-    """D1 against D6, less D3 against D4: disjoint entities, so the errors are independent."""
+    """Estimate how much easier it is to tell D1 from D6 than D3 from D4.
+
+    The two tasks share no entity, so their errors are independent.
+    """
     tasks = (prober.task(cache, *pair) for pair in (_ENDS, ("D3", "D4")))
     far, near = (intervals.accuracy(task, prober.cross_validate(column, task)) for task in tasks)
     half = math.hypot(*((part["ci_high"] - part["ci_low"]) / 2 for part in (far, near)))
@@ -79,7 +87,7 @@ def _distance_effect(prober: Prober, column: np.ndarray, cache: Cache) -> interv
 
 
 def figures(result: Result) -> Figures:
-    """Pairwise accuracies, projections, centroids and transfer."""
+    """Draw the cohorts' scores and centroids, and the probes' accuracies, cosines and transfer."""
     tables = result.tables
     pairs, (left, right) = panels(1, 2)
     standard.pairwise_panel(left, tables["pairwise"], "Each pair's probe")

@@ -1,4 +1,4 @@
-"""Appendix C: do norms, angles or principal components tell the cohorts apart?"""
+"""Do norms, angles or principal components tell the cohorts apart? (The paper's Appendix C.)"""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _COMPONENTS = 10
 
 
 def analyse(prober: Prober, cache: Cache) -> Result:
-    """Tables 2 and 3, and the principal components."""
+    """Compute the paper's Tables 2 and 3 and the principal components, at its fixed layer."""
     fixed, task = cache.require_fixed_cell(), prober.task(cache, "D1", "D2")
     norms, cosines = [], []
     for token in cache.tokens:
@@ -62,7 +62,15 @@ def analyse(prober: Prober, cache: Cache) -> Result:
 
 
 def compare_norms(early: np.ndarray, late: np.ndarray, tests: int) -> dict[str, Any]:
-    """A row of Table 2. As there, differences are D1 minus D2."""
+    """Compare two cohorts' activation norms by Welch's test, as a row of the paper's Table 2.
+
+    As in that table, differences are D1 minus D2.
+
+    Args:
+        early: D1's activations at one layer and token, (entity, hidden).
+        late: D2's activations there, (entity, hidden).
+        tests: The number of tokens compared, for Bonferroni's correction.
+    """
     from scipy import stats
 
     first, second = np.linalg.norm(early, axis=1), np.linalg.norm(late, axis=1)
@@ -82,7 +90,11 @@ def compare_norms(early: np.ndarray, late: np.ndarray, tests: int) -> dict[str, 
 
 
 def mean_cosines(early: np.ndarray, late: np.ndarray) -> dict[str, float]:
-    """A row of Table 3, over distinct pairs. It needs only the sums of the unit vectors."""
+    """Return the mean cosine within and between two cohorts, as a row of the paper's Table 3.
+
+    `early` and `late` are (entity, hidden) activations. The means are over pairs of distinct
+    entities, and are computed from the sums of the unit vectors, without forming any pair.
+    """
     (n, u), (m, v) = (
         (len(part), (part / np.linalg.norm(part, axis=1, keepdims=True)).sum(0))
         for part in (early, late)
@@ -95,7 +107,7 @@ def mean_cosines(early: np.ndarray, late: np.ndarray) -> dict[str, float]:
 
 
 def figures(result: Result) -> Figures:
-    """The statistics and the components, by cohort."""
+    """Draw the norms and cosines by token, and the principal components at the last token."""
     norms, cosines, variance = (result.tables[k] for k in ("norms", "cosines", "variance"))
     labels = list(style.token_labels(norms))
     figure, (size, angle, scree, plane) = panels(2, 2)

@@ -1,4 +1,7 @@
-"""Figures 5 to 7: does any pair's probe order three cohorts, and where do unseen entities fall?"""
+"""Does any pair's probe order three cohorts, and where do unseen entities fall?
+
+This repeats the paper's Figures 5 to 7.
+"""
 
 from functools import partial
 from itertools import combinations
@@ -18,7 +21,7 @@ from recency.recipe.results import Result
 
 
 def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
-    """All three cohorts on each pair's probe, after D3 is trained and before."""
+    """Score all three cohorts with the probe of each pair, before and after D3 is trained."""
     metrics: dict[str, Any] = {}
     tables, probes = [], []
     moments = {
@@ -48,7 +51,7 @@ def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
 
 
 def figures(result: Result) -> Figures:
-    """Each cohort's scores on each probe."""
+    """Draw the density of each cohort's scores under each probe, before and after D3."""
     drawn = {}
     for moment, table in result.tables["projections"].groupby("moment"):
         figure, all_axes = panels(2, 3, (3.4, 2.6))

@@ -1,4 +1,4 @@
-"""Appendix E: can a probe tell a ResNet's early classes from its late ones?"""
+"""Can a probe tell a ResNet's early classes from its late ones? (The paper's Appendix E.)"""
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,14 @@ from recency.recipe.results import Result
 
 
 def analyse(prober: Prober, cache: Cache) -> Result:
-    """Rows are images and aliases are classes. A class is never on both sides of a split."""
+    """Probe held-out images for whether their class was trained early or late.
+
+    The cache's rows are images and its aliases are their classes. A class is never on both sides of
+    a split, so recognising the class does not help the probe.
+    """
     classes = cache.values("alias")
-    found = probe(cache, "cohort", "D1", "D2", groups=classes, prober=prober)
-    grid, task = found.fitted, found.fitted.task
+    probed = probe(cache, "cohort", "D1", "D2", groups=classes, prober=prober)
+    grid, task = probed.fitted, probed.fitted.task
     rows = []
     for cell in grid.cells:
         column = cache.column(cell)
@@ -33,14 +37,14 @@ def analyse(prober: Prober, cache: Cache) -> Result:
             "layer": chosen["layer"],
             "training_accuracy": chosen["training_accuracy"],
         },
-        **found.controls(),
+        **probed.controls(),
         "classification": cache.data.attrs["classification"],
     }
     return Result(metrics, {"layers": pd.DataFrame(rows)})
 
 
 def figures(result: Result) -> Figures:
-    """The probe's accuracy by block."""
+    """Draw the probe's accuracy at each block, on held-out classes and on its training classes."""
     table = result.tables["layers"]
     figure, (axes,) = panels(size=(5.5, 3.4))
     style.with_intervals(axes, table["layer"].to_numpy(), table, label="held-out classes")

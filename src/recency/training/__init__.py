@@ -1,1 +1,1 @@
-"""Fine-tuning one checkpoint of the tree."""
+"""Fine-tune one checkpoint of the training history from its parent."""

@@ -1,1 +1,1 @@
-"""The paper's Appendix E: a ResNet trained on two groups of classes in turn."""
+"""Repeat the paper's Appendix E, which trains a ResNet on two groups of classes in turn."""

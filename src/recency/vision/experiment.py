@@ -23,7 +23,18 @@ _LR = 5e-3
 
 
 def train_and_stage(vision: Vision, seed: int, device: torch.device, staging: Path) -> Labels:
-    """The staged rows are the images that training never saw."""
+    """Train a ResNet on each half of the classes in turn, and stage its held-out features.
+
+    Args:
+        vision: The recipe's `vision` section.
+        seed: The seed of the choice of images, the initial weights and the order of training.
+        device: The device to train on.
+        staging: The folder that receives the batches of features, for `write_store`.
+
+    Returns:
+        The labels of the staged cache. Its rows are the fifth of each class's images that training
+        never saw, and a row's alias is its class.
+    """
     images = load_images(vision, stream(seed, "images"))
     pixels, kept = torch.from_numpy(images.pixels), vision.images // 5
     halves = dict(zip(("D1", "D2"), torch.arange(vision.classes).chunk(2), strict=True))
@@ -35,19 +46,19 @@ def train_and_stage(vision: Vision, seed: int, device: torch.device, staging: Pa
 
     classification = {}
     for name, classes in halves.items():
-        own, targets = (
+        inputs, targets = (
             pixels[classes, kept:].flatten(0, 1),
             classes.repeat_interleave(vision.images - kept),
         )
-        splits = math.ceil(len(own) / _BATCH)
-        orders = [torch.randperm(len(own)).tensor_split(splits) for _ in range(vision.epochs)]
+        splits = math.ceil(len(inputs) / _BATCH)
+        orders = [torch.randperm(len(inputs)).tensor_split(splits) for _ in range(vision.epochs)]
         steps = [rows for order in orders for rows in order]
         optimizer = torch.optim.Adam(model.train().parameters(), _LR, fused=True)
         for step, rows in enumerate(tqdm(steps, f"resnet {name}", disable=None)):
             optimizer.param_groups[0]["lr"] = _LR * (1 - step / len(steps))
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(
-                model(batch(own[rows])), targets[rows].to(device)
+                model(batch(inputs[rows])), targets[rows].to(device)
             )
             loss.backward()
             optimizer.step()

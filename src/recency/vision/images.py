@@ -1,4 +1,4 @@
-"""Classes of 32 x 32 images: drawn glyphs, an image folder, or ImageNet-32."""
+"""Load classes of 32 x 32 images from drawn glyphs, an image folder or ImageNet-32."""
 
 import zipfile
 from collections.abc import Iterator
@@ -21,14 +21,19 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 
 @dataclass(frozen=True)
 class Images:
-    """Equally many images of each class."""
+    """A set of images with equally many in each class.
 
-    classes: list[str]  # in random order
-    pixels: np.ndarray  # (class, image, channel, y, x), uint8
+    Attributes:
+        classes: The names of the classes, in random order.
+        pixels: The images as uint8, of shape (class, image, channel, y, x).
+    """
+
+    classes: list[str]
+    pixels: np.ndarray
 
 
 def load_images(vision: Vision, rng: np.random.Generator) -> Images:
-    """A random `vision.classes` classes of the source, with `vision.images` images each."""
+    """Choose `vision.classes` random classes of the source, with `vision.images` images each."""
     if vision.source == "glyphs":
         return _glyphs(vision, rng)
     folder = locate(vision.source)
@@ -54,8 +59,8 @@ def _choose(sizes: dict[str, int], vision: Vision, rng: np.random.Generator) -> 
 
 def _folder(folder: Path, vision: Vision, rng: np.random.Generator) -> Images:
     def pictures(group: Path) -> list[Path]:
-        found = (path for path in group.iterdir() if not path.name.startswith("."))
-        return sorted(path for path in found if path.suffix.lower() in _SUFFIXES)
+        visible = (path for path in group.iterdir() if not path.name.startswith("."))
+        return sorted(path for path in visible if path.suffix.lower() in _SUFFIXES)
 
     def read(path: Path) -> np.ndarray:
         with Image.open(path) as image:
@@ -76,10 +81,10 @@ def _imagenet(archives: list[Path], vision: Vision, rng: np.random.Generator) ->
         [rng.permutation(np.flatnonzero(labels == c))[: vision.images] for c in classes]
     )
     pixels, start = np.zeros((*picks.shape, 3, SIDE, SIDE), np.uint8), 0
-    for path, own in zip(archives, by_file, strict=True):
-        here = (picks >= start) & (picks < start + len(own))
+    for path, file_labels in zip(archives, by_file, strict=True):
+        here = (picks >= start) & (picks < start + len(file_labels))
         pixels[here] = np.load(path)["data"][picks[here] - start].reshape(-1, 3, SIDE, SIDE)
-        start += len(own)
+        start += len(file_labels)
     return Images(classes, pixels)
 
 

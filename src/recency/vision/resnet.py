@@ -1,4 +1,4 @@
-"""ResNet-26 for small images: a stem, three groups of four two-layer blocks, and a classifier."""
+"""Define ResNet-26 for small images, with three groups of four two-layer residual blocks."""
 
 from torch import Tensor, nn
 
@@ -21,7 +21,13 @@ class _Block(nn.Module):
 
 
 class ResNet26(nn.Module):
-    """`width` is the channels of the first group, which each later group doubles."""
+    """An image classifier made of a stem, twelve residual blocks and a linear head.
+
+    Args:
+        channels: The number of colour channels in an image.
+        width: The number of channels in the first group of blocks. Each later group doubles it.
+        classes: The number of classes to tell apart.
+    """
 
     def __init__(self, channels: int, width: int, classes: int) -> None:
         super().__init__()
@@ -31,11 +37,11 @@ class ResNet26(nn.Module):
         self.head = nn.Linear(widths[-1], classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        """(image, channel, y, x) -> (image, class) logits."""
+        """Return the (image, class) logits of a batch of shape (image, channel, y, x)."""
         return self.head(self.blocks(self.stem(x)).mean((2, 3)))
 
     def features(self, x: Tensor) -> list[Tensor]:
-        """Each block's output averaged over the image, padded with zeros to the widest."""
+        """Return each block's mean over the image, padded with zeros to (image, 4 * width)."""
         x, pooled = self.stem(x), []
         for block in self.blocks:
             x = block(x)
