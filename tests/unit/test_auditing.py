@@ -228,13 +228,29 @@ def test_the_order_of_cohorts(tmp_path, labels, order, expected):
         (["old", "new"], "rows list them"),
         (["January", "March"], "days of one year"),
         (["December", "January"], None),
+        (["pretrain", "stage 1", "stage 2"], "rows list them"),
+        (["stage 1", "stage 2", "final"], "rows list them"),
+        (["1st batch", "2nd batch"], "rows list them"),
+        (["0-100", "100-200"], "rows list them"),
+        (["500-1,000", "1,000-2,000"], "rows list them"),
+        (["first", "second"], "rows list them"),
+        (["fall 2023", "spring 2024"], "rows list them"),
+        (["3 years ago", "2 years ago"], "rows list them"),
+        (["week 50 of 2023", "week 2 of 2024"], "rows list them"),
+        (["second", "first"], None),
+        (["last", "first"], None),
+        (["phase two", "phase one"], None),
+        (["stage 2", "pretrain", "stage 1"], None),
+        (["2nd batch", "1st batch"], None),
+        (["100-200", "0-100"], None),
+        (["fall 2023", "spring 2023"], None),
         (["spring 2024", "fall 2023"], None),
         (["1", "2", "test"], None),
         (["2 years ago", "3 years ago"], None),
         (["week 2 of 2024", "week 50 of 2023"], None),
     ],
 )
-def test_the_rows_order_never_stands_in_for_labels_that_look_like_times(labels, expected):
+def test_the_rows_order_counts_only_if_the_labels_say_nothing_against_it(labels, expected):
     frame = pd.DataFrame({"Entity": range(12 * len(labels)), "Cohort": np.repeat(labels, 12)})
     if expected is None:
         with pytest.raises(RecencyError, match="--order"):

@@ -1,7 +1,9 @@
-"""The order of cohorts, from their labels or from the user, and where it came from."""
+"""Put a table's cohorts in order, by their labels, by its rows or as the user says."""
 
+import math
 import re
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from dateutil.parser import parserinfo
@@ -12,24 +14,39 @@ from recency.plumbing.errors import RecencyError
 from recency.tables import is_missing
 
 _NEVER = r"never([ _-]?(seen|trained))?|un(seen|trained)|not[ _-](seen|trained)|h[eo]ld[ _-]?out"
-_TIME_WORDS = r"\b(spring|summer|autumn|fall|winter|ago)\b|^[-+]?\d|\d{4}"
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()
+_CARDINALS = "one two three four five six seven eight nine ten".split()
+_COUNTING = {
+    **{word: at for words in (_ORDINALS, _CARDINALS) for at, word in enumerate(words, 1)},
+    **dict.fromkeys(("last", "final"), math.inf),
+}
+_SEASONS = {"spring": 4, "summer": 7, "autumn": 10, "fall": 10}  # winter lies at both ends
+_NOT_A_TIME = r"test|val|valid|validation|eval|dev|control"
 _ADVICE = "Give them oldest first, as in --order first,second."
 
 
 def tidy(label: str) -> str:
-    """A label without what a spreadsheet adds, and one spelling for the never-seen cohort."""
+    """Strip what a spreadsheet adds to a label, and give the never-seen cohort one spelling."""
     if re.fullmatch(_NEVER, label, re.I):
         return NEVER
     return re.sub(r"(?<=\d)[ T]00:00:00$|(?<=^\d)[.,]0$|(?<=^\d{4})[.,]0$", "", label)
 
 
 def label_key(label: str) -> str:
-    """Equal for two spellings of one cohort."""
+    """Return a key that is the same for all spellings of one cohort's label."""
     return tidy(" ".join(label.split())).casefold()
 
 
 def rank_labels(cohorts: Sequence[str], order: Sequence[str] | None) -> tuple[list[str], str]:
-    """The distinct labels among the rows' `cohorts`, oldest first, and what put them so."""
+    """Put the cohorts in order, or refuse if their order is in doubt.
+
+    Args:
+        cohorts: Each row's label, in the table's order.
+        order: The labels as the user listed them, oldest first, if they did.
+
+    Returns:
+        The distinct labels, oldest first, and a phrase that says where that order came from.
+    """
     labels = list(dict.fromkeys(cohorts))
     if order:
         return _given(order, labels), "as given"
@@ -40,7 +57,7 @@ def rank_labels(cohorts: Sequence[str], order: Sequence[str] | None) -> tuple[li
     try:
         values = np.array([timeline.read(label) for label in labels])
     except ValueError:
-        _require_plain_names(labels, listed)
+        _require_natural_order(labels, listed)
         return labels, "as the table's rows list them"
     ways = timeline.readings(values)
     times, kind = values[:, ways[0]], timeline.kind(ways[0])
@@ -61,21 +78,47 @@ def _given(order: Sequence[str], labels: list[str]) -> list[str]:
     return [by_key[key] for key in keys]
 
 
-def _require_plain_names(labels: list[str], listed: bool) -> None:
-    """The rows' order stands for time only where the labels do not try to."""
+def _require_natural_order(labels: list[str], listed: bool) -> None:
+    """Refuse to take the rows' order for time unless the labels say nothing against it."""
     if missing := next(filter(is_missing, labels), None):
         raise RecencyError(
             f"The cohort {missing!r} may mean never seen, or unknown. Write `never` for the former "
             "and remove the rows of the latter; if it is a real cohort, place it with --order."
         )
-    months = (parserinfo().month(word) for label in labels for word in re.findall(r"\w+", label))
-    numbered = sum(bool(re.search(r"\d", label)) for label in labels)
-    if numbered > 1 or any(months) or any(re.search(_TIME_WORDS, x, re.I) for x in labels):
-        raise RecencyError(
-            f"The cohorts {labels} look like times, and cannot all be read in one way. {_ADVICE} "
-            "Write `never` for entities that were not trained on."
-        )
     if not listed:
         raise RecencyError(
             f"The cohorts {labels} are not numbers or dates, nor listed in turn. {_ADVICE}"
         )
+    clues = list(map(_clues, labels))
+    if any(_is_later(*pair) for pair in combinations(clues, 2)):
+        raise RecencyError(f"The cohorts {labels} seem not to be listed oldest first. {_ADVICE}")
+    apart = [label for label in labels if re.fullmatch(_NOT_A_TIME, label, re.I)]
+    if apart and any(map(any, clues)):
+        raise RecencyError(
+            f"The cohort {apart[0]!r} is no time, as the others are. Write `never` for entities "
+            "that were not trained on, or place it with --order."
+        )
+
+
+def _clues(label: str) -> list[list[float]]:
+    """Return the years, the months and the other numbers that a label holds, in digits or words."""
+    text = re.sub(r"(?<=\d),(?=\d{3})", "", label.casefold())
+    parts = re.findall(r"(?<!\w)-\d+|\d+|[^\W\d_]+", text)
+    sign = -1 if {"ago", "bc", "bce"} & set(parts) else 1
+    years: list[float] = []
+    months: list[float] = []
+    numbers: list[float] = []
+    for part in parts:
+        if part[-1].isdecimal():
+            (years if re.fullmatch(r"(19|20)\d\d", part) else numbers).append(sign * int(part))
+        elif month := _SEASONS.get(part) or parserinfo().month(part):
+            months.append(month)
+        elif part in _COUNTING:
+            numbers.append(sign * _COUNTING[part])
+    return [years, months, numbers]
+
+
+def _is_later(first: list[list[float]], second: list[list[float]]) -> bool:
+    """Say whether the weightiest clue on which two labels differ puts the first one later."""
+    pairs = (pair for kind in zip(first, second, strict=True) for pair in zip(*kind, strict=False))
+    return next((a > b for a, b in pairs if a != b), False)
