@@ -110,6 +110,4 @@ def _studentised(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 def _correlation(ours: np.ndarray, theirs: np.ndarray, freedom: float) -> intervals.Estimate:
     value = float(ours @ theirs / max(np.linalg.norm(ours) * np.linalg.norm(theirs), 1e-300))
-    half = intervals.critical() * np.sqrt(1.06 / max(freedom - 2, 1e-3))
-    low, high = np.tanh(np.arctanh(np.clip(value, -0.999999, 0.999999)) + np.array([-half, half]))
-    return {"value": value, "ci_low": low, "ci_high": high}
+    return intervals.fisher(value, max(freedom - 2, 1e-3))
