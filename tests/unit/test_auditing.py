@@ -150,6 +150,16 @@ def test_cohorts_that_differ_only_in_meaning_are_not_found(world, tmp_path):
     assert metrics["weights_hash"] != world[1]["weights_hash"]
 
 
+def test_the_text_baseline_is_that_of_the_first_release(world):
+    """Release 0.1 gave 0.7875. Release 0.2 binned the names' lengths, not the prompts': 0.825."""
+    rng, letters = np.random.default_rng(0), list("abcdefghijklmnopqrstuvwxyz")
+    sizes = np.r_[rng.integers(3, 9, 40), rng.integers(6, 13, 40)]
+    names = ["".join(rng.choice(letters, size)) for size in sizes]
+    frame = pd.DataFrame({"entity": names, "cohort": np.repeat([1, 2], 40)})
+    metrics = recency.audit(world[0] / "base", frame, layers=[0])
+    assert metrics["baselines"]["text"]["accuracy"] == 0.7875
+
+
 def test_beating_baselines_that_are_below_chance_is_not_enough():
     task = make_task(planted.cohorts(400, 2), "D1", "D2", 0)
     wrong, guess = np.where(task.late, -1, 1), np.random.default_rng(0).standard_normal(400)

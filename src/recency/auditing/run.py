@@ -173,9 +173,10 @@ class _Job:
         items, target, losses = self.items, targets["model"], self.losses
         for role, part in targets.items():
             losses[role] = self._read(part, role)
-        grid, rivals, metrics = probing.measure(
-            self.prober, self.caches, items, losses["model"].tokens
-        )
+        lengths = losses["model"].tokens
+        if self.prompt:  # the probe's state lies at the end of the whole prompt
+            lengths = np.array(list(map(len, self.prompt.sequences(target.tokenizer, items.names))))
+        grid, rivals, metrics = probing.measure(self.prober, self.caches, items, lengths)
         readers = ordering.read_order(items, losses, self.prober.seed)
         told_apart = any(part and judge(part) == FOUND for part in metrics["baselines"].values())
         metrics["verdict"] |= ordering.judge_order(items, losses, readers, told_apart)
