@@ -1,13 +1,14 @@
-"""A model under audit: a folder, a hub id or one in memory, and how to run it."""
+"""Find and load a model under audit, which may be a folder, a hub id or one in memory."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from recency.activations.live import bare
 from recency.auditing.inputs.items import Steps
@@ -20,18 +21,32 @@ from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.recipe.presets import find_preset
 
+if TYPE_CHECKING:
+    from peft import PeftModel
+
+Model: TypeAlias = "PreTrainedModel | PeftModel"
 ModelLike = str | os.PathLike[str] | torch.nn.Module
+Dtype = str | torch.dtype
+DeviceMap = str | dict[str, int | str] | None
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 @dataclass(frozen=True)
 class Loading:
-    """How to load and run models that are on disk. One in memory stays as and where it is."""
+    """How to load and run models that are on disk. A model in memory stays as and where it is.
+
+    Attributes:
+        device: "auto", "cpu" or "cuda".
+        dtype: The weights' type, which becomes its name, such as "float32".
+        device_map: How transformers should spread a model over devices, instead of `device`.
+        adapter_base: The model under an adapter, instead of the one that the adapter names.
+        batch_size: The number of items in one forward pass; by default it follows their length.
+    """
 
     device: str = "auto"
-    dtype: Any = "float32"
-    device_map: Any = None
+    dtype: Dtype = "float32"
+    device_map: DeviceMap = None
     adapter_base: str | os.PathLike[str] | None = None
     batch_size: int | None = None
 
@@ -46,22 +61,34 @@ class Loading:
 
 @dataclass(frozen=True)
 class Target:
-    """One model. `source` is its folder, or the model itself, whose `weights` have no hash."""
+    """A model that has been found, and can be loaded.
+
+    Attributes:
+        name: What reports call it.
+        revision: Its commit on the hub, or "".
+        source: Its folder, or the model itself if that is in memory.
+        weights: A hash of its weights' files, or "" for a model in memory.
+        tokenizer: The tokenizer to use with it.
+        how: How to load and run it.
+        base: The folder of the model under it, if it is an adapter.
+    """
 
     name: str
     revision: str
     source: Path | torch.nn.Module
     weights: str
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     how: Loading
-    base: Path | None = None  # of an adapter
+    base: Path | None = None
 
     @contextmanager
-    def loaded(self) -> Iterator[Any]:
-        """The model in evaluation mode. One in memory is afterwards as it was."""
+    def loaded(self) -> Iterator[Model]:
+        """Yield the model in evaluation mode. A model in memory is afterwards as it was."""
         model, how = self.source, self.how
         if isinstance(model, Path):
-            model = loading.load_model(model, self.base, False, _DTYPES[how.dtype], how.device_map)
+            model = loading.load_model(
+                model, self.base, False, _DTYPES[str(how.dtype)], how.device_map
+            )
             model = model if how.device_map else model.to(choose_device(how.device))
         try:
             with evaluating(model), torch.no_grad():
@@ -74,7 +101,7 @@ class Target:
 
     @property
     def steps(self) -> Steps | None:
-        """None unless it is a Trainer's checkpoint."""
+        """The steps that a Trainer's checkpoint has had and was to have; None for other models."""
         path = self.source / "trainer_state.json" if isinstance(self.source, Path) else None
         state = read_json(path) if path and path.is_file() else {}
         taken = state.get("global_step")
@@ -82,11 +109,20 @@ class Target:
 
 
 def find_target(
-    model: ModelLike, revision: str | None, how: Loading, tokenizer: Any = None, spare: Any = None
+    model: ModelLike,
+    revision: str | None,
+    how: Loading,
+    tokenizer: PreTrainedTokenizerBase | str | os.PathLike[str] | None = None,
+    spare: PreTrainedTokenizerBase | None = None,
 ) -> Target:
-    """`model` is a folder, a PEFT adapter, a hub id, a preset's name or a model in memory.
+    """Locate a model, downloading it if need be, and check that it fits in memory.
 
-    `tokenizer`, loaded or named, replaces the model's own; `spare` stands in if it has none.
+    Args:
+        model: A folder, a PEFT adapter, a hub id, a preset's name or a model in memory.
+        revision: The revision of a hub id.
+        how: How it will be loaded.
+        tokenizer: A tokenizer, loaded or named, that replaces the model's own.
+        spare: A tokenizer that stands in if the model has none.
     """
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = loading.load_tokenizer(_find(os.fspath(tokenizer), None, False)[1])
@@ -100,7 +136,7 @@ def find_target(
         named = how.adapter_base
         base = _find(os.fspath(named), None, True)[1] if named else loading.adapter_base(folder)
     if not how.device_map and (base or folder).joinpath("config.json").is_file():
-        size = _DTYPES[how.dtype].itemsize * loading.read_shape(base or folder).parameters
+        size = _DTYPES[str(how.dtype)].itemsize * loading.read_shape(base or folder).parameters
         smaller = "add --dtype bfloat16 or --device-map auto, "
         require_memory(size, choose_device(how.device), f"Running {name}", smaller)
     name, folder = _find(name, revision, True)
@@ -119,7 +155,7 @@ def _find(name: str, revision: str | None, weights: bool) -> tuple[str, Path]:
     return name, loading.find_model(name, revision, weights)
 
 
-def _live(model: Any, how: Loading, tokenizer: Any) -> Target:
+def _live(model: Model, how: Loading, tokenizer: PreTrainedTokenizerBase | None) -> Target:
     name = getattr(model, "name_or_path", "")
     with evaluating(model):
         require_causal(model, name or type(model).__name__)
