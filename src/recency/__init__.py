@@ -15,6 +15,8 @@ HOMES = {
     "capture": "recency.activations.live",
     "probe": "recency.probes.nested",
     "ProbeResult": "recency.probes.nested",
+    "regress": "recency.probes.regression",
+    "RegressionResult": "recency.probes.regression",
     "plot_grid": "recency.figures.plots",
     "plot_scores": "recency.figures.plots",
     "plot_centroids": "recency.figures.plots",

@@ -49,6 +49,48 @@ def test_a_probe_by_any_labels():
     )
 
 
+def test_a_probe_scores_other_entities_and_never_one_that_it_was_fitted_on():
+    data = planted.planted([0, 2]).data
+    found = recency.probe(data.isel(entity=slice(600)))
+    scores = found.score(data)
+    np.testing.assert_allclose(scores[:600], found.scores["score"], atol=0.01)
+    whole = data.resid.values[600:, 1, 2] @ found.direction + found.bias
+    np.testing.assert_allclose(scores[600:], whole, atol=0.01)
+    others = found.transfer(data.isel(entity=slice(600, None)))
+    assert others["accuracy"]["ci_low"] < 0.8413 < others["accuracy"]["ci_high"]
+
+    wide = planted.as_cache(planted.noise(200, 0, hidden=300), planted.cohorts(200, 2)).data
+    overfitted = recency.probe(wide)
+    assert overfitted.transfer(wide.isel(entity=slice(None, None, -1)))["auc"]["ci_low"] < 0.5
+
+
+@pytest.mark.parametrize(("gap", "auc"), [(2, 0.921), (0, 0.5), (-2, 0.079)])
+def test_a_probe_keeps_its_direction_on_another_checkpoint_that_has_drifted(gap, auc):
+    found, later = recency.probe(planted.planted([0, 2])), planted.planted([0, gap], seed=1).data
+    later["resid"] += 40 * planted.noise(1, 2)
+    moved = found.transfer(later)
+    assert moved["auc"]["ci_low"] < auc < moved["auc"]["ci_high"]
+    assert moved["accuracy"]["accuracy"] == pytest.approx(0.5, abs=0.05)
+    with pytest.raises(recency.RecencyError, match="reads layer 1 at token 2"):
+        found.score(later.sel(layer=[0]))
+
+
+def test_a_probe_for_a_number():
+    steps = np.random.default_rng(0).permutation(600)
+    resid, labels = planted.noise(600, 0), planted.cohorts(600, 2)
+    base = planted.as_cache(resid.copy(), labels, None, {"last_step": ("entity", steps)}).data
+    resid[:, 0, 1, 3] += (steps - steps.mean()) / steps.std()
+    found = recency.regress(base.copy(data={"resid": resid}), "last_step")
+    assert found.estimate["ci_low"] < 0.707 < found.estimate["ci_high"] and len(found.scores) == 600
+    assert [part["passed"] for part in found.controls(untrained=base).values()] == [True, True]
+    nothing = recency.regress(base).estimate
+    assert nothing["ci_low"] < 0 < nothing["ci_high"]
+    with pytest.raises(recency.RecencyError, match="never trained on"):
+        recency.regress(base.assign_coords(last_step=("entity", steps - 1)))
+    with pytest.raises(recency.RecencyError, match="finite numbers"):
+        recency.regress(base, "cohort")
+
+
 def test_centroids_of_own_labels():
     found = recency.probe(planted.planted([0, 1, 2]).data, np.arange(1200) % 3, 0, 2)
     assert len(recency.plot_centroids(found, [0, 1, 2]).axes) == 2

@@ -149,12 +149,13 @@ def auc(
     scores: np.ndarray,
     inflation: float = 1,
     groups: np.ndarray | None = None,
+    tests: int = 1,
 ) -> Estimate | None:
     """Return the area under the ROC curve with DeLong's interval, or None where `auc_terms` is."""
     if (measured := auc_terms(positive, scores)) is None:
         return None
     area, terms = measured
-    estimate = around(area, critical() * math.sqrt(inflation * summed_variance(terms, groups)))
+    estimate = around(area, critical(tests) * math.sqrt(inflation * summed_variance(terms, groups)))
     return {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()}
 
 

@@ -14,13 +14,23 @@ from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals, verdicts
 from recency.evidence.folds import shuffled
 from recency.plumbing.errors import RecencyError
+from recency.probes.applied import apply_probe
 from recency.probes.grid import Grid, Prober
 from recency.recipe.schema import Probe
 
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """A nested cross-validation of every layer and token. `recency.probe` returns it."""
+    """A nested cross-validation of every layer and token. `recency.probe` returns it.
+
+    Attributes:
+        early: The label that gets negative scores.
+        late: The label that gets positive scores.
+        labels: Each entity's label as text, (entity,).
+        cache: The activations that were probed.
+        prober: The probe's settings.
+        fitted: The held-out scores at every cell.
+    """
 
     early: str
     late: str
@@ -31,7 +41,7 @@ class ProbeResult:
 
     @property
     def estimate(self) -> dict[str, Any]:
-        """`accuracy`, `ci_low`, `ci_high`, and the `layer` and `token` chosen most often."""
+        """The `accuracy` with `ci_low` and `ci_high`, and the usual `layer` and `token`."""
         return self.fitted.headline()
 
     @property
@@ -41,7 +51,7 @@ class ProbeResult:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Its 95% interval over entities, which leaves out the variance between training seeds."""
+        """The accuracy's 95% interval over entities. It leaves out variance between seeds."""
         return self.estimate["ci_low"], self.estimate["ci_high"]
 
     @property
@@ -78,14 +88,56 @@ class ProbeResult:
         """The intercept that goes with `direction`."""
         return float(self._whole.biases[0, 0])
 
+    def score(self, data: xr.Dataset | Cache) -> np.ndarray:
+        """Score other entities, or another checkpoint's cache, with this probe unchanged.
+
+        An entity that the probe was fitted on is scored by the fit that left out its fold, so every
+        score is held out. A new entity is scored by `direction` and `bias`.
+
+        Returns:
+            One score for each entity of `data`, (entity,). A positive one means `late`.
+        """
+        return apply_probe(self.prober, self.fitted, self.cache, as_cache(data)).scores
+
+    def transfer(
+        self,
+        data: xr.Dataset | Cache,
+        labels: str | ArrayLike | None = None,
+        early: object = None,
+        late: object = None,
+    ) -> dict[str, Any]:
+        """Test how well the scores of `score` tell two labels of `data` apart.
+
+        Args:
+            data: Other entities, or another checkpoint's cache.
+            labels: A coordinate's name, or one label for each entity. By default this probe's own
+                labels if the entities are the same, and otherwise `cohort`.
+            early: The label that should score lower; by default this probe's.
+            late: The label that should score higher; by default this probe's.
+
+        Returns:
+            Two estimates. `auc` is the share of pairs that the direction puts in order, and is
+            below 0.5 if its sign has turned. `accuracy` also keeps the probe's threshold, which
+            rarely survives further training.
+        """
+        cache = as_cache(data)
+        if labels is None:
+            same = np.array_equal(cache.values("alias"), self.cache.values("alias"))
+            labels = self.labels if same else "cohort"
+        given, units = labels_and_groups(cache, labels, None)
+        pair = str(self.early if early is None else early), str(self.late if late is None else late)
+        task = self.prober.task(given.astype(str), *pair, units)
+        applied = apply_probe(self.prober, self.fitted, self.cache, cache)
+        return {"auc": applied.auc(task), "accuracy": intervals.accuracy(task, applied.scores)}
+
     def on(self, other: xr.Dataset | Cache) -> Grid:
-        """The same labels and folds, probed afresh in another cache of the same entities."""
+        """Fit new probes, with the same labels and folds, on another cache of the same entities."""
         cache = as_cache(other)
         self.cache.require_same_entities(cache)
         return self.prober.grid(cache, self.fitted.task)
 
     def controls(self, **caches: xr.Dataset | Cache) -> dict[str, dict[str, Any]]:
-        """Metrics of the control `shuffled` (labels), and of the same probe on each of `caches`.
+        """Return the controls: a probe of `shuffled` labels, and a new one on each of `caches`.
 
         Each has its accuracy, with an interval corrected for their number, the probe's paired
         `advantage`, and the flags `passed`, `failed` and `at_chance`.
@@ -104,7 +156,7 @@ class ProbeResult:
 
 
 def as_cache(data: xr.Dataset | Cache) -> Cache:
-    """A dataset of `open_activations` or `capture` as a cache with one row for each entity."""
+    """Wrap a dataset of `open_activations` or `capture`, which must have one row an entity."""
     cache = data if isinstance(data, Cache) else Cache(data)
     if not isinstance(cache.data, xr.Dataset) or "resid" not in cache.data:
         raise RecencyError("Pass the whole dataset that open_activations or capture returned.")
@@ -138,11 +190,34 @@ def probe(
         groups: (entity,) ids of rows that must share a fold. By default the blocks of balanced
             aliases, or rows with one alias.
         prober: The project's settings, which a study is given.
-        seed: Of the folds.
+        seed: The seed of the folds, instead of the prober's.
         **settings: `C`, `kind`, `features` or `solver`, as under `probe` in params.yaml. Without a
             `prober`, features are standardised.
     """
     cache = as_cache(data)
+    given, units = labels_and_groups(cache, labels, groups)
+    names = [str(name) for name in np.unique(given)]
+    if isinstance(labels, str) and labels == "cohort" and "cohort_names" in cache.data.attrs:
+        names = [name for name in cache.data.attrs["cohort_names"] if name in names]
+    elif len(names) != 2 and (early is None or late is None):
+        raise RecencyError(
+            f"There are {len(names)} labels. Name two of them as early and late, or probe for a "
+            "number with recency.regress."
+        )
+    pair = str(names[0] if early is None else early), str(names[-1] if late is None else late)
+    prober = _configured(prober or Prober(Probe(features="standardised")), seed, settings)
+    grid = prober.grid(cache, prober.task(given.astype(str), *pair, units))
+    return ProbeResult(*pair, given.astype(str), cache, prober, grid)
+
+
+def labels_and_groups(
+    cache: Cache, labels: str | ArrayLike, groups: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Check a user's labels and groups, and return them as (entity,) arrays.
+
+    `labels` may be a coordinate's name. Without `groups`, the rows that must share a fold are the
+    blocks of balanced aliases, or the rows with one alias.
+    """
     if isinstance(labels, str) and labels not in cache.data.coords:
         raise RecencyError(f"There is no coordinate {labels!r}. Pass one label for each entity.")
     given = cache.values(labels) if isinstance(labels, str) else np.asarray(labels)
@@ -152,15 +227,7 @@ def probe(
         raise RecencyError(f"Labels and groups need one value for each of the {count:,} entities.")
     if pd.isna(given).any():
         raise RecencyError("Some labels are missing. Select the other entities first, with isel.")
-    names = [str(name) for name in np.unique(given)]
-    if isinstance(labels, str) and labels == "cohort" and "cohort_names" in cache.data.attrs:
-        names = [name for name in cache.data.attrs["cohort_names"] if name in names]
-    elif len(names) != 2 and (early is None or late is None):
-        raise RecencyError(f"There are {len(names)} labels. Name two of them as early and late.")
-    pair = str(names[0] if early is None else early), str(names[-1] if late is None else late)
-    prober = _configured(prober or Prober(Probe(features="standardised")), seed, settings)
-    grid = prober.grid(cache, prober.task(given.astype(str), *pair, units))
-    return ProbeResult(*pair, given.astype(str), cache, prober, grid)
+    return given, units
 
 
 def _units(cache: Cache) -> np.ndarray | None:

@@ -6,17 +6,16 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.evidence import intervals, verdicts
+from recency.evidence import intervals
 from recency.evidence.folds import make_folds
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import COLOURS, Figures, panels, words
 from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
+from recency.probes.regression import MARGIN, correlation_control
 from recency.recipe.declarations import Study
 from recency.recipe.results import Result
-
-_MARGIN = 0.1  # of a rank correlation
 
 
 def analyse(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:
@@ -71,15 +70,7 @@ def _clock(
     unresolved = gaps.loc[gaps["ci_low"] <= 0.5, "steps"].max()
 
     def control(predictions: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-        terms = (
-            intervals.correlation_terms(*pair)
-            for pair in ((predicted, steps), (predictions, truth))
-        )
-        lead = intervals.difference(next(terms), next(terms), intervals.SCORE_INFLATION, blocks)
-        plain, corrected = (
-            intervals.correlation(predictions, truth, tests, blocks) for tests in (1, 2)
-        )
-        return verdicts.control(plain, corrected, lead, 0, _MARGIN)
+        return correlation_control((predicted, steps), (predictions, truth), 2, blocks)
 
     metrics = {
         "steps": int(steps.max()) + 1,
@@ -145,7 +136,7 @@ def _costs(text: str, group: str) -> Claim:
 
 def _reads(text: str, key: str) -> Claim:
     controls = ("clock.controls.shuffled", "clock.controls.untrained")
-    return Claim(text, f"clock.{key}", null=0, margin=_MARGIN, controls=controls)
+    return Claim(text, f"clock.{key}", null=0, margin=MARGIN, controls=controls)
 
 
 STUDY = Study(
