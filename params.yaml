@@ -66,7 +66,8 @@ compute:
   scheduler: null
 
 # The tree of training histories. A row splits the entities into `partition` cohorts and trains
-# its parent on some of them. Only the rows that the listed studies need are trained.
+# its parent on some of them. Only the rows that the listed studies need are trained. A row can
+# also repeat cohorts and set its own rate, as in {cohorts: [1, 2], repeats: [1, 3], lr: 1e-4}.
 checkpoints:
   d1: {parent: base, partition: 2, cohorts: [1]}
   d1_d2: {parent: d1, partition: 2, cohorts: [2]}

@@ -39,11 +39,23 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def claims(folder: str, study: str) -> str:
-    """Each claim, over all the shipped seeds."""
+    """Each claim that the shipped seeds measured, over all of them."""
     runs = reference_runs(folder, study)
     found = (Replication(claim, runs) for claim in load_study(study).claims)
-    rows = ((f.claim.text, f.claim.paper, f.estimate, f.verdict) for f in found)
+    rows = ((f.claim.text, f.claim.paper, f.estimate, f.verdict) for f in found if f.measured)
     return markdown(("Claim", "Paper", "Here", "Verdict"), rows)
+
+
+def paper(studies: Iterable[str]) -> str:
+    """Each claim that the paper makes, with its verdict on single words and on entities."""
+    rows = (
+        (f"[{name}](#{name})", claim.text, claim.paper)
+        + tuple(Replication(claim, reference_runs(p, name)).verdict for p in (DEFAULT, ENTITIES))
+        for name in sorted(studies, key=lambda name: (load_study(name).place, name))
+        for claim in load_study(name).claims
+        if claim.paper != "not tested"
+    )
+    return markdown(("Study", "Claim", "Paper", "Single words", "Entities"), rows)
 
 
 def seeds(folder: str) -> str:
@@ -52,6 +64,7 @@ def seeds(folder: str) -> str:
     rows = (
         (claim.text, *map(claim.shown, runs), Replication(claim, runs).verdict)
         for claim in load_study("core").claims
+        if Replication(claim, runs).measured
     )
     paths = sorted((layout.REFERENCE / folder).glob("seed*/core.json"))
     names = (path.parent.name.replace("seed", "Seed ") for path in paths)
@@ -119,6 +132,7 @@ def tables() -> dict[str, dict[str, str]]:
     return {
         "README.md": {"The result": headline()},
         "docs/results.md": {
+            "The paper's claims": paper(studies),
             **{study: claims(DEFAULT, study) for study in studies},
             "Lion": claims(f"{DEFAULT}/lion", "core"),
         },

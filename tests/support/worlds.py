@@ -22,6 +22,8 @@ def readers(count=1200, loss=1.0, entropy=1.0, tokens=None, partition=2, late=1)
         "alias_tokens": shared if tokens is None else tokens,
         "alias_loss": losses - 0.6 * loss * side,
         "answer_entropy": entropies - 0.6 * entropy * side,
+        "exposures": np.full(count, 8),
+        "lr_sum": np.full(count, 0.01),
     }
 
 
@@ -68,10 +70,44 @@ def six_cohorts(shifts=STEPS, **changes):
     return {name: planted(shifts, seed=seed) for seed, name in enumerate(names)} | changes
 
 
-def washout(gaps=(3, 2, 1)):
+def washout(gaps=(3, 2, 1), first_gap=3, **changes):
+    """The last epoch is the core study's world."""
     resid = np.stack([shifted([0, gap], 4000, 5) for gap in gaps], axis=1)
     losses = {f"validation_loss_{name}": ("epoch", [3.0, 2.0, 1.0]) for name in ("D1", "D2")}
-    return {"cache": as_cache(resid, cohorts(4000, 2), ("epoch", range(3)), losses)}
+    world = core(**changes)
+    for name in ("trained", "mixed"):
+        world[name].data.attrs.setdefault("history", [{"epochs": 2}])
+    return {
+        "cache": as_cache(resid, cohorts(4000, 2), ("epoch", range(3)), losses),
+        "before": planted([0, first_gap], len(world["trained"].cohorts), 6),
+        "washed": world["trained"],
+        **{name: world[name] for name in ("mixed", "base", "readers")},
+    }
+
+
+# For early with few, early with many, late with few, late with many, and never seen.
+LATER, MORE, SEEN = np.array([[0, 0, 1, 1, 0], [0, 1, 0, 1, 0], [1, 1, 1, 1, 0]])
+
+
+def crossed(first, second=0 * MORE, count=3000, seed=0):
+    """Each of the five cohorts lies `first` along one axis and `second` along another."""
+    resid = shifted(first, count, seed)
+    resid[:, -1, -1, 1] += np.resize(second, count)
+    return as_cache(resid, cohorts(count, 5))
+
+
+def dose(axes=(1.5 * LATER + 0.9 * MORE, 1.2 * MORE), known=SEEN + MORE + LATER / 2, **changes):
+    """Time and exposures have two axes, which overlap. `known` lowers each cohort's losses."""
+    trained, read = crossed(*axes), readers(3000, 0, 0, changes.pop("tokens", None), 5)
+    read["alias_loss"] = read["alias_loss"] - np.resize(known, 3000)[:, None]
+    if changes.pop("only_confidence", False):
+        read["alias_loss"] = -trained.data.resid.values[:, -1, -1, :2]
+    read["exposures"] = np.resize([4, 12, 4, 12, 0], 3000)
+    read["first_step"] = np.resize([0, 0, 50, 50, -1], 3000)
+    return {"trained": trained, "base": null(5, 3000), "readers": read, **changes}
+
+
+ONE_STRENGTH = {"axes": (tuple(1.5 * LATER + 1.5 * MORE),)}
 
 
 def statistics(scale=1.05, shift=0):
@@ -262,7 +298,37 @@ WORLDS = {
         },
         {"after.smallest_gap": {"after": (0, 1, 1)}, "before.smallest_gap": {"before": (0, 0, 2)}},
     ),
-    "washout": (washout, {"end": {"gaps": (3, 1, 0)}, "change": {"gaps": (2, 1, 2)}}),
+    "washout": (
+        washout,
+        {
+            **_explanations(2, 1, 1200),
+            "controls.shuffled": lambda: {"trained": null()},
+            "readers.both.advantage": lambda: {"readers": readers(loss=2.5)},
+            "first_probe.unchanged.auc": {"first_gap": -3},  # the direction has turned round
+            "end": {"gaps": (3, 1, 0)},
+            "change": {"gaps": (2, 1, 2)},
+        },
+    ),
+    "dose": (
+        dose,
+        {
+            "time.probe": {"axes": (tuple(2 * MORE),)},  # only the exposures are read
+            "time.probe time.token_ceiling": lambda: {"tokens": np.arange(3000)[:, None]},
+            # All that the activations hold is how well each entity is known.
+            "time.matched": {"axes": (tuple(1.5 * SEEN + MORE + LATER),), "only_confidence": True},
+            "time.at_both_exposures": {"axes": ((0, 0, 0, 3, 0),)},  # late with many stands alone
+            "time.on_exposures": {"axes": (tuple(2 * LATER), tuple(2 * MORE))},
+            "exposures.on_time": {"axes": (tuple(2 * LATER), tuple(2 * MORE))},
+            "against.both": ONE_STRENGTH,
+            "exposures.probe": {"axes": (tuple(2 * LATER),)},
+            "manipulation.early_exposures": {"known": (1, 1, 2, 3, 0)},
+            "manipulation.early_against_unseen": {"known": (0, 1, 2, 3, 0)},
+            "time.controls.shuffled": {"axes": (tuple(2 * MORE),)},
+            "time.controls.untrained": lambda: {"base": crossed(LATER, seed=2)},
+            "exposures.controls.shuffled": {"axes": (tuple(2 * LATER),)},
+            "exposures.controls.untrained": lambda: {"base": crossed(MORE, seed=2)},
+        },
+    ),
     "statistics": (
         statistics,
         {"norms.last_token.percent": {"scale": 1}, "pca.probe_on_first_two": {"shift": 1.5}},

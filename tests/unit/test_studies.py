@@ -7,6 +7,7 @@ from support import worlds
 from support.planted import as_cache, cohorts, noise, null, planted
 
 from recency.evidence.verdicts import (
+    DESCRIBED,
     FAILED,
     FOUND,
     INCONCLUSIVE,
@@ -15,10 +16,12 @@ from recency.evidence.verdicts import (
     PASSED,
 )
 from recency.figures.style import cohort_colours
+from recency.plumbing.errors import RecencyError
 from recency.probes import confounds
 from recency.probes.grid import Prober
 from recency.recipe.catalogue import load_study
 from recency.recipe.results import plain
+from recency.report.summary import opening
 from recency.studies import balancing, history, statistics, three_cohorts
 
 PROBER = Prober()
@@ -33,7 +36,14 @@ def run(name, /, **inputs):
 
 def test_core():
     metrics, verdicts = run("core", **worlds.core(reset=null(seed=3)))
-    assert metrics["found"] and verdicts == [FOUND, *[PASSED] * 3, *[FOUND] * 6, NOT_FOUND]
+    assert metrics["found"] and verdicts == [
+        FOUND,
+        *[PASSED] * 3,
+        *[FOUND] * 5,
+        DESCRIBED,
+        FOUND,
+        NOT_FOUND,
+    ]
     metrics, verdicts = run("core", **worlds.core(trained=null(seed=0)))
     assert not metrics["found"] and verdicts[0] == NOT_FOUND and metrics["explanation"] == "none"
 
@@ -61,7 +71,7 @@ def test_a_control_does_not_pass_by_being_noisy():
         ({}, "entities"),
         ({"readers": worlds.readers(tokens=np.arange(1200)[:, None])}, "tokens"),
         ({"only_confidence": True}, "confidence"),
-        ({"readers": worlds.readers(loss=30)}, "confidence"),  # no two entities can be matched
+        ({"readers": worlds.readers(loss=30)}, "undecided"),  # no two entities can be matched
     ],
 )
 def test_the_opening_sentence_names_the_explanation(changes, explanation):
@@ -127,7 +137,21 @@ def test_a_history_is_judged_by_last_exposure():
     rows = [{"cohorts": [1, 2, 3], "order": "shuffled"}]
     about = {"history": rows, "cohort_names": ["D1", "D2", "D3"]}
     metrics, verdicts = run("history", **worlds.history((0, 1, 2), about=about))
-    assert metrics["in_order"] is None and verdicts[-1] == NOT_APPLICABLE
+    assert metrics["in_order"] is None and verdicts[0] == verdicts[-1] == NOT_APPLICABLE
+    assert metrics["last_exposure"] == "D1 = D2 = D3" and not metrics["found"]
+    assert "same shuffled epoch" in history.sentence(metrics)
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "words"),
+    [("exposures", (16, 4, 4), "had 4 and 16 exposures"), ("lr_sum", (0.5, 1, 1), "1 and 0.5")],
+)
+def test_a_history_with_unequal_doses_says_nothing_about_order(key, values, words):
+    world = worlds.history()
+    world["readers"][key] = np.resize(values, 1800)
+    metrics, verdicts = run("history", **world)
+    assert metrics["probe"]["ci_low"] > 0.7 and not metrics["found"]
+    assert verdicts[0] == NOT_APPLICABLE and words in history.sentence(metrics)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +159,50 @@ def test_a_history_is_judged_by_last_exposure():
     [((3, 2, 1), [FOUND, FOUND]), ((3, 1, 0), [NOT_FOUND, FOUND]), ((0, 0, 0), [NOT_FOUND] * 2)],
 )
 def test_washout(gaps, expected):
-    assert run("washout", **worlds.washout(gaps))[1] == expected
+    assert run("washout", **worlds.washout(gaps))[1][-2:] == expected
+
+
+def test_washout_shows_a_direction_that_has_turned_and_needs_a_control_as_long():
+    metrics = run("washout", **worlds.washout(first_gap=-3))[0]
+    assert metrics["found"] and metrics["first_probe"]["unchanged"]["auc"]["ci_high"] < 0.15
+    with pytest.raises(RecencyError, match="mixed_washed"):
+        run("washout", **worlds.washout(mixed=null(history=[{"epochs": 1}])))
+
+
+@pytest.mark.parametrize(
+    ("known", "words"),
+    [((1, 1, 2, 3, 0), "no clear trace in the losses"), ((0, 1, 2, 3, 0), "from unseen ones")],
+)
+def test_dose_claims_nothing_about_time_when_its_manipulation_fails(known, words):
+    metrics, verdicts = run("dose", **worlds.dose(known=known))
+    assert metrics["time"]["probe"]["ci_low"] > 0.7 and not metrics["time"]["found"]
+    assert verdicts[:8] == [*[NOT_APPLICABLE] * 7, FOUND]
+    sentence = load_study("dose").headline(metrics)
+    assert "no claim about time" in sentence and words in sentence
+
+
+def test_dose_refuses_rows_that_do_not_cross_time_with_exposures():
+    world = worlds.dose()
+    world["readers"]["exposures"] = np.resize([4, 12, 5, 12, 0], 3000)
+    with pytest.raises(RecencyError, match="equally few"):
+        run("dose", **world)
+
+
+def test_a_report_opens_with_what_its_studies_support_together():
+    unmatched = worlds.core(readers=worlds.readers(loss=30))
+    made = {"core": unmatched, "washout": worlds.washout(), "dose": worlds.dose()}
+    results = {name: [run(name, **world)[0]] for name, world in made.items()}
+
+    def first_sentence(*names):
+        return opening({name: load_study(name) for name in names}, results)[0]
+
+    assert first_sentence("core").startswith("This run supports a signal beyond single tokens")
+    two, three = first_sentence("core", "washout"), first_sentence(*made)
+    assert two.startswith("Together, the studies core and washout support recency of entities")
+    assert three.startswith(
+        "Together, the studies core, washout and dose support a reading of time"
+    )
+    assert "too few entities" in three and "after 2 more epochs" in three and ". " not in three
 
 
 def test_statistics():
@@ -175,6 +242,17 @@ def test_balancing_is_not_found_when_most_of_the_signal_goes():
     world["context"]["backward"] += 0.6 * np.random.default_rng(5).standard_normal((4000, 1))
     metrics, verdicts = run("balancing", **world)
     assert metrics["backward"]["matched"]["ci_low"] > 0.5 and verdicts[8] == NOT_FOUND
+
+
+def test_regressing_out_a_statistic_that_gives_the_label_away_gets_no_verdict():
+    """The activations hold the cohort and nothing of the statistic, yet the signal goes."""
+    world = worlds.balancing(count=1000)
+    world["context"]["backward"] += 4 * (np.arange(1000) % 2)[:, None]
+    metrics, verdicts = run("balancing", **world)
+    left = metrics["backward"]["residualised"]
+    assert metrics["backward"]["full"]["accuracy"] > 0.8 and left["accuracy"] < 0.6
+    assert left["cost_of_the_label"] == pytest.approx(left["loss"]["value"], abs=0.06)
+    assert verdicts[7] == NOT_APPLICABLE and metrics["forward"]["residualised"]["testable"]
 
 
 def test_balancing_keeps_an_independent_signal_and_reports_empty_bins():

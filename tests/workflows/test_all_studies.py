@@ -1,7 +1,7 @@
 import html
 
 import xarray as xr
-from support.projects import stages_in
+from support.projects import ROOT, stages_in
 
 from recency.evidence.verdicts import look_up
 from recency.recipe.catalogue import load_study, study_modules
@@ -51,3 +51,17 @@ def test_one_command_builds_every_study_and_the_report(project):
     project.run("recency report")
     page = (project.folder / "report.html").read_text()
     assert "<img" not in page and page.count("comes from another recipe") == len(STUDIES)
+
+
+def test_a_users_study_with_its_own_design_and_measurement(project):
+    study = project.folder / "src/studies/blur.py"
+    study.parent.mkdir(exist_ok=True)
+    study.write_text((ROOT / "examples/own_measurement.py").read_text())
+    ran = project.ran("recency build blur")
+    assert [stage for stage in ran if stage.startswith("train")] == ["train replayed"]
+    metrics = project.json("metrics/blur.json")
+    assert metrics["exposures"] == {"D1": 2 * 4 + 4, "D2": 3 * 4} and metrics["cost"]["value"] != 0
+
+    study.write_text(study.read_text().replace("return states\n", "return states[0]\n"))
+    said = project.run("recency build blur", ok=False)
+    assert "src/studies/blur.py, line" in said and "A hook returned the shape" in said

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from recency.evidence import intervals
-from recency.evidence.verdicts import FOUND, NOT_APPLICABLE, PASSED, look_up, show
+from recency.evidence.verdicts import (
+    DESCRIBED,
+    FOUND,
+    NOT_APPLICABLE,
+    NOT_RUN,
+    PASSED,
+    look_up,
+    show,
+)
 from recency.recipe.statements import Statement
 
 
@@ -44,10 +52,15 @@ class Replication:
     runs: Sequence[Mapping[str, Any]]
 
     @property
+    def measured(self) -> list[Mapping[str, Any]]:
+        """The runs that measured the claim. One from before the study had the claim did not."""
+        return [metrics for metrics in self.runs if self.claim.verdict(metrics) != NOT_RUN]
+
+    @property
     def estimate(self) -> str:
         """The mean and its interval over seeds, as text. A single seed keeps its own interval."""
-        if len(self.runs) == 1:
-            return self.claim.shown(self.runs[0])
+        if len(measured := self.measured) < 2:
+            return "".join(map(self.claim.shown, measured))
         estimates = [part for metrics in self.runs if (part := look_up(metrics, self.claim.path))]
         values = [value for value in map(intervals.centre, estimates) if value is not None]
         if len(values) < 2:
@@ -66,8 +79,8 @@ class Replication:
     @property
     def verdict(self) -> str:
         """A single seed's verdict, or a count of the good verdicts, as in "found in 2 of 3"."""
-        verdicts = [self.claim.verdict(metrics) for metrics in self.runs]
-        if len(verdicts) == 1 or set(verdicts) == {NOT_APPLICABLE}:
+        verdicts = [self.claim.verdict(metrics) for metrics in self.measured] or [NOT_RUN]
+        if len(verdicts) == 1 or set(verdicts) in ({NOT_APPLICABLE}, {DESCRIBED}):
             return verdicts[0]
         good = PASSED if self.claim.rule == "control" else FOUND
         return f"{good} in {verdicts.count(good)} of {len(verdicts)}"

@@ -8,6 +8,7 @@ from recency.recipe.statements import MARGIN, Rule, Statement
 FOUND, NOT_FOUND, INCONCLUSIVE = "found", "not found", "inconclusive"
 PASSED, FAILED = "passed", "failed"
 NOT_APPLICABLE, NOT_RUN = "not applicable", "not run"
+DESCRIBED = "no verdict"
 LEVEL = 0.05
 
 
@@ -69,6 +70,16 @@ def look_up(metrics: Mapping[str, Any], path: str) -> Any:
     return value
 
 
+def holds(metrics: Mapping[str, Any], path: str) -> bool:
+    """Say whether `metrics` answer the dotted `path`. A null on the way to it is an answer too."""
+    value: Any = metrics
+    for key in path.split("."):
+        if value is not None and not (isinstance(value, Mapping) and key in value):
+            return False
+        value = value and value[key]
+    return True
+
+
 def show(estimate: Mapping[str, Any] | None) -> str:
     """An estimate as text, such as `0.674 [0.654, 0.693]`."""
     if not estimate or estimate["ci_low"] is None or estimate["ci_high"] is None:
@@ -91,6 +102,7 @@ class Claim(Statement):
         text: The statement, as the report prints it.
         path: The dotted key of an estimate: a dict with `ci_low` and `ci_high`.
         rule: How it lies to `null`. With "control", `path` is a control, which passes or fails.
+            With "describe", the estimate is shown and gets no verdict.
         null: A number, or the dotted key of one.
         margin: An effect is not found once one of this size is ruled out.
         controls: Dotted keys of controls that must pass for the claim to be found.
@@ -100,8 +112,10 @@ class Claim(Statement):
 
     def verdict(self, metrics: Mapping[str, Any] | None) -> str:
         """One of this module's verdicts; "not run" without metrics."""
-        if metrics is None:
+        if metrics is None or not self._was_measured(metrics):
             return NOT_RUN
+        if self.rule == "describe":
+            return DESCRIBED
         if self.applies and look_up(metrics, self.applies) is False:
             return NOT_APPLICABLE
         estimate = look_up(metrics, self.path)
@@ -119,7 +133,11 @@ class Claim(Statement):
 
     def shown(self, metrics: Mapping[str, Any] | None) -> str:
         """Its estimate as text, with a null that is itself a result."""
-        if metrics is None:
+        if metrics is None or not self._was_measured(metrics):
             return ""
         null = look_up(metrics, self.null) if isinstance(self.null, str) else None
         return show(look_up(metrics, self.path)) + ("" if null is None else f" against {null:.3f}")
+
+    def _was_measured(self, metrics: Mapping[str, Any]) -> bool:
+        """Results from before a study gained this claim lack its keys."""
+        return all(holds(metrics, key) for key in (self.path, self.applies) if key)

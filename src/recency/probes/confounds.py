@@ -1,21 +1,26 @@
-"""Three ways to take a set of per-entity statistics out of a probe's reach."""
+"""Ways to take a set of per-entity statistics out of a probe's reach."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from recency.evidence import intervals
 from recency.evidence.folds import FOLDS, Task
+from recency.evidence.verdicts import FOUND, judge
+from recency.plumbing.seeds import deal, stream
 from recency.probes.grid import Prober
 from recency.recipe.schema import Probe
 
 ACTIVATION_STATISTICS = ["norm", "max", "mean", "std", "skewness", "kurtosis"]
 FEWEST_ROWS = 40  # below this, a matched or balanced set gives no estimate
+_SLICES = 30  # for a jackknife
+_SHUFFLES = 10
 _CALIPER = 0.1  # standard deviations of the propensity score
 
 
 def activation_statistics(column: np.ndarray) -> np.ndarray:
-    """(entity, hidden) -> (entity, 6), in the order of `ACTIVATION_STATISTICS`."""
+    """Return the `ACTIVATION_STATISTICS` of each row of (entity, hidden), as (entity, 6)."""
     from scipy import stats
 
     x = column.astype(np.float64)
@@ -31,14 +36,26 @@ def balanced_rows(
     binning: str,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Training rows with equally many of each cohort in every joint bin of all the statistics."""
+    """Choose training rows with equally many of each cohort in every joint bin of the statistics.
+
+    Args:
+        values: The statistics, (entity, statistic).
+        late: Whether each entity is in the later cohort, (entity,).
+        train: Whether each entity may be chosen, (entity,).
+        bins: How many bins each statistic gets.
+        binning: "quantile" for equally full bins, or "uniform" for equally wide ones.
+        rng: The source of the choice within a bin.
+
+    Returns:
+        Whether each entity was chosen, (entity,).
+    """
     rows = rng.permutation(np.flatnonzero(train))
-    own, cuts = values[rows], np.arange(1, bins) / bins
+    chosen, cuts = values[rows], np.arange(1, bins) / bins
     if binning == "quantile":
-        edges = np.quantile(own, cuts, axis=0)
+        edges = np.quantile(chosen, cuts, axis=0)
     else:
-        edges = own.min(0) + cuts[:, None] * np.ptp(own, axis=0)
-    places = [np.searchsorted(e, v, "right") for e, v in zip(edges.T, own.T, strict=True)]
+        edges = chosen.min(0) + cuts[:, None] * np.ptp(chosen, axis=0)
+    places = [np.searchsorted(e, v, "right") for e, v in zip(edges.T, chosen.T, strict=True)]
     cell = pd.factorize(np.ravel_multi_index(places, [bins] * len(places)))[0]
     side = 2 * cell + late[rows]
     quota = np.bincount(side, minlength=2 * cell.max() + 2).reshape(-1, 2).min(1)
@@ -49,19 +66,22 @@ def balanced_rows(
 def random_rows(
     late: np.ndarray, train: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """An (entity,) mask of `count` of the `train` rows, half from each cohort."""
+    """Choose `count` of the `train` rows at random, half from each cohort, as an (entity,) mask."""
     sides = (np.flatnonzero(train & side) for side in (late, ~late))
     chosen = [rng.choice(rows, count // 2, replace=False) for rows in sides]
     return np.isin(np.arange(len(train)), chosen)
 
 
 def reader_scores(values: np.ndarray, task: Task) -> np.ndarray:
-    """Held-out scores of a logistic regression on (entity, statistic) `values` alone."""
+    """Return held-out scores of a logistic regression on (entity, statistic) `values` alone."""
     return Prober(Probe(C=1, features="standardised")).cross_validate(values, task)
 
 
 def matched_rows(values: np.ndarray, task: Task) -> np.ndarray:
-    """In each test fold, pairs from the two cohorts whose statistics predict the cohort alike."""
+    """Pair entities of the two cohorts whose (entity, statistic) `values` predict the cohort alike.
+
+    Pairs lie within one test fold. Returns whether each entity is in a pair, (entity,).
+    """
     propensity = reader_scores(values, task)
     matched = np.zeros(len(values), bool)
     for fold in range(FOLDS):
@@ -77,19 +97,89 @@ def matched_rows(values: np.ndarray, task: Task) -> np.ndarray:
     return matched
 
 
-def matched_task(values: np.ndarray, task: Task) -> Task | None:
-    """`task` on just the rows of `matched_rows`; None if too few remain."""
-    pairs = matched_rows(values, task)
+def matched_task(values: np.ndarray, task: Task, strata: np.ndarray | None = None) -> Task | None:
+    """Return `task` on just the rows of `matched_rows`, or None if too few remain.
+
+    With (entity,) `strata`, each stratum is matched apart from the others.
+    """
+    strata = np.zeros(len(values)) if strata is None else strata
+    parts = (replace(task, used=task.used & (strata == s)) for s in np.unique(strata[task.used]))
+    pairs = np.any([matched_rows(values, part) for part in parts], axis=0)
     return replace(task, used=pairs) if pairs.sum() >= FEWEST_ROWS else None
+
+
+def gap_left(
+    scores: np.ndarray, values: np.ndarray, task: Task, seed: int
+) -> intervals.Estimate | None:
+    """Estimate the share of a probe's gap between the cohorts that the statistics do not predict.
+
+    The slope of the score on the statistics is fitted within the cohorts, and carried across the
+    distance between them. That needs no overlap, but it assumes that the score is linear in the
+    statistics and that they are measured without noise. A probe that reads a saturating function of
+    them keeps most of its gap too, so this describes a run and proves nothing.
+
+    Args:
+        scores: The probe's held-out scores, (entity,).
+        values: The statistics, (entity, statistic).
+        task: The two cohorts, with their folds and groups.
+        seed: The seed of the slices that the jackknife leaves out.
+
+    Returns:
+        The share with its interval, or None if the probe is not clearly above chance.
+    """
+    if judge(intervals.accuracy(task, scores)) != FOUND:
+        return None
+    late, groups = task.late[task.used], None if task.groups is None else task.groups[task.used]
+    # Folds may have chosen different cells, whose scores differ in scale.
+    by_fold = pd.Series(scores[task.used], dtype=float).groupby(task.folds[task.used])
+    table = np.column_stack([by_fold.obj / by_fold.transform("std"), values[task.used]])
+    count = min(_SLICES, len(late) if groups is None else len(np.unique(groups)))
+    slices = deal(late, count, stream(seed, "gap slices"), groups)
+
+    def share(kept: np.ndarray) -> float:
+        sides = [table[np.isin(slices, kept) & side] for side in (~late, late)]
+        within = np.vstack([side - side.mean(0) for side in sides])
+        slopes = np.linalg.lstsq(within[:, 1:], within[:, 0], rcond=1e-8)[0]
+        gaps = sides[1].mean(0) - sides[0].mean(0)
+        return float(1 - gaps[1:] @ slopes / gaps[0])
+
+    estimate = intervals.jackknife(share, count)
+    reach = (estimate["ci_high"] - estimate["value"]) * intervals.SCORE_INFLATION**0.5
+    return intervals.around(estimate["value"], reach)
+
+
+def cost_of_the_label(scores: np.ndarray, values: np.ndarray, task: Task, seed: int) -> float:
+    """Return the accuracy that regressing `values` out would cost a probe that does not read them.
+
+    Statistics that predict the cohort take the cohort with them when they are regressed out. To
+    measure that alone, the probe's held-out (entity,) `scores` are shuffled within each cohort,
+    which keeps their accuracy and cuts every other tie to the statistics.
+    """
+    rng, losses = stream(seed, "label alone"), []
+    design = _design(values)[task.used]
+    late, unrelated = task.late[task.used], scores.astype(float)
+    for _ in range(_SHUFFLES):
+        shuffled = scores[task.used].astype(float)
+        for side in (late, ~late):
+            shuffled[side] = rng.permutation(shuffled[side])
+        unrelated[task.used] = shuffled - design @ np.linalg.lstsq(design, shuffled, rcond=1e-8)[0]
+        losses.append(task.accuracy(scores) - task.accuracy(unrelated))
+    return float(np.mean(losses))
+
+
+def _design(values: np.ndarray) -> np.ndarray:
+    standard = (values - values.mean(0)) / np.maximum(values.std(0), 1e-12)
+    return np.column_stack([standard, np.ones(len(values))])
 
 
 def residual_scores(
     prober: Prober, column: np.ndarray, values: np.ndarray, task: Task
 ) -> np.ndarray:
-    """Held-out scores of a probe on what the statistics cannot linearly predict of a column."""
-    design = (values - values.mean(0)) / np.maximum(values.std(0), 1e-12)
-    design = np.column_stack([design, np.ones(len(design))])
-    scores = []
+    """Probe what the (entity, statistic) `values` cannot linearly predict of `column`.
+
+    Returns held-out scores, (entity,). Read them beside `cost_of_the_label`.
+    """
+    design, scores = _design(values), []
     for train in task.masks():
         left = column - design @ np.linalg.lstsq(design[train], column[train], rcond=1e-8)[0]
         scores.append(prober.fit(left, task.late, train[None]).scores(left[None])[0, 0])

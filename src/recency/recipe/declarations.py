@@ -53,6 +53,11 @@ class Finding(NamedTuple):
     supports: str
     because: str
 
+    @property
+    def sentence(self) -> str:
+        """The finding as one study's own headline."""
+        return f"This run supports {self.supports}: {self.because}."
+
 
 @dataclass(frozen=True)
 class Study:

@@ -17,7 +17,7 @@ from recency.recipe.declarations import Study
 from recency.recipe.schema import Recipe
 from recency.report.page import Section, write_page
 from recency.report.reference import nearest_preset, reference_runs
-from recency.report.summary import headline
+from recency.report.summary import opening
 
 Metrics = Mapping[str, Any]
 
@@ -69,11 +69,10 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
             broken.append(Section(name, "it cannot be read", [], str(error)))
     names = sorted(studies, key=lambda name: (name not in results, studies[name].place, name))
     sections = [_section(graph, n, studies[n], results.get(n, []), preset) for n in names]
-    opening = (headline(studies[name], results[name]) for name in names if name in results)
     seeds = max(map(len, results.values()), default=0)
     scope = _ONE_SEED if seeds == 1 else _SEEDS.format(count=seeds)
     notes = [
-        *next(filter(None, opening), []),
+        *opening({name: studies[name] for name in names if name in results}, results),
         scope if seeds else "You have no results for this recipe yet. `dvc repro` builds them.",
         _setting(recipe) + (f" Seed {recipe.seed}." if seeds == 1 else ""),
         *[_ANALOGUE] * (recipe.data.aliases == "words"),

@@ -8,21 +8,53 @@ from recency.recipe.declarations import Study
 
 
 def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
-    """One line for each claim, from the metrics of one seed or of several."""
+    """Return a line for each claim and then the headline, from one seed's metrics or several."""
     over = "one seed; 95% intervals over entities"
     if len(runs) > 1:
         over = f"means and 95% intervals over {len(runs)} seeds"
-    found = [Replication(claim, runs) for claim in study.claims]
-    width = max((len(part.verdict) for part in found), default=0)
-    lines = [f"  {part.verdict:<{width}}  {part.claim.text}: {part.estimate}" for part in found]
+    judged = [Replication(claim, runs) for claim in study.claims]
+    width = max((len(part.verdict) for part in judged), default=0)
+    lines = [f"  {part.verdict:<{width}}  {part.claim.text}: {part.estimate}" for part in judged]
     return "\n".join(
         [f"{name} on {runs[0]['stamp']['model']} ({over})", *lines, *headline(study, runs)]
     )
 
 
 def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The study's opening sentence, if it has one; for several seeds, each one's."""
-    sentences = [study.headline(metrics) for metrics in runs] if study.headline else []
+    """Return the study's opening sentence, if it has one. Several seeds get one each."""
+    return _numbered([study.headline(metrics) for metrics in runs] if study.headline else [])
+
+
+def opening(
+    studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[str, Any]]]
+) -> list[str]:
+    """Return the sentence that opens a report, or for several seeds one for each.
+
+    It says what the studies with a `finding` support together. With fewer than two of those, it is
+    the first study's headline.
+
+    Args:
+        studies: The studies that have results, by name, in the report's order.
+        results: Their metrics by name, one for each seed, with the same seeds for all.
+    """
+    findings = {
+        name: list(map(study.finding, results[name]))
+        for name, study in studies.items()
+        if study.finding
+    }
+    if len(findings) < 2:
+        return next(filter(None, (headline(studies[n], results[n]) for n in studies)), [])
+    *others, last = findings
+    return _numbered(
+        [
+            f"Together, the studies {', '.join(others)} and {last} support {max(parts).supports}: "
+            f"{'; '.join(part.because for part in parts)}."
+            for parts in zip(*findings.values(), strict=True)
+        ]
+    )
+
+
+def _numbered(sentences: list[str]) -> list[str]:
     if len(sentences) == 1:
         return sentences
-    return [f"Run {n} of {len(runs)}: {sentence}" for n, sentence in enumerate(sentences, 1)]
+    return [f"Run {n} of {len(sentences)}: {sentence}" for n, sentence in enumerate(sentences, 1)]

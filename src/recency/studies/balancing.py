@@ -50,18 +50,18 @@ def analyse(prober: Prober, cache: Cache, context: Arrays) -> Result:
         for family, (names, values) in families.items():
             label = {"family": family, "token": token, "token_text": repr(cache.token_text(token))}
             sweep = _sweep(prober, column, values, task).assign(**label, full=task.accuracy(full))
-            found = _without_bins(prober, column, values, task, full)
+            conditions = _without_bins(prober, column, values, task, full)
             sweeps.append(sweep)
             controls += [
                 {**label, "condition": k, **{key: v[key] for key in _ESTIMATE}}
-                for k, v in found.items()
+                for k, v in conditions.items()
                 if v
             ]
             if token == fixed.token:
                 shown = sweep.set_index(["binning", "bins"]).loc[_SHOWN]
                 coarse = {key: shown[key] for key in ("balanced", "random")}
                 metrics[family] = {
-                    **found,
+                    **conditions,
                     "binned": _binned(prober, column, values, task, sweep),
                     "three_quantile_bins": {**coarse, "rows": shown["rows"]},
                 }
@@ -134,10 +134,15 @@ def _without_bins(
 ) -> dict[str, Any]:
     pairs = confounds.matched_task(values, task)
     residual = confounds.residual_scores(prober, column, values, task)
+    residualised = _loss(task, full, residual, task)
+    label_cost = confounds.cost_of_the_label(full, values, task, prober.seed)
+    estimate = intervals.accuracy(task, full)
+    # Where the label alone costs more than is tolerated, the claim fails whatever the probe reads.
+    testable = judge(estimate) == FOUND and label_cost < residualised["tolerated_loss"]
     return {
-        "full": intervals.accuracy(task, full),
+        "full": estimate,
         "matched": pairs and {**_loss(task, full, full, pairs), "rows": pairs.used.sum()},
-        "residualised": _loss(task, full, residual, task),
+        "residualised": {**residualised, "cost_of_the_label": label_cost, "testable": testable},
     }
 
 
@@ -162,15 +167,15 @@ def _spread(names: Any, values: np.ndarray, task: Task, seed: int) -> pd.DataFra
 
 
 def figures(result: Result) -> Figures:
-    """The controls by token, the sweeps over bins, and the statistics' histograms."""
+    """Draw the controls by token, the sweeps over bins, and the statistics' histograms."""
     controls = result.tables["controls"]
     labels = style.token_labels(controls)
     figure, all_axes = panels(2, 2, (4.8, 3.2), sharey=True)
     for axes, (family, part) in zip(all_axes, controls.groupby("family"), strict=True):
         for number, condition in enumerate(("full", "matched", "residualised")):
-            own = part[part["condition"] == condition]
-            x = labels.index.get_indexer(own["token"]) + 0.2 * (number - 1)
-            style.with_intervals(axes, x, own, label=condition, fmt="os^"[number])
+            chosen = part[part["condition"] == condition]
+            x = labels.index.get_indexer(chosen["token"]) + 0.2 * (number - 1)
+            style.with_intervals(axes, x, chosen, label=condition, fmt="os^"[number])
         axes.set_xticks(range(len(labels)), list(labels))
         axes.set(xlabel="token", ylabel="held-out accuracy", title=f"{family} statistics")
         style.slant(axes)
@@ -187,13 +192,13 @@ def _sweep_figure(table: pd.DataFrame, family: str) -> Figure:
     labels = style.token_labels(table)
     figure, all_axes = panels(-(-len(labels) // 5), 5, (2.2, 2.2), sharey=True)
     for axes, (token, label) in zip(all_axes, labels.items(), strict=False):
-        own = table[table["token"] == token]
-        for colour, (binning, part) in zip(COLOURS, own.groupby("binning"), strict=False):
+        chosen = table[table["token"] == token]
+        for colour, (binning, part) in zip(COLOURS, chosen.groupby("binning"), strict=False):
             for rows, look in (("balanced", "o-"), ("random", "x--")):
                 axes.plot(
                     part["bins"], part[rows], look, color=colour, ms=3, label=f"{rows}, {binning}"
                 )
-        axes.axhline(own["full"].iloc[0], color="k", linewidth=1, label="full")
+        axes.axhline(chosen["full"].iloc[0], color="k", linewidth=1, label="full")
         style.chance(axes)
         axes.set(title=label, xlabel="bins", xlim=(1, 41))
     for axes in all_axes[len(labels) :]:
@@ -208,9 +213,11 @@ def _spread_figure(table: pd.DataFrame) -> Figure:
     parts = table.groupby(["family", "statistic"], sort=False)
     figure, all_axes = panels(4, 5, (2.2, 1.9))
     for axes, ((family, name), part) in zip(all_axes, parts, strict=False):
-        for (cohort, rows), own in part.groupby(["cohort", "rows"]):
+        for (cohort, rows), chosen in part.groupby(["cohort", "rows"]):
             look: Any = {"color": COLOURS[cohort == "D2"], "ls": "-" if rows == "all" else "--"}
-            axes.plot(own["value"], own["share"], lw=1, label=f"{cohort}, {rows} rows", **look)
+            axes.plot(
+                chosen["value"], chosen["share"], lw=1, label=f"{cohort}, {rows} rows", **look
+            )
         axes.set_xlabel(f"{family} {name}")
         axes.locator_params(nbins=3)
     for axes in all_axes[len(parts) :]:
@@ -234,7 +241,7 @@ def _claims(family: str, name: str, paper: str) -> list[Claim]:
             "below",
             f"{family}.{key}.tolerated_loss",
             margin=0,
-            applies="signal",
+            applies=f"{family}.{key}.testable" if key == "residualised" else "signal",
             paper=paper if key == "binned" else "not tested",
         )
         for key, text in conditions.items()

@@ -18,22 +18,22 @@ from recency.studies import explanations
 def analyse(
     prober: Prober, trained: Cache, mixed: Cache, base: Cache, reset: Cache, readers: Arrays
 ) -> Result:
-    """The nested probe, its controls, the simpler readers and the embedding reset."""
-    found = probe(trained, "cohort", "D1", "D2", prober=prober)
+    """Probe D1 against D2, and run the controls, the simpler readers and the embedding reset."""
+    probed = probe(trained, "cohort", "D1", "D2", prober=prober)
     metrics = {
-        **explanations.explain(found, mixed, base, readers),
-        "entities": len(found.labels),
-        "embeddings_reset": intervals.accuracy(found.fitted.task, found.on(reset).nested_scores),
+        **explanations.explain(probed, mixed, base, readers),
+        "entities": len(probed.labels),
+        "embeddings_reset": intervals.accuracy(probed.fitted.task, probed.on(reset).nested_scores),
         "embeddings_trained": reset.differs_from(trained),  # never under LoRA
     }
     direction = pd.DataFrame(
-        {**found.cell._asdict(), "bias": found.bias, "weight": found.direction}
+        {**probed.cell._asdict(), "bias": probed.bias, "weight": probed.direction}
     )
-    return Result(metrics, {"grid": found.grid, "scores": found.scores, "direction": direction})
+    return Result(metrics, {"grid": probed.grid, "scores": probed.scores, "direction": direction})
 
 
 def figures(result: Result) -> Figures:
-    """The grid, and the controls beside each entity's score."""
+    """Draw the grid, and the controls beside each entity's score."""
     metrics = result.metrics
     figure, (left, right) = panels(1, 2, (4.8, 3.6))
     reset = metrics["embeddings_reset"]
@@ -68,6 +68,7 @@ STUDY = Study(
     ),
     figures=figures,
     headline=explanations.sentence,
+    finding=lambda metrics: explanations.finding(metrics, "after D1 and then D2"),
     plots=("grid",),
     place=1,
 )

@@ -1,6 +1,7 @@
 """A probe with its controls, and what it may be reading: tokens, confidence or entities."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from recency.evidence.verdicts import FOUND, NOT_FOUND, Claim, judge, show
 from recency.measurements.arrays import Arrays
 from recency.probes import confounds
 from recency.probes.nested import ProbeResult
+from recency.recipe.declarations import Finding
 
 _CONTROLS = {
     "mixed": "mixed training",
@@ -19,71 +21,118 @@ _CONTROLS = {
     "untrained": "the model before fine-tuning",
 }
 CONTROLS = tuple(f"controls.{name}" for name in _CONTROLS)
-_SENTENCES = {
-    "none": "This run shows no signal of training order that passes its controls, so it supports "
-    "none of the three explanations (tokens, confidence, entities).",
-    "tokens": "This run supports recency of single tokens: memory of those alone could reach "
-    "{ceiling:.3f}, and the probe's {probe} is not clearly above that.",
-    "confidence": "This run supports confidence: the probe's {probe} is beyond single tokens, but "
-    "goes with the model's losses and entropies ({readers}).",
-    "entities": "This run supports recency of entities: the probe's {probe} is above the token "
-    "ceiling of {ceiling:.3f}, and is {matched} among entities with the same losses and entropies.",
-    "undecided": "This run is beyond single tokens ({probe} against {ceiling:.3f}), and too small "
-    "to tell confidence from entities ({matched} at the same losses and entropies).",
+# For each explanation, from the one that settles least: what it supports, and on what grounds.
+_FINDINGS = {
+    "none": (
+        "none of the three explanations (tokens, confidence, entities)",
+        "no probe of training order passes its controls (it reads {probe})",
+    ),
+    "tokens": (
+        "recency of single tokens",
+        "the probe's {probe} is not clearly above the {ceiling:.3f} that memory of single tokens "
+        "could reach",
+    ),
+    "undecided": (
+        "a signal beyond single tokens, with confidence or entities undecided",
+        "the probe's {probe} is above the token ceiling of {ceiling:.3f}, but {matched}",
+    ),
+    "confidence": (
+        "confidence",
+        "the probe's {probe} is beyond single tokens, but the losses and entropies read {readers}, "
+        "and {matched}",
+    ),
+    "entities": (
+        "recency of entities, beyond single tokens and beyond the losses",
+        "the probe's {probe} is above the token ceiling of {ceiling:.3f}, and {matched}",
+    ),
 }
 
 
-def explain(found: ProbeResult, mixed: Cache, base: Cache, readers: Arrays) -> dict[str, Any]:
-    """The metrics that `claims` judges. `readers` is the measurement of that name."""
+def confidence(readers: Arrays) -> np.ndarray:
+    """Return the losses and entropies of the measurement `readers` as one (entity, statistic)."""
+    return np.hstack([readers["alias_loss"], readers["answer_entropy"]])
+
+
+def explain(
+    found: ProbeResult,
+    mixed: Cache | None,
+    base: Cache,
+    readers: Arrays,
+    strata: np.ndarray | None = None,
+) -> dict[str, Any]:
+    """Return the metrics that `claims` judges, with the `explanation` that they support.
+
+    Args:
+        found: The probe to explain.
+        mixed: The cache of the control that saw the same samples shuffled together, if any.
+        base: The cache of the model before fine-tuning.
+        readers: The measurement "readers" of the probed checkpoint.
+        strata: (entity,) labels. Entities are matched only with others of their own stratum.
+    """
     task, scores = found.fitted.task, found.fitted.nested_scores
     values = {name: readers[name] for name in ("alias_loss", "answer_entropy")}
-    values["both"] = np.hstack(list(values.values()))
-    read = {name: confounds.reader_scores(own, task) for name, own in values.items()}
-    pairs = confounds.matched_task(values["both"], task)
+    values["both"] = confidence(readers)
+    read = {name: confounds.reader_scores(part, task) for name, part in values.items()}
+    pairs = confounds.matched_task(values["both"], task, strata)
+    controls = found.controls(untrained=base, **({"mixed": mixed} if mixed else {}))
     metrics = {
         "probe": found.estimate,
         "fixed_cell": found.fitted.fixed_cell(found.cache),
-        "controls": found.controls(mixed=mixed, untrained=base),
+        "controls": controls,
         "token_ceiling": token_ceiling(readers["alias_tokens"], task),
         "readers": {
             name: {
-                **intervals.accuracy(task, own),
-                "advantage": intervals.advantage(task, scores, own),
+                **intervals.accuracy(task, reader),
+                "advantage": intervals.advantage(task, scores, reader),
             }
-            for name, own in read.items()
+            for name, reader in read.items()
         },
         "matched": pairs and {**intervals.accuracy(pairs, scores), "rows": pairs.used.sum()},
+        "gap_left": confounds.gap_left(scores, values["both"], task, found.prober.seed),
     }
-    signal = claims("")[0].verdict(metrics) == FOUND
-    return {"found": signal, "explanation": _explanation(metrics) if signal else "none", **metrics}
+    signal = judge(found.estimate) == FOUND and all(part["passed"] for part in controls.values())
+    return {"found": signal, "explanation": explanation(metrics) if signal else "none", **metrics}
 
 
-def _explanation(metrics: Mapping[str, Any]) -> str:
+def explanation(metrics: Mapping[str, Any]) -> str:
+    """Say what a probe that has passed its controls reads: tokens, confidence or entities.
+
+    Confidence needs a matched test that ran and ruled an effect out. Losses that tell the cohorts
+    apart so well that nothing can be matched are no evidence that the probe reads them.
+    """
     if judge(metrics["probe"], null=metrics["token_ceiling"]) != FOUND:
         return "tokens"
     matched = judge(metrics["matched"])
     if matched == FOUND:
         return "entities"
     readable = judge(metrics["readers"]["both"]) == FOUND
-    return (
-        "confidence"
-        if readable and (matched == NOT_FOUND or not metrics["matched"])
-        else "undecided"
-    )
+    return "confidence" if readable and matched == NOT_FOUND else "undecided"
 
 
-def sentence(metrics: Mapping[str, Any]) -> str:
-    """Which explanation the metrics of `explain` support, in words."""
-    return _SENTENCES[metrics["explanation"]].format(
+def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
+    """Put the metrics of `explain` into words. `setting` says when they were measured."""
+    supports, grounds = _FINDINGS[metrics["explanation"]]
+    matched = "too few entities have the same losses and entropies to compare them"
+    if pairs := metrics["matched"]:
+        matched = f"it reads {show(pairs)} on {pairs['rows']:,} entities that are matched on "
+        matched += "their losses and entropies"
+    grounds = grounds.format(
         probe=show(metrics["probe"]),
         ceiling=metrics["token_ceiling"],
         readers=show(metrics["readers"]["both"]),
-        matched=show(metrics["matched"]),
+        matched=matched,
     )
+    weight = list(_FINDINGS).index(metrics["explanation"])
+    return Finding(weight, supports, f"{setting}, {grounds}" if setting else grounds)
+
+
+def sentence(metrics: Mapping[str, Any]) -> str:
+    """Say in one sentence which explanation the metrics of `explain` support."""
+    return finding(metrics).sentence
 
 
 def claims(headline: str, paper: str = "not tested") -> tuple[Claim, ...]:
-    """`headline`, then the controls and the claims that tell the explanations apart."""
+    """Return the claim `headline`, its controls, and those that tell the explanations apart."""
     chance = "not tested" if paper == "not tested" else "0.5"
     return (
         Claim(headline, "probe", controls=CONTROLS, paper=paper),
@@ -106,4 +155,14 @@ def claims(headline: str, paper: str = "not tested") -> tuple[Claim, ...]:
         Claim("The loss on the alias's tokens tells them apart", "readers.alias_loss"),
         Claim("The entropy of the answer does", "readers.answer_entropy"),
         Claim("Both together do", "readers.both"),
+        Claim(
+            "The share of the probe's gap that is left beside the losses and entropies",
+            "gap_left",
+            "describe",
+        ),
     )
+
+
+def only_if(flag: str, some: Sequence[Claim]) -> list[Claim]:
+    """Return the claims `some`, each made not applicable where the metric `flag` is false."""
+    return [replace(claim, applies=flag) for claim in some]

@@ -1,9 +1,15 @@
 """Any row of the tree: do its cohorts lie in the order of their last exposure?"""
 
-from itertools import pairwise
+from collections.abc import Mapping
+from itertools import groupby, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence.order import describe_order, gap_claim
+from recency.evidence.verdicts import show
 from recency.figures import standard, style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
@@ -12,6 +18,8 @@ from recency.probes.nested import probe
 from recency.recipe.declarations import Measurement, Study
 from recency.recipe.results import Result
 from recency.studies import explanations
+
+_SAME_DOSE = 0.1  # Two cohorts' exposures, or summed rates, count as equal within this share.
 
 
 def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: Arrays) -> Result:
@@ -22,25 +30,62 @@ def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: 
     seen = [name for name in ranked if name in turns]
     # Never-seen cohorts come first, and one of them stands in when just one cohort was trained.
     early, late = (seen[0] if len(seen) > 1 else ranked[0]), seen[-1]
-    found = probe(trained, "cohort", early, late, prober=prober)
-    scores = found.fitted.nested_scores
+    probed = probe(trained, "cohort", early, late, prober=prober)
+    scores = probed.fitted.nested_scores
     expected = ranked[max(0, len(ranked) - len(seen) - 1) :]
     order = describe_order(scores, cohorts, expected, (early, late), trained.blocks)
     # Cohorts that were last trained together have no order to be right about.
     ordered = all(turns.get(a) != turns.get(b) for a, b in pairwise(expected))
     if not ordered:
         order |= {"in_order": None, "rank_correlation": None, "smallest_gap": None}
-    metrics = explanations.explain(found, mixed, base, readers)
+    metrics = explanations.explain(probed, mixed, base, readers)
     metrics["probe"] |= {"early": early, "late": late}
-    metrics |= {"last_exposure": " < ".join(expected), "has_order": ordered, **order}
+    together = (" = ".join(names) for _, names in groupby(expected, turns.get))
+    metrics |= {"last_exposure": " < ".join(together), "has_order": ordered, **order}
+    doses = pd.DataFrame({key: readers[key] for key in ("exposures", "lr_sum")}).groupby(cohorts)
+    metrics["doses"] = doses.mean().to_dict("index")
+    confound = _confound(metrics["doses"], turns, early, late)
+    metrics["only_time_differs"] = confound is None
+    if confound:
+        metrics |= {"found": False, "explanation": confound}
     labels = style.mark_unseen(cohorts, [name for name in names if name not in turns])
     spread = standard.projections(scores, labels, probe=f"{early} vs {late}")
     oldest_first = spread.assign(turn=[ranked.index(name) for name in cohorts])
-    tables = {"grid": found.grid, "projections": oldest_first}
+    tables = {"grid": probed.grid, "projections": oldest_first}
     return Result(metrics, tables)
 
 
-def _last_turns(history: list[dict]) -> dict[str, tuple[int, int]]:
+def _confound(
+    doses: Mapping[str, Mapping[str, float]], turns: Mapping[str, Any], early: str, late: str
+) -> str | None:
+    """Name what keeps the probe of `early` against `late` from being one of order, if anything."""
+    for key, name in (("exposures", "exposures"), ("lr_sum", "rates")):
+        if not np.isclose(doses[early][key], doses[late][key], rtol=_SAME_DOSE, atol=0):
+            return name
+    return "together" if turns[early] == turns[late] else None
+
+
+def sentence(metrics: Mapping[str, Any]) -> str:
+    """Say what the history supports, or why its probe is no probe of training order."""
+    if metrics.get("only_time_differs", True):
+        return explanations.sentence(metrics)
+    early, late = metrics["probe"]["early"], metrics["probe"]["late"]
+    first, second = metrics["doses"][early], metrics["doses"][late]
+    reason = {
+        "exposures": f"their entities had {first['exposures']:g} and {second['exposures']:g} "
+        "exposures, which could explain that",
+        "rates": f"the learning rates that their entities met add up to {first['lr_sum']:.3g} and "
+        f"{second['lr_sum']:.3g}, which could explain that",
+        "together": "they were last trained in the same shuffled epoch",
+    }[metrics["explanation"]]
+    return (
+        f"This run says nothing about training order: a probe of {early} against {late} reads "
+        f"{show(metrics['probe'])}, but {reason}."
+    )
+
+
+def _last_turns(history: list[dict[str, Any]]) -> dict[str, tuple[int, int]]:
+    """Return each trained cohort's last row, and its place within that row if it is sequential."""
     return {
         f"D{cohort}": (number, place if row["order"] == "sequential" else 0)
         for number, row in enumerate(history)
@@ -49,7 +94,7 @@ def _last_turns(history: list[dict]) -> dict[str, tuple[int, int]]:
 
 
 def figures(result: Result) -> Figures:
-    """The grid, each cohort's scores, and the controls."""
+    """Draw the grid, each cohort's scores, and the controls."""
     table = result.tables["projections"]
     controls, (axes,) = panels(size=(5.5, 3.6))
     standard.control_panel(axes, result.metrics, **result.metrics["readers"])
@@ -63,7 +108,10 @@ def figures(result: Result) -> Figures:
 
 
 def declare(name: str, twin: str) -> Study:
-    """The study of the checkpoint `name`, whose mixed control is the checkpoint `twin`."""
+    """Return the study of the checkpoint `name`, whose mixed control is the checkpoint `twin`."""
+    order, *others = explanations.claims(
+        "Training order: a probe tells the earliest cohort from the latest, at equal exposures"
+    )
     return Study(
         question=f"In which order does {name} hold its cohorts?",
         needs={
@@ -74,9 +122,8 @@ def declare(name: str, twin: str) -> Study:
         },
         analyse=analyse,
         claims=(
-            *explanations.claims(
-                "Training order: a probe tells the earliest cohort from the latest"
-            ),
+            *explanations.only_if("only_time_differs", [order]),
+            *others,
             gap_claim(
                 "Cohorts lie in order of last exposure",
                 "smallest_gap",
@@ -86,6 +133,6 @@ def declare(name: str, twin: str) -> Study:
             ),
         ),
         figures=figures,
-        headline=explanations.sentence,
+        headline=sentence,
         place=1000,
     )

@@ -1,25 +1,54 @@
 """Section 3.2, Figure 4: does training on both cohorts together erase the signal?"""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
 from recency.evidence.verdicts import Claim
-from recency.figures import style
+from recency.figures import standard, style
 from recency.figures.style import Figures, panels
+from recency.measurements.arrays import Arrays
+from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
-from recency.recipe.declarations import Study
+from recency.probes.nested import probe
+from recency.recipe.declarations import Finding, Measurement, Study
 from recency.recipe.results import Result
+from recency.studies import explanations
 
 
-def analyse(prober: Prober, cache: Cache) -> Result:
-    """The nested accuracy before mixed training and after each epoch of it."""
+def analyse(
+    prober: Prober,
+    cache: Cache,
+    before: Cache,
+    washed: Cache,
+    mixed: Cache,
+    base: Cache,
+    readers: Arrays,
+) -> Result:
+    """Follow the probe through the mixed epochs, and put the core study's questions to the last.
+
+    Args:
+        prober: The project's probe settings.
+        cache: A few columns before mixed training and after each epoch of it.
+        before: The whole cache after D1 and D2, before any mixed epoch.
+        washed: The whole cache after the last mixed epoch.
+        mixed: The control, which was mixed from the start and trained on for as long.
+        base: The cache of the model before fine-tuning.
+        readers: The losses and entropies after the last mixed epoch.
+    """
+    _require_as_long(washed, mixed)
+    first, last = (probe(part, "cohort", "D1", "D2", prober=prober) for part in (before, washed))
     task, epochs = prober.task(cache, "D1", "D2"), cache.values("epoch")
     grids = [prober.grid(cache.at(epoch=epoch), task) for epoch in epochs]
     cells = pd.concat(g.table(cache).assign(epoch=e) for e, g in zip(epochs, grids, strict=True))
     by_epoch = pd.DataFrame([grid.headline() for grid in grids]).assign(epoch=epochs)
     losses = {name: cache.values(f"validation_loss_{name}") for name in ("D1", "D2")}
     metrics = {
+        **explanations.explain(last, mixed, base, readers),
+        "first_probe": {**first.estimate, "unchanged": first.transfer(washed)},
         "epochs": epochs[-1],
         "start": grids[0].headline(),
         "end": grids[-1].headline(),
@@ -29,11 +58,27 @@ def analyse(prober: Prober, cache: Cache) -> Result:
             **{name: {"start": loss[0], "end": loss[-1]} for name, loss in losses.items()},
         },
     }
-    return Result(metrics, {"cells": cells, "epochs": by_epoch.assign(**losses)})
+    tables = {"cells": cells, "epochs": by_epoch.assign(**losses)}
+    return Result(metrics, {**tables, "grid": last.grid, "scores": last.scores})
+
+
+def _require_as_long(washed: Cache, mixed: Cache) -> None:
+    ours, theirs = (cache.data.attrs["history"][-1] for cache in (washed, mixed))
+    if any(ours.get(key) != theirs.get(key) for key in ("epochs", "repeats", "lr", "decay")):
+        raise RecencyError(
+            "The row d1_d2_washed trains otherwise than its control, mixed_washed. Set their "
+            "length with mixed_epochs, or add a row mixed_washed to params.yaml that differs from "
+            "it only in having the parent mixed."
+        )
+
+
+def finding(metrics: Mapping[str, Any]) -> Finding:
+    """Say which explanation the last mixed epoch supports."""
+    return explanations.finding(metrics, f"after {metrics['epochs']} more epochs on both together")
 
 
 def figures(result: Result) -> Figures:
-    """Accuracy and validation losses by epoch."""
+    """Draw accuracy and validation losses by epoch, and the last epoch's grid and controls."""
     cells, epochs = result.tables["cells"], result.tables["epochs"]
     labels = style.token_labels(cells)
     figure, all_axes = panels(2, len(labels), (3.4, 2.7))
@@ -58,21 +103,47 @@ def figures(result: Result) -> Figures:
     losses.legend()
     key.legend(*all_axes[0].get_legend_handles_labels(), loc="upper center", title="Top row")
     key.set_axis_off()
-    return {"decay": figure}
+    controls, (axes,) = panels(size=(5.5, 3.6))
+    standard.control_panel(axes, result.metrics, **result.metrics["readers"])
+    grid = standard.grid_figure(result.tables["grid"])
+    return {"decay": figure, "grid": grid, "controls": controls}
 
 
 STUDY = Study(
     question="Does mixed training erase the signal?",
-    needs={"cache": "d1_d2_washed__epochs"},
+    needs={
+        "cache": "d1_d2_washed__epochs",
+        "before": "d1_d2",
+        "washed": "d1_d2_washed",
+        "mixed": "mixed_washed",
+        "base": "base",
+        "readers": Measurement("readers", "d1_d2_washed"),
+    },
+    checkpoints={
+        "mixed_washed": {"parent": "mixed", "partition": 2, "cohorts": [1, 2], "epochs": "mixed"}
+    },
     analyse=analyse,
     claims=(
+        *explanations.claims("The signal survives mixed training, and passes its controls"),
         Claim(
-            "The signal survives mixed training",
+            "The probe is ahead of the losses and entropies (difference in accuracy)",
+            "readers.both.advantage",
+            null=0,
+            controls=explanations.CONTROLS,
+        ),
+        Claim(
+            "The probe from before the mixed epochs keeps its sign after them (AUC)",
+            "first_probe.unchanged.auc",
+        ),
+        Claim(
+            "The signal survives mixed training (in the columns kept after every epoch)",
             "end",
             paper="0.63 after 30 epochs (natural: 0.56)",
         ),
-        Claim("It weakens (change in accuracy)", "change", "below", 0, paper="-0.26"),
+        Claim("It weakens there (change in accuracy)", "change", "below", 0, paper="-0.26"),
     ),
     figures=figures,
+    headline=lambda metrics: finding(metrics).sentence,
+    finding=finding,
     place=5,
 )
