@@ -1,50 +1,71 @@
 PYTHON ?= python3
-# TORCH=cpu leaves out 2.7 GB of CUDA wheels on Linux.
-TORCH ?= default
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Recipes name their programs in full, since Apple's make 3.81 does not search an exported PATH.
+# The stages that DVC starts do.
+BIN = .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-PIP = .venv/bin/pip install --quiet --no-compile
-PINNED_TORCH = $(shell grep '^torch==' constraints.txt)
+PIP = $(BIN)/pip install --quiet --no-compile
+PINNED := $(shell sed -n 's/^torch==//p' constraints.txt)
+INSTALLED := $(patsubst torch-%.dist-info,%,$(notdir \
+    $(wildcard .venv/lib/python*/site-packages/torch-*.dist-info)))
+INSTALLED_BUILD := $(or $(word 2,$(subst +, ,$(INSTALLED))),default)
+
+# The build of torch: default, cpu (2.7 GB less on Linux), or one for another CUDA, such as cu126.
+# Naming one switches .venv to it, and naming none keeps what is there. A Mac has just the one.
+TORCH ?= $(INSTALLED_BUILD)
+BUILD := $(if $(filter cpu-Darwin,$(TORCH)-$(shell uname)),default,$(TORCH))
+ifneq ($(BUILD),$(INSTALLED_BUILD))
+$(if $(filter cpu default cu1%,$(BUILD)),,$(error TORCH should be default, cpu or like cu126))
+.PHONY: .venv/installed
+endif
 
 .PHONY: run all replicate test lint gpu-check install
 
 run: install
-	dvc repro
+	$(BIN)/dvc repro
 
 all: run
-	recency build
-	recency report
+	$(BIN)/recency build
+	$(BIN)/recency report
 
 replicate: install
-	dvc exp run -S model=entities-cpu
-	recency report
+	$(BIN)/dvc exp run -S model=entities-cpu
+	$(BIN)/recency report
 
+# The tests are written for a CPU, and must pass beside a GPU that this build of torch cannot use.
 test: install
-	pytest -n 2
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2
 
 gpu-check: install
-	python benchmarks/gpu_check.py
+	$(BIN)/python benchmarks/gpu_check.py
 
 lint: install
-	ruff check .
-	ruff format --check .
-	lint-imports --no-cache --no-logo
-	mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
+	$(BIN)/mypy
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	$(if $(filter cpu default,$(TORCH)),,$(error TORCH should be cpu or default))
 	@$(PYTHON) tools/check_platform.py
 	$(PYTHON) -m venv .venv
-ifeq ($(TORCH)-$(shell uname),cpu-Linux)
+ifneq ($(BUILD),default)
 	@# From pip's own sources if they have that build; otherwise uv knows where PyTorch keeps it.
-	$(PIP) --no-deps '$(PINNED_TORCH)+cpu' 2>/dev/null || { $(PIP) uv && .venv/bin/uv pip install \
-	    --quiet --python .venv --no-deps --torch-backend cpu '$(PINNED_TORCH)'; }
+	$(PIP) --no-deps 'torch==$(PINNED)+$(BUILD)' 2>/dev/null || { $(PIP) uv && $(BIN)/uv pip install \
+	    --quiet --python .venv --no-deps --torch-backend $(BUILD) 'torch==$(PINNED)+$(BUILD)'; }
+else ifneq ($(INSTALLED_BUILD),default)
+	$(PIP) --no-deps 'torch===$(PINNED)'
+endif
+	@rm -f $@
+ifneq ($(BUILD),$(INSTALLED_BUILD))
+	@# The libraries of two CUDA versions share folders. The next step installs the right ones.
+	old=$$(ls .venv/lib/python*/site-packages | sed -En 's/^((nvidia_|cuda_|triton)[^-]*)-.*dist-info/\1/p'); \
+	    [ -z "$$old" ] || $(BIN)/pip uninstall --quiet --yes $$old
 endif
 	$(PIP) --constraint constraints.txt --editable '.[dev]'
 ifneq ($(PYTHONDONTWRITEBYTECODE),)
 	@# Otherwise every stage would compile torch again. Some packages' files do not compile.
-	.venv/bin/python -m compileall -qq -j 0 .venv/lib >/dev/null 2>&1 || true
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib >/dev/null 2>&1 || true
 endif
 	touch $@
