@@ -1,10 +1,12 @@
 """Each fast path against the plain one."""
 
 import copy
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
@@ -240,6 +242,45 @@ def test_a_window_shorter_than_a_sample_is_respected():
     model = toys.make_model("qwen2", use_sliding_window=True, sliding_window=8, max_window_layers=0)
     expected = plain_loss(model, batch()).item()
     assert stepper(model).gradient(batch()).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_packed_check_is_not_failed_by_a_gpus_choice_of_kernels(monkeypatch, capsys):
+    """Pythia makes so much of a kernel's rounding that here the kernels just differ by 1%."""
+    attend, linear = F.scaled_dot_product_attention, F.linear
+
+    def by_mask(query, key, value, attn_mask=None, **options):
+        other = attn_mask is None and torch.backends.cuda.flash_sdp_enabled()
+        return attend(query, key, value, attn_mask, **options) * (1.01 if other else 1)
+
+    def by_rows(states, weight, bias=None):
+        other = states.dim() == 3 and states.shape[:2].numel() < 64
+        return linear(states, weight, bias) * (1.01 if other else 1)
+
+    model = toys.make_model("gpt_neox")
+    monkeypatch.setattr(F, "scaled_dot_product_attention", by_mask)
+    monkeypatch.setattr(F, "linear", by_rows)
+    assert Runner(model).packed and capsys.readouterr().err == ""
+    # Either difference alone would fail it.
+    for name, unmended in (("sdpa_kernel", nullcontext), ("pack", lambda *a: pack(*a[:3]))):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"recency.models.runner.{name}", unmended)
+            assert not Runner(model).packed and "moves a logit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "reason"),
+    [
+        ("gemma2", torch.float32, "caps its logits"),
+        ("bloom", torch.float32, "packing"),
+        ("llama", torch.bfloat16, "float32 weights"),
+    ],
+)
+def test_a_fallback_to_padding_is_printed_once_with_its_reason(kind, dtype, reason, capsys):
+    model = toys.make_model(kind).to(dtype)
+    Runner(model, fast=False)
+    Runner(model).run([list(range(3, 60))])
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "runs padded" in line]
+    assert reason in line
 
 
 def test_out_of_memory_means_smaller_micro_batches_and_the_same_gradient(monkeypatch):

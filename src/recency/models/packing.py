@@ -32,8 +32,17 @@ class Tree:
     visits: Tensor  # the node of every real token, sequence after sequence
 
 
-def pack(sequences: Sequence[Sequence[int]], device: torch.device, share: bool = True) -> Tree:
-    """With `share` off every token has its own node, as dropout requires."""
+def pack(
+    sequences: Sequence[Sequence[int]], device: torch.device, share: bool = True, rows: int = 0
+) -> Tree:
+    """Merge a batch into a prefix tree on `device`.
+
+    Args:
+        sequences: The token ids of each sequence.
+        device: Where the tree's tensors go.
+        share: Whether sequences that begin alike share nodes. Under dropout they must not.
+        rows: The least number of nodes. Spare ones are added to make it up.
+    """
     width = max(map(len, sequences))
     paths = np.zeros((len(sequences), width), dtype=np.int64)
     nodes: dict[tuple[int, int], int] = {}
@@ -50,7 +59,7 @@ def pack(sequences: Sequence[Sequence[int]], device: torch.device, share: bool =
             visits.append(node)
         paths[row, : len(sequence)] = visits[len(visits) - len(sequence) :]
     # Spare nodes repeat the first. No path leads through them, so they get no gradient.
-    spare = rounded(len(tokens), device) - len(tokens)
+    spare = rounded(max(len(tokens), rows), device) - len(tokens)
     where = np.array(slots + slots[:1] * spare)
     parts = (np.array(tokens + tokens[:1] * spare), where % width, paths, where, np.array(visits))
     return Tree(*(send(part, device) for part in parts))

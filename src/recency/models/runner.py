@@ -1,5 +1,6 @@
 """Run batches through a model: packed where that gives the model's own logits, else padded."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 
 from recency.models.anatomy import at_block_outputs, device_of, evaluating, has_dropout, unwrap
@@ -14,7 +16,7 @@ from recency.models.checks import context_length
 from recency.models.packing import pack, run_tree
 from recency.models.precision import autocast
 from recency.plumbing.devices import is_out_of_memory, send
-from recency.plumbing.errors import RecencyError
+from recency.plumbing.errors import RecencyError, first_line
 
 _CHECK_STEP = 32  # tokens
 
@@ -40,7 +42,9 @@ class Runner:
         self._dropout = has_dropout(self.model)
         self._columns = None if vocabulary is None else {t: i for i, t in enumerate(vocabulary)}
         self._vocabulary = None if vocabulary is None else self.tensor(vocabulary)
-        self.packed, self._checked = fast and _may_pack(model), 0
+        self.packed, self._checked = fast, 0
+        if fast and (reason := _obstacle(model)):
+            self._fall_back(reason)
         self.check_packing(1)
 
     def move(self, device: torch.device) -> None:
@@ -74,9 +78,9 @@ class Runner:
         self.check_packing(max(map(len, sequences)))
         return self._run(sequences, layers, edits or {})
 
-    def _run(self, sequences: Tokens, layers: Sequence[int], edits: Edits) -> Pass:
+    def _run(self, sequences: Tokens, layers: Sequence[int], edits: Edits, rows: int = 0) -> Pass:
         if self.packed:
-            tree = pack(sequences, self.device, share=not (self.model.training and self._dropout))
+            tree = pack(sequences, self.device, not (self.model.training and self._dropout), rows)
             paths = tree.paths
         else:
             # Padding on the right leaves every real token at the position it has alone.
@@ -137,37 +141,44 @@ class Runner:
         tokens = [known[(7 * at * at + at) % len(known)] for at in range(self._checked)]
         sequences = [tokens, tokens[:2] + tokens[-1:], tokens[-1:] + tokens[1:4]]
         answers = []
+        # Both sides must round alike, or a model as sensitive as Pythia fails on rounding alone. A
+        # GPU picks its attention kernel by the mask, and its matrix kernels by the number of rows.
+        one_kernel, rows = sdpa_kernel(SDPBackend.MATH), len(sequences) * max(map(len, sequences))
         try:
-            with evaluating(self.model), autocast(self.device, "float32"):
+            with evaluating(self.model), autocast(self.device, "float32"), one_kernel:
                 for self.packed in (False, True):
-                    done = self._run(sequences, (), {})
+                    done = self._run(sequences, (), {}, rows)
                     ends = [
                         path[: len(s)][-8:] for path, s in zip(done.paths, sequences, strict=True)
                     ]
                     answers.append(self.logits(done, torch.cat(ends)))
             plain, packed = answers
             limit = 1e-3 * plain.std() + 1e-5 * plain.abs().max()
-            self.packed = bool((plain - packed).abs().max() <= limit)
+            if not (gap := (plain - packed).abs().max()) <= limit:
+                self._fall_back(f"at {self._checked} tokens, packing moves a logit by {gap:.2g}")
         except Exception as error:
             self._checked, self.packed = 0, True
             if not answers or is_out_of_memory(error):
                 raise
-            self.packed = False  # whatever an architecture makes of packing, padding remains
+            self._fall_back(f"packing fails with: {first_line(error)}")
+
+    def _fall_back(self, reason: str) -> None:
+        self.packed = False
+        name = type(self.model).__name__
+        print(f"{name} runs padded, which is slower than packed: {reason}.", file=sys.stderr)
 
 
-def _may_pack(model: Any) -> bool:
-    """Packing needs a bare linear head, and full precision on one device for its check."""
+def _obstacle(model: Any) -> str | None:
+    """Return what rules out packing this model before it is even tried, or None if nothing does."""
     inner = unwrap(model)
     config, head = inner.config.get_text_config(), inner.get_output_embeddings()
+    if type(head) is not torch.nn.Linear or head.bias is not None:
+        return "its head is not a bare matrix"
+    if head.weight.dtype.itemsize < 4 or hasattr(inner, "_hf_hook"):
+        return "checking that needs float32 weights on one device"
+    if any(getattr(config, name, 0) for name in ("final_logit_softcapping", "alibi")):
+        return "it caps its logits or uses ALiBi"
     adapters = getattr(model, "peft_config", {}).values()
-    return (
-        type(head) is torch.nn.Linear
-        and head.bias is None
-        and head.weight.dtype.itemsize >= 4
-        and not hasattr(inner, "_hf_hook")
-        and not any(getattr(config, name, 0) for name in ("final_logit_softcapping", "alibi"))
-        # Other adapters do part of their work in the PEFT model's own forward pass.
-        and all(
-            a.peft_type == "LORA" and not getattr(a, "alora_invocation_tokens", 0) for a in adapters
-        )
-    )
+    if any(a.peft_type != "LORA" or getattr(a, "alora_invocation_tokens", 0) for a in adapters):
+        return "its adapter works in the PEFT model's own forward pass"
+    return None
