@@ -50,6 +50,14 @@ def _allowed(what: str) -> bool:
     return os.environ.get(f"RECENCY_ALLOW_{what}") == "1"
 
 
+def hub_patterns(weights: bool) -> dict[str, Any]:
+    """Return the arguments of `snapshot_download` that choose a model's files."""
+    patterns = ["*.json", "*.txt", "*.model", "*.jinja"] + ["*.py"] * _allowed("REMOTE_CODE")
+    if weights:
+        patterns += ["*model*.safetensors"] + ["*model*.bin"] * _allowed("PICKLE")
+    return {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+
+
 @quiet()
 def find_model(source: str, revision: str | None = None, weights: bool = True) -> Path:
     """The folder of a local model or, downloaded if need be, of one on the hub."""
@@ -57,15 +65,8 @@ def find_model(source: str, revision: str | None = None, weights: bool = True) -
         return locate(source)
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
         raise RecencyError(f"There is no folder {source}, and it is no hub id. Check the path.")
-    patterns = ["*.json", "*.txt", "*.model", "*.jinja"] + ["*.py"] * _allowed("REMOTE_CODE")
-    if weights:
-        patterns += ["*model*.safetensors"] + ["*model*.bin"] * _allowed("PICKLE")
     try:
-        return Path(
-            snapshot_download(
-                source, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
-            )
-        )
+        return Path(snapshot_download(source, revision=revision, **hub_patterns(weights)))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise unreachable(source, error) from None
 

@@ -57,16 +57,21 @@ def join(compute: Compute) -> ProcessGroup:
     return ProcessGroup(device, state.process_index, state.num_processes, state)
 
 
-def delegate(compute: Compute, *stage: str) -> bool:
-    """Run the stage in the processes that `compute` asks for, unless this is one of them."""
-    if "RECENCY_LAUNCHED" in os.environ or (compute.processes == 1 and not compute.launcher):
-        return False
+def require_gpus(compute: Compute) -> None:
+    """Refuse settings that start more processes on this machine than it has GPUs."""
     on_gpus = choose_device(compute.device).type == "cuda"
     if not compute.launcher and on_gpus and compute.processes > torch.cuda.device_count():
         raise RecencyError(
             f"compute.processes is {compute.processes}, and this machine has "
             f"{torch.cuda.device_count()} GPUs. Lower it."
         )
+
+
+def delegate(compute: Compute, *stage: str) -> bool:
+    """Run the stage in the processes that `compute` asks for, unless this is one of them."""
+    if "RECENCY_LAUNCHED" in os.environ or (compute.processes == 1 and not compute.launcher):
+        return False
+    require_gpus(compute)
     launcher = compute.launcher or [
         *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={compute.processes}"),
         *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),

@@ -97,13 +97,17 @@ class Disk:
         return self.kept + self._passing
 
 
-def require_room(shape: Shape) -> None:
-    """Refuse the project's recipe if what remains to be built will not fit on the disk."""
-    graph, lock = stored_graph(), Lock()
-    disk = Disk(graph, shape)
+def remaining_disk(graph: Graph, shape: Shape) -> int:
+    """Return the most bytes that the project will grow by, given what is already built."""
+    disk, lock = Disk(graph, shape), Lock()
     built = [
         size for name, size in disk.checkpoints.items() if lock.is_current(graph.checkpoint(name))
     ]
     built += [size for name, size in disk.caches.items() if lock.is_current(graph.cache(name))]
+    return disk.peak - sum(built)
+
+
+def require_room(shape: Shape) -> None:
+    """Refuse the project's recipe if what remains to be built will not fit on the disk."""
     smaller = "set capture.layers=few, or lower data.entities; `recency plan` gives the sizes"
-    require_disk(layout.SCRATCH, disk.peak - sum(built), "This run", smaller)
+    require_disk(layout.SCRATCH, remaining_disk(stored_graph(), shape), "This run", smaller)

@@ -1,19 +1,45 @@
 """Choose the device that does the work, name it, and copy integers to it."""
 
+import os
+import shutil
 import sys
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from recency.plumbing.errors import RecencyError
+from recency.plumbing.nvidia import unusable_gpu
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """The device for auto, cpu or cuda; auto takes a GPU if there is one."""
-    if name == "cuda" and not torch.cuda.is_available():
+    """Return the device for the setting `auto`, `cpu` or `cuda`.
+
+    `auto` takes a GPU if there is one. It refuses an NVIDIA GPU that torch cannot use, since
+    falling back would run a long job on the CPU of a machine that was rented for its GPU.
+    """
+    if name == "cpu":
+        return torch.device("cpu")
+    if problem := unusable_gpu():
+        raise RecencyError(
+            f"{problem}\nTo use the CPU instead, set compute.device=cpu, or hide the GPU with "
+            "`export CUDA_VISIBLE_DEVICES=`."
+        )
+    if torch.cuda.is_available():
+        # torch 2.13 sends some eager matrix products to Triton, which fails with no compiler.
+        if hasattr(torch.backends, "python_native") and not _has_compiler():
+            torch.backends.python_native.triton.enabled = False
+        return torch.device("cuda")
+    if name == "cuda":
         raise RecencyError("The device is cuda, but torch finds no GPU. Use auto or cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    return torch.device("cpu")
+
+
+def _has_compiler() -> bool:
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return bool(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
 
 
 def describe(device: torch.device) -> str:
@@ -37,12 +63,17 @@ def announce(work: str, device: torch.device, precision: str = "float32") -> Non
 
 
 def send(integers: ArrayLike, device: torch.device) -> torch.Tensor:
-    """Integers on `device`. A copy from pinned memory does not make the host wait for a GPU."""
+    """Return `integers` as an int64 tensor on `device`.
+
+    A copy from pinned memory does not make the host wait for a CUDA device. Other copies must wait,
+    or Apple's MPS could read the memory after the host has reused it.
+    """
     tensor = torch.from_numpy(np.asarray(integers, dtype=np.int64))
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    pinned = device.type == "cuda"
+    return (tensor.pin_memory() if pinned else tensor).to(device, non_blocking=pinned)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On a GPU or on the host, where torch says it only in words."""
+    """Return whether memory ran out, on a GPU or on the host, where torch says so only in words."""
     known = isinstance(error, torch.OutOfMemoryError | MemoryError)
     return known or "allocate memory" in str(error)

@@ -1,12 +1,12 @@
 """What a recipe will train, and the disk, memory and time that takes on this machine."""
 
 import shutil
-import sys
 import time
 from typing import Any
 
 import pandas as pd
 import psutil
+import torch
 
 from recency.activations.capture import BATCH
 from recency.models.loading import base_folder, read_shape
@@ -35,26 +35,11 @@ def estimate(graph: Graph) -> dict[str, Any]:
     """
     starting = min(time.time() - psutil.Process().create_time(), 20)  # every stage imports as much
     recipe, device = graph.recipe, choose_device(graph.recipe.compute.device)
-    preset, train, data = find_preset(recipe.model), recipe.train, recipe.data
+    preset, data = find_preset(recipe.model), recipe.data
     shape = preset.shape if preset else read_shape(base_folder(recipe.base, weights=False))
     jobs = lanes(recipe.compute)
     disk, pace = Disk(graph, shape), measure_pace(recipe, shape, device, cores() // jobs)
-    samples = recipe.compute.micro_batch or fitting_batch(shape, recipe, device)
-    samples = samples or largest_batch(shape, recipe, device, total_memory(device))
-    bf16 = uses_bf16(device, train.precision)
-    training = footprint.training_memory(shape, train, data, min(samples, train.batch_size), bf16)
-    training -= footprint.training_floor(shape, train) - footprint.floor_per_device(
-        shape, train, recipe.compute
-    )
-    layers = max((columns_of(recipe, name, shape).layers for name in disk.caches), default=0)
-    prompts = min(recipe.compute.micro_batch or BATCH, data.entities)
-    beside = max((footprint.reset_memory(shape, recipe.view(n)) for n in disk.caches), default=0)
-    once = (jobs - 1) * footprint.IMPORTS * (sys.platform == "linux" and device.type == "cpu")
-    memory = {
-        "train": jobs * training - once,
-        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts) + beside - once,
-        "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
-    }
+    memory = memory_needs(graph, shape, device)
     checkpoints: dict[str, dict[str, Any]] = {
         name: {
             "steps": steps_of(recipe, name),
@@ -99,6 +84,27 @@ def estimate(graph: Graph) -> dict[str, Any]:
     }
 
 
+def memory_needs(graph: Graph, shape: Shape, device: torch.device) -> dict[str, int]:
+    """Estimate the peak bytes to `train`, `capture` and `probe`, over all jobs that run at once."""
+    recipe, caches = graph.recipe, Disk(graph, shape).caches
+    train, data, jobs = recipe.train, recipe.data, lanes(recipe.compute)
+    samples = recipe.compute.micro_batch or fitting_batch(shape, recipe, device)
+    samples = samples or largest_batch(shape, recipe, device, total_memory(device))
+    bf16 = uses_bf16(device, train.precision)
+    training = footprint.training_memory(shape, train, data, min(samples, train.batch_size), bf16)
+    training -= footprint.training_floor(shape, train) - footprint.floor_per_device(
+        shape, train, recipe.compute
+    )
+    layers = max((columns_of(recipe, name, shape).layers for name in caches), default=0)
+    prompts = min(recipe.compute.micro_batch or BATCH, data.entities)
+    beside = max((footprint.reset_memory(shape, recipe.view(n)) for n in caches), default=0)
+    return {
+        "train": jobs * training,
+        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts) + beside,
+        "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
+    }
+
+
 def _training(recipe: Recipe, name: str, shape: Shape, pace: Pace) -> int:
     train, epochs = recipe.train, recipe.checkpoints[name].epochs
     sample = footprint.sample_nodes(train, recipe.data) * (pace.body + pace.head)
@@ -115,7 +121,8 @@ def _capturing(recipe: Recipe, name: str, shape: Shape, pace: Pace) -> int:
     return round(rows * each / recipe.compute.processes + 4 * shape.parameters / _FILE_SPEED)
 
 
-def _size(amount: float) -> str:
+def size_text(amount: float) -> str:
+    """Write a number of bytes in GB or MB."""
     return f"{amount / 1e9:.1f} GB" if amount >= 1e9 else f"{amount / 1e6:.0f} MB"
 
 
@@ -124,33 +131,32 @@ def _time(seconds: float) -> str:
 
 
 def plan(graph: Graph) -> str:
-    """The same as text."""
-    recipe, found = graph.recipe, estimate(graph)
+    """Return `estimate` as text for the terminal, with a warning where this machine falls short."""
+    recipe, costs = graph.recipe, estimate(graph)
     rows = [
         {
             "checkpoint": name,
             "parent": (row := recipe.checkpoints[name]).parent,
             "cohorts": f"{len(row.cohorts)} of {row.partition}",
             "epochs": row.epochs,
-            "time": _time(own["seconds"]),
-            "steps": own["steps"],
-            "disk": _size(own["bytes"]),
+            "time": _time(cost["seconds"]),
+            "steps": cost["steps"],
+            "disk": size_text(cost["bytes"]),
         }
-        for name, own in found["checkpoints"].items()
+        for name, cost in costs["checkpoints"].items()
     ]
     sizes = [
-        {"cache": name, "time": _time(own["seconds"]), "disk": _size(own["bytes"])}
-        for name, own in found["caches"].items()
+        {"cache": name, "time": _time(cost["seconds"]), "disk": size_text(cost["bytes"])}
+        for name, cost in costs["caches"].items()
     ]
     tables = [pd.DataFrame(table).to_string(index=False) + "\n" for table in (rows, sizes) if table]
-    free, memory = shutil.disk_usage(".").free, found["memory"]
-    device, held = found["device"], found["device_bytes"]
+    free, kept, peak = shutil.disk_usage(".").free, costs["disk_bytes"], costs["peak_disk_bytes"]
+    device, held = costs["device"], costs["device_bytes"]
     short = ". THAT IS NOT ENOUGH"
-    disk = f"{_size(found['disk_bytes'])} kept, and {_size(found['peak_disk_bytes'])} at the peak"
-    disk += f"; {_size(free)} is free"
-    disk += f"{short}; try capture.layers=few" * (found["peak_disk_bytes"] > free)
-    needs = ", ".join(f"to {work}: {_size(size)}" for work, size in memory.items())
-    needs += f". This {device} device has {_size(held)}{short * (found['memory_bytes'] > held)}"
+    disk = f"{size_text(kept)} kept, and {size_text(peak)} at the peak; {size_text(free)} is free"
+    disk += f"{short}; try capture.layers=few" * (peak > free)
+    needs = ", ".join(f"to {work}: {size_text(size)}" for work, size in costs["memory"].items())
+    needs += f". This {device} device has {size_text(held)}{short * (costs['memory_bytes'] > held)}"
     title = f"{recipe.model}, {recipe.data.entities:,} entities: {', '.join(recipe.studies)}\n"
-    seconds = f"Time on this {device} device: about {_time(found['seconds'])}."
+    seconds = f"Time on this {device} device: about {_time(costs['seconds'])}."
     return "\n".join([title, *tables, f"Disk: {disk}.", f"Memory {needs}.", seconds])

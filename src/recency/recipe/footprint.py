@@ -7,7 +7,6 @@ from recency.recipe.layers import ANCHORS, tracked_layers
 from recency.recipe.schema import Compute, Data, Train, View
 
 PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run
-IMPORTS = 450_000_000  # the part of that which forks of one process share
 TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one or two
 
 
