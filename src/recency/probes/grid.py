@@ -26,12 +26,20 @@ _TOGETHER = {"cpu": 2**21, "cuda": 2**28}
 
 @dataclass(frozen=True)
 class Grid:
-    """Held-out scores of one task at each of `cells`."""
+    """The held-out scores of one task at each of several cells of a cache.
+
+    Attributes:
+        task: The two cohorts that were told apart, and the folds.
+        cells: The layers and tokens that were probed.
+        scores: Each entity's score from the fit that left out its fold, (cell, entity).
+        inner: The cross-validated accuracy among the entities outside each fold, (cell, fold). A
+            fold's cell is chosen by this, and so without the fold itself.
+    """
 
     task: Task
     cells: list[Cell]
-    scores: np.ndarray  # (cell, entity), held out
-    inner: np.ndarray  # (cell, fold): accuracy within the rest of the entities
+    scores: np.ndarray
+    inner: np.ndarray
 
     @property
     def choices(self) -> np.ndarray:
@@ -50,32 +58,32 @@ class Grid:
         return self.cells[max(votes, key=lambda index: (votes[index], self.inner[index].mean()))]
 
     def at(self, cell: Cell) -> np.ndarray:
-        """Held-out scores at one cell, (entity,)."""
+        """Return the held-out scores at one cell, (entity,)."""
         return self.scores[self.cells.index(cell)]
 
     def headline(self, tests: int = 1) -> dict[str, Any]:
-        """The nested accuracy with its interval, and the usual cell's layer and token."""
+        """Return the nested accuracy with its interval, and the usual cell's layer and token."""
         nested = intervals.accuracy(self.task, self.nested_scores, tests)
         return {**nested, **self.usual_cell._asdict()}
 
     def fixed_cell(self, cache: Cache) -> dict[str, Any] | None:
-        """The accuracy at the paper's cell, with its layer and token; None if it is not kept."""
+        """Return the accuracy at the paper's fixed cell, or None if the cache does not keep it."""
         cell = cache.fixed_cell
         return cell and {**intervals.accuracy(self.task, self.at(cell)), **cell._asdict()}
 
     def score_table(self, cache: Cache, cohorts: np.ndarray | None = None) -> pd.DataFrame:
-        """Each entity's cohort, fold, the cell chosen for that fold, and its held-out score."""
+        """Tabulate each entity's cohort and fold, that fold's cell, and its held-out score."""
         cells = pd.DataFrame([self.cells[index] for index in self.choices[self.task.folds]])
         labels = cache.cohorts if cohorts is None else cohorts
         entities = {"alias": cache.values("alias"), "cohort": labels, "fold": self.task.folds}
         return pd.DataFrame({**entities, **cells, "score": self.nested_scores})
 
     def table(self, cache: Cache) -> pd.DataFrame:
-        """Every cell of the cache. Those before the alias are not fitted and have no accuracy."""
-        found = dict(zip(self.cells, map(self.task.accuracy, self.scores), strict=True))
+        """Tabulate every cell's accuracy. Cells before the alias are not fitted and have none."""
+        accuracies = dict(zip(self.cells, map(self.task.accuracy, self.scores), strict=True))
         tokens = list(zip(cache.values("token"), cache.values("token_text"), strict=True))
         rows = [
-            (layer, token, repr(str(text)), found.get(Cell(layer, token)))
+            (layer, token, repr(str(text)), accuracies.get(Cell(layer, token)))
             for layer in cache.values("layer")
             for token, text in tokens
         ]
@@ -84,7 +92,14 @@ class Grid:
 
 @dataclass(frozen=True)
 class Prober:
-    """How to probe: the settings that every study shares."""
+    """Fits probes with the settings that all of a project's studies share.
+
+    Attributes:
+        probe: The kind of probe, its penalty and its features.
+        seed: The seed of the folds and of shuffled controls.
+        device: Where to fit: auto, cpu or cuda.
+        scheduler: The address of a Dask scheduler whose workers share out a grid, if any.
+    """
 
     probe: Probe = Probe()
     seed: int = 0
@@ -92,13 +107,13 @@ class Prober:
     scheduler: str | None = None
 
     def of_kind(self, kind: str) -> "Prober":
-        """The same settings with another of `KINDS`."""
+        """Return a prober with the same settings and another of `KINDS`."""
         return replace(self, probe=self.probe.model_copy(update={"kind": kind}))
 
     def task(
         self, cohorts: Cache | np.ndarray, early: str, late: str, groups: np.ndarray | None = None
     ) -> Task:
-        """The task of telling two cohorts apart, on this seed's folds.
+        """Return the task of telling two cohorts apart, on this seed's folds.
 
         `cohorts` is a cache, which brings its blocks of balanced aliases, or (entity,) labels.
         """
@@ -108,9 +123,15 @@ class Prober:
         return make_task(cohorts, early, late, self.seed, groups)
 
     def fit(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> "Fits":
-        """One probe for each row of (fit, entity) `masks`, on (entity, hidden) `column`.
+        """Fit several probes at once, each on its own set of training entities.
 
-        A stack of columns, (cell, entity, hidden), is fitted at once.
+        Args:
+            column: Activations, (entity, hidden), or a stack of them, (cell, entity, hidden).
+            late: Whether each entity is in the later cohort, (entity,).
+            masks: The entities that each probe is trained on, (fit, entity).
+
+        Returns:
+            The weights and biases, by cell and fit.
         """
         from recency.probes.linear import fit  # torch is slow to import, and declarations are read
 
@@ -123,7 +144,7 @@ class Prober:
         return choose_device(self.device).type
 
     def cross_validate(self, column: np.ndarray, task: Task) -> np.ndarray:
-        """Held-out scores on one column."""
+        """Return the held-out scores, (entity,), of `task` on one (entity, hidden) column."""
         return task.held_out(self.fit(column, task.late, task.masks()).scores(column[None])[0])
 
     def grid(self, cache: Cache, task: Task, cells: Sequence[Cell] | None = None) -> Grid:

@@ -34,7 +34,17 @@ def fit_ridge(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 def nested_predictions(
     cache: Cache, targets: np.ndarray, folds: np.ndarray, device: str = "cpu"
 ) -> np.ndarray:
-    """Held-out predictions of (entity, target) `targets`; `folds` has each entity's fold."""
+    """Predict each entity's targets from the cell that did best without the entity's fold.
+
+    Args:
+        cache: The activations. Every cell is tried.
+        targets: The numbers to predict, (entity, target).
+        folds: Each entity's fold, (entity,).
+        device: Where to fit: auto, cpu or cuda.
+
+    Returns:
+        The held-out predictions, (entity, target).
+    """
     where = choose_device(device)
     y, fold_of = (torch.as_tensor(part, device=where) for part in (targets.astype(float), folds))
     predictions, lowest = torch.zeros_like(y), y.new_full((FOLDS, y.shape[1]), torch.inf)
@@ -43,7 +53,7 @@ def nested_predictions(
         for fold in range(FOLDS):
             test = fold_of == fold
             weights, intercept, _, error = fit_ridge(column[~test], y[~test])
-            better, found = error < lowest[fold], column[test].double() @ weights + intercept
-            predictions[test] = torch.where(better, found, predictions[test])
+            better, fitted = error < lowest[fold], column[test].double() @ weights + intercept
+            predictions[test] = torch.where(better, fitted, predictions[test])
             lowest[fold] = error.minimum(lowest[fold])
     return predictions.cpu().numpy()

@@ -67,7 +67,7 @@ Group = Literal[
 
 
 class Section(BaseModel):
-    """A part of the recipe: frozen, and strict about keys. docs/parameters.md explains each."""
+    """A frozen part of the recipe that refuses unknown keys. docs/parameters.md explains each."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -96,7 +96,7 @@ class Data(Section):
 
 
 class Lora(Section):
-    """The adapter of `train.method: lora`."""
+    """The size and dropout of the adapter that `train.method: lora` trains."""
 
     rank: Count = 128
     alpha: Positive = 128
@@ -128,7 +128,7 @@ class Capture(Section):
 
 
 class Probe(Section):
-    """The linear probe."""
+    """The kind of linear probe, its inverse penalty `C`, and how it is fitted."""
 
     C: Positive = 0.1
     kind: Annotated[Literal["logistic", "difference_of_means"], Folded] = "logistic"
@@ -137,7 +137,7 @@ class Probe(Section):
 
 
 class Vision(Section):
-    """The ResNet experiment."""
+    """The images and the training of the ResNet experiment."""
 
     source: str = "glyphs"
     sha256: str | None = None
@@ -223,13 +223,20 @@ class Row(Section):
 
 
 class View(Section):
-    """One cache. `by` adds a dimension."""
+    """A cache of a checkpoint other than its plain one.
+
+    Attributes:
+        checkpoint: The row whose activations it holds, or `base`.
+        prompt: Its prompt; None means that of `capture`. So it is with `layers` and `tokens`.
+        reset: A group of weights that is put back to the base model's first.
+        by: An extra dimension: every tracked epoch, every trained sample, or every reset.
+    """
 
     checkpoint: Name
     prompt: Prompt | None = None
     layers: Layers | None = None
     tokens: Selection | None = None
-    reset: Group = "nothing"  # weights put back to the base model's
+    reset: Group = "nothing"
     by: Literal["epoch", "sample", "reset"] | None = None
 
 
@@ -254,7 +261,7 @@ class Recipe(Section):
     twins: dict[str, str] = {}  # the mixed control of each history that is a study
 
     def lineage(self, name: str) -> list[str]:
-        """The checkpoints that lead to `name`, oldest first, without the base."""
+        """Return the checkpoints from the base to `name`, oldest first and without the base."""
         names: list[str] = []
         while name != BASE:
             if name not in self.checkpoints:
@@ -266,12 +273,12 @@ class Recipe(Section):
         return names
 
     def view(self, name: str) -> View:
-        """The view `name`, or the plain cache of the checkpoint `name`."""
+        """Return the view `name`, or the plain cache of the checkpoint `name`."""
         return self.views.get(name) or View(checkpoint=name)
 
 
 def load_recipe(path: Path = RECIPE) -> Recipe:
-    """The recipe as the recipe stage last resolved it."""
+    """Read the recipe as the recipe stage last resolved it."""
     try:
         return Recipe.model_validate(read_json(path))
     except ValidationError:

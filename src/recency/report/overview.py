@@ -45,20 +45,20 @@ _ANALOGUE = (
 
 
 def report_graph(overrides: Sequence[str] = ()) -> Graph:
-    """The project's graph, with every study that has a file or a result."""
+    """Return the project's graph, with every study that has a file or a result."""
     results = sorted(path.stem for path in layout.METRICS.glob("*.json"))
     return current_graph(overrides, optional=[*study_modules(), *results])
 
 
 def own_results(graph: Graph) -> dict[str, list[Metrics]]:
-    """The workspace's metrics that carry the stamp of the present recipe and code, by study."""
+    """Return, by study, the workspace's metrics that are of the present recipe and code."""
     paths = {name: layout.METRICS / f"{name}.json" for name in graph.outlines}
-    found = {name: read_json(path) for name, path in paths.items() if path.exists()}
-    return {name: [own] for name, own in found.items() if is_current(own, graph.stamp(name))}
+    stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
+    return {name: [run] for name, run in stored.items() if is_current(run, graph.stamp(name))}
 
 
 def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: Path) -> None:
-    """`results` has each study's metrics, one for each seed."""
+    """Write the HTML page at `path`. `results` has each study's metrics, one for each seed."""
     recipe, preset = graph.recipe, nearest_preset(graph.recipe.preset)
     studies: dict[str, Study] = {}
     broken = []
@@ -97,9 +97,9 @@ def _section(
     shipped, rows = reference_runs(preset, name), []
     for claim in study.claims:
         theirs, ours = Replication(claim, shipped), Replication(claim, runs)
-        beside = f"{theirs.estimate}; {theirs.verdict}" if shipped else ""
-        own = (ours.estimate, ours.verdict) if runs else ("", NOT_RUN)
-        rows.append((claim.text, claim.paper, beside, *own))
+        beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
+        yours = (ours.estimate, ours.verdict) if runs else ("", NOT_RUN)
+        rows.append((claim.text, claim.paper, beside, *yours))
     build, path = f"`recency build {name}`", layout.METRICS / f"{name}.json"
     if not runs:
         stale = f"{path} comes from another recipe or other code. " if path.exists() else ""

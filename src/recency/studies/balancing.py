@@ -78,7 +78,7 @@ def analyse(prober: Prober, cache: Cache, context: Arrays) -> Result:
 def _balance(
     prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, binning: str, bins: int
 ) -> tuple[float, list[np.ndarray]]:
-    """The training rows kept, and held-out scores from them and from as many random rows.
+    """Return how many training rows balancing keeps, and scores from those and from random rows.
 
     There are no scores where too few remain. Test rows are untouched.
     """
@@ -111,7 +111,7 @@ def _sweep(prober: Prober, column: np.ndarray, values: np.ndarray, task: Task) -
 
 
 def _loss(task: Task, before: np.ndarray, after: np.ndarray, rows: Task) -> dict[str, Any]:
-    """The paired loss of accuracy, and how much is tolerated: 5 points, or half of the signal."""
+    """Return the paired loss of accuracy, and its limit: 5 points, or half of the signal."""
     tolerated = min(MARGIN, (task.accuracy(before) - 0.5) / 2)
     loss = intervals.advantage(task, before, after, rival_task=rows)
     return {**intervals.accuracy(rows, after), "loss": loss, "tolerated_loss": tolerated}
@@ -120,7 +120,7 @@ def _loss(task: Task, before: np.ndarray, after: np.ndarray, rows: Task) -> dict
 def _binned(
     prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, sweep: pd.DataFrame
 ) -> dict[str, Any] | None:
-    """The finest quantile bins that keep a quarter of the rows; no accuracy enters that choice."""
+    """Balance on the finest quantile bins that keep a quarter of the rows, whatever they score."""
     enough = sweep["rows"] >= _KEPT * task.masks().sum(1).mean()
     bins = int(max(sweep.loc[enough & (sweep["binning"] == "quantile"), "bins"], default=BINS[0]))
     kept, scores = _balance(prober, column, values, task, "quantile", bins)
@@ -147,7 +147,7 @@ def _without_bins(
 
 
 def _spread(names: Any, values: np.ndarray, task: Task, seed: int) -> pd.DataFrame:
-    """Figure 11's histograms: each statistic in each cohort, before and after balancing."""
+    """Tabulate Figure 11's histograms: each statistic by cohort, before and after balancing."""
     binning, bins = _SHOWN
     kept = confounds.balanced_rows(
         values, task.late, task.used, bins, binning, stream(seed, "shown")
