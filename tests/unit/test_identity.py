@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from pydantic import create_model
 from support.projects import ROOT, graph
 
@@ -21,8 +22,8 @@ STUDIES = [name for name, module in study_modules().items() if module.startswith
 
 def identities(*overrides):
     made = graph(*overrides)
-    found = {name: s.identity for name, s in needed_for(made, made.recipe.studies).items()}
-    return {**found, "stamp": made.stamp(made.recipe.studies[0])["code"]}
+    stages = {name: s.identity for name, s in needed_for(made, made.recipe.studies).items()}
+    return {**stages, "stamp": made.stamp(made.recipe.studies[0])["code"]}
 
 
 def changed(before, after):
@@ -72,19 +73,12 @@ def test_the_default_recipes_identities_are_those_of_every_release():
 
 def test_comments_docstrings_formatting_and_line_ends_change_nothing(source):
     before = identities()
-    edit(source / "training/step.py", '"""One optimizer step', '"""Reworded: a step')
-    edit(
-        source / "training/step.py",
-        "import sys\nfrom collections.abc import Callable, Mapping, Sequence",
-        "from collections.abc import Sequence\n"
-        "from collections.abc import Mapping, Callable\nimport sys",
-    )
-    edit(source / "training/step.py", "_NORM = 1.0", "_NORM = (\n    1.00  # why\n)")
-    edit(
-        source / "training/loop.py",
-        "        after = before",
-        "        'A docstring.'\n        after = before",
-    )
+    step = source / "training/step.py"
+    edit(step, '"""', '"""Reworded: ')
+    edit(step, "import torch\n", "")
+    edit(step, "from torch import Tensor", "from torch import Tensor\nimport torch")
+    edit(step, "_NORM = 1.0", "_NORM = (\n    1.00  # why\n)\n'A docstring.'")
+    edit(step, "\nMAX_GRAD", "\nif TYPE_CHECKING:\n    from recency.figures import plots\nMAX_GRAD")
     for path in source.rglob("*.py"):
         path.write_bytes((path.read_bytes() + b"\n# a comment\n").replace(b"\n", b"\r\n"))
     assert identities() == before
@@ -129,15 +123,68 @@ def test_an_edit_is_seen_however_its_file_is_imported(source, line):
     assert "train" in changed(*found)
 
 
+def regenerate(*options):
+    return CliRunner().invoke(methods.regenerate, options, catch_exceptions=False)
+
+
 def test_an_upgrade_that_computes_the_same_changes_no_costly_stage(source):
     before = identities()
     edit(source / "training/step.py", "MAX_GRADIENT_NORM = 1.0", "MAX_GRADIENT_NORM = 2 / 2")
-    table = methods.current_table()
-    (source / "pipeline/methods.json").write_text(json.dumps(table))
+    assert "Vouched for recency.training.step." in regenerate("--same-numbers").output
     assert identities() == before
-    table["versions"]["train"] += 1
-    (source / "pipeline/methods.json").write_text(json.dumps(table))
+    regenerate("--new-version", "train")
     assert changed(before, identities()) == {"train", "core", "stamp"}
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("--same-numbers", "--new-version", "train"), ("--new-version", "trian")]
+)
+def test_regenerating_needs_one_clear_choice(source, options):
+    table = (source / "pipeline/methods.json").read_bytes()
+    edit(source / "training/step.py", "MAX_GRADIENT_NORM = 1.0", "MAX_GRADIENT_NORM = 2.0")
+    result = regenerate(*options)
+    assert result.exit_code == 2 and "--new-version" in result.output
+    assert (source / "pipeline/methods.json").read_bytes() == table
+
+
+def test_bf16_has_a_version_of_its_own(source):
+    def versions():
+        precisions = ("auto", "float32", "bf16")
+        return [identities(f"train.precision={p}")["train@d1"].split("-")[0] for p in precisions]
+
+    assert versions() == ["v1", "v1", "v1.2"]  # release 0.2 had v1 for all three
+    regenerate("--new-version", "bf16")
+    assert versions() == ["v1", "v1", "v1.3"]
+    regenerate("--new-version", "train")
+    assert versions() == ["v2", "v2", "v2.3"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("facts=self.facts", 'facts="early"'), ("repeats: Count = 1", "repeats: Count = 2")],
+)
+def test_an_edit_to_what_a_row_trains_on_gives_new_identities(source, old, new):
+    before = identities()
+    edit(source / "recipe/schema.py", old, new)
+    assert "train" in changed(before, identities())
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("schema.py", "    lora: Lora", "    warm_up: int = 0\n    lora: Lora"),
+        ("schema.py", "    decay: bool", "    note: str | None = None\n    decay: bool"),
+        ("schema.py", "class Train(", "class Noise(Section):\n    scale: float = 0\nclass Train("),
+        ("schema.py", '"batched", "sklearn"', '"batched", "sklearn", "mine"'),
+        ("schema.py", "    def mixture", "    # A comment.\n    def mixture"),
+        ("resolve.py", "_MAX_BYTES = 1_000_000", "_MAX_BYTES = 2_000_000"),
+        ("presets.yaml", "[qwen2.5-3b, Qwen/Qwen2.5-3B]", "[mine, me/mine]"),
+    ],
+)
+def test_a_field_that_nothing_reads_or_a_preset_changes_no_identity(source, file, old, new):
+    before = identities()
+    edit(source / "recipe" / file, old, new)
+    assert identities() == before
 
 
 def test_a_new_setting_counts_once_it_is_set_or_read(source):
@@ -145,7 +192,7 @@ def test_a_new_setting_counts_once_it_is_set_or_read(source):
     usual = methods.Methods().settings(schema.Train())
     assert methods.Methods().settings(Train()) == usual and "precision" not in usual
     assert methods.Methods().settings(Train(warm_up=5)) == {**usual, "warm_up": 5}
-    edit(source / "training/loop.py", "return self.train.lr *", "return self.train.warm_up *")
+    edit(source / "training/step.py", "train.lr", "train.warm_up")
     assert methods.Methods().settings(Train()) == {**usual, "warm_up": 0}
 
 
@@ -154,7 +201,7 @@ def test_a_new_setting_counts_once_it_is_set_or_read(source):
     [
         ("probe.C=1", {"core"}),
         ("capture.layers=[1]", {"capture", "view", "core"}),
-        ("train.precision=bf16", {"train", "core"}),
+        ("train.precision=bf16", {"train", "core", "stamp"}),
         ("train.precision=auto", set()),
         ("compute.micro_batch=4", set()),
         ("checkpoints.six_d1.epochs=9", set()),
@@ -223,7 +270,7 @@ print(json.dumps(loaded))
         unhashed = {name for name in names if name not in declared}
         assert all(name.startswith(planning) for name in unhashed), key
         on_demand = ("adapters", "sharding", "lora", "linear", "solver", "ridge", "devices")
-        on_demand += ("compiling",)
+        on_demand += ("compiling", "nvidia")
         assert {n for n in declared - {"recency"} if not n.endswith(on_demand)} <= set(names), key
         assert key.startswith("analyse") or not any("figures" in name for name in declared), key
 

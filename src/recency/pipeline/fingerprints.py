@@ -1,9 +1,11 @@
-"""Hashes of what source code computes, blind to comments, docstrings, formatting and line ends."""
+"""Hash what source code computes, blind to comments, docstrings, formatting and line ends."""
 
 import ast
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,9 +16,14 @@ from recency.plumbing import layout
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import checksum, hash_value, write_text
 from recency.plumbing.moved import MOVED
+from recency.recipe.catalogue import study_modules
+from recency.recipe.pins import text_hash
 
 # These decide what to run, and reach a result only through the values in recipe.json.
 _UNHASHED = ("recency.pipeline", "recency.plumbing.errors")
+_SCHEMA = "recency.recipe.schema"
+# Names of what Python, editors, spreadsheets and file browsers leave beside a user's files.
+_LITTER = re.compile(r"(\.|~\$).*|#.*#|.*(~|\.(pyc|bak|orig|tmp))|__pycache__|Thumbs\.db")
 _UNREAD = {"type_comment", "type_ignores", "kind", "returns", "ctx"}
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _MEMORY = layout.SCRATCH / "sources.json"
@@ -25,7 +32,13 @@ _used: set[str] = set()
 
 @dataclass(frozen=True)
 class Source:
-    """One module: the hash of its syntax tree, what it may import, and the attributes it reads."""
+    """What an identity needs to know of one module.
+
+    Attributes:
+        digest: The hash of its syntax tree.
+        imports: The dotted names that it may import. Some of them are not modules.
+        attributes: Every name that follows a dot in it, which shows the settings that it reads.
+    """
 
     digest: str
     imports: frozenset[str]
@@ -33,7 +46,7 @@ class Source:
 
 
 def find_module(name: str) -> Path | None:
-    """The file that a stage would run for `name`: the project's own, else this package's."""
+    """Return the file that a stage would run for the module `name`, or None for a library's."""
     top, *rest = name.split(".")
     root = layout.package() if top == "recency" else layout.SOURCE / top
     path = os.path.join(root, *rest)  # every stage asks a thousand times, and pathlib is slow
@@ -42,8 +55,8 @@ def find_module(name: str) -> Path | None:
 
 
 def closure(modules: Iterable[str]) -> dict[str, Source]:
-    """`modules` and all that they import from the package or from the project's src/, by name."""
-    found: dict[str, Source] = {}
+    """Read `modules` and all that they import from the package or the project's src/, by name."""
+    sources: dict[str, Source] = {}
     waiting, seen = list(modules), set()
     while waiting:
         name = waiting.pop()
@@ -53,29 +66,53 @@ def closure(modules: Iterable[str]) -> dict[str, Source]:
         seen.add(name)
         waiting.append(name.rpartition(".")[0])
         if path := find_module(name):
-            package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-            found[name] = _read(path, package)
-            waiting += found[name].imports if name != "recency" else ()  # it loads on demand
-    return dict(sorted(found.items()))
+            sources[name] = _read(path, name)
+            waiting += sources[name].imports if name != "recency" else ()  # it loads on demand
+    return dict(sorted(sources.items()))
 
 
-def _read(path: Path, package: str) -> Source:
+def files_beside_studies() -> list[Path]:
+    """List the files under src/studies but for the studies and the modules that those import."""
+    modules = {module for module in study_modules().values() if module.startswith("studies.")}
+    for module in sorted(modules):
+        with suppress(RecencyError):  # a broken study stops only itself
+            modules |= closure([module]).keys()
+    return sorted(set(_files_at(layout.OWN_STUDIES)) - set(map(find_module, modules)))
+
+
+def file_hashes(paths: Iterable[Path]) -> dict[str, str | None]:
+    """Hash each file at or under `paths`, whatever its line ends. A missing one gets None."""
+    files = (file for path in paths for file in _files_at(path))
+    return {file.as_posix(): text_hash(file) if file.is_file() else None for file in files}
+
+
+def _files_at(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for entry in path.iterdir():
+        # A link to a folder above would never end.
+        if not _LITTER.fullmatch(entry.name) and not path.resolve().is_relative_to(entry.resolve()):
+            yield from _files_at(entry)
+
+
+def _read(path: Path, name: str) -> Source:
     text, known = path.read_bytes(), _parsed()
-    key = checksum(package.encode() + _own_hash() + text)
+    key = checksum(f"{name} {path.name} {_parser_hash()}".encode() + text)
     if key not in known:
-        known[key] = _parse(text, str(path), package)
+        known[key] = _parse(text, path, name)
     _used.add(key)
     return known[key]
 
 
 @cache
-def _own_hash() -> bytes:
-    return checksum(Path(__file__).read_bytes() + str(recency.HOMES).encode()).encode()
+def _parser_hash() -> str:
+    return checksum(Path(__file__).read_bytes() + str(recency.HOMES).encode())
 
 
 @cache
 def _parsed() -> dict[str, Source]:
-    """By content. Parsing the package takes a second, which every stage would pay."""
+    """Load the modules parsed earlier, by content. Each stage would spend a second on them."""
     try:
         stored = json.loads(_MEMORY.read_bytes())
         return {key: Source(d, frozenset(i), frozenset(a)) for key, (d, i, a) in stored.items()}
@@ -90,19 +127,40 @@ def remember_sources() -> None:
     write_text(_MEMORY, json.dumps(rows))
 
 
-def _parse(text: bytes, path: str, package: str) -> Source:
+def _parse(text: bytes, path: Path, module: str) -> Source:
     try:
         tree = ast.parse(text, path)
     except SyntaxError as error:
         raise RecencyError(f"{path}, line {error.lineno}: SyntaxError: {error.msg}") from None
+    tree.body = [line for line in tree.body if not _is_for_type_checkers(line)]
+    if module == _SCHEMA:
+        _drop_settings(tree)
     nodes = list(ast.walk(tree))
     attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
-    names = set(_imports(nodes, package))
+    names = set(_imports(nodes, module if path.stem == "__init__" else module.rpartition(".")[0]))
     public = {name.removeprefix("recency.") for name in names}
     if any(isinstance(node, ast.Import) and "recency" in ast.unparse(node) for node in nodes):
         public |= attributes
     names |= {home for name, home in recency.HOMES.items() if name in public}
     return Source(hash_value(_normalised(tree)), frozenset(names), attributes)
+
+
+def _is_for_type_checkers(line: ast.stmt) -> bool:
+    return (
+        isinstance(line, ast.If) and not line.orelse and ast.unparse(line.test) == "TYPE_CHECKING"
+    )
+
+
+def _drop_settings(schema: ast.Module) -> None:
+    """Remove the fields of the recipe's sections, whose values an identity counts one by one.
+
+    Those of `Part` stay, since `Row.mixture` makes parts that recipe.json does not record.
+    """
+    for section in list(schema.body):
+        if isinstance(section, ast.ClassDef) and section.name != "Part":
+            section.body = [line for line in section.body if not isinstance(line, ast.AnnAssign)]
+            if all(map(_is_inert, section.body)):
+                schema.body.remove(section)
 
 
 def _imports(nodes: list[ast.AST], package: str) -> Iterator[str]:
@@ -124,7 +182,7 @@ def _imports(nodes: list[ast.AST], package: str) -> Iterator[str]:
 
 
 def _normalised(node: Any) -> Any:
-    """Nested lists. Empty fields are left out, since each Python version adds some."""
+    """Turn a syntax tree into nested lists, without the empty fields that each Python adds."""
     if isinstance(node, list):
         parts: list[Any] = []
         for item in node:

@@ -1,4 +1,4 @@
-"""The stages that studies and caches need, each with its inputs, outputs and identity."""
+"""Derive the stages that studies and caches need, each with its inputs, outputs and identity."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,16 +8,25 @@ from typing import Any
 from recency.pipeline.methods import Methods
 from recency.plumbing import layout
 from recency.plumbing.files import hash_value
-from recency.recipe.catalogue import HISTORY, Outline, split_kind
+from recency.recipe.catalogue import HISTORY, Outline, blamed, split_kind
 from recency.recipe.schema import BASE, RESNET, Recipe
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One DVC stage. It reruns when its `identity` or the content of one of its `deps` changes."""
+    """One DVC stage. It reruns when its `identity` or the content of one of its `deps` changes.
 
-    name: str  # such as train@d1
-    command: str  # the arguments of `recency stage`
+    Attributes:
+        name: What DVC calls it, such as train@d1.
+        command: The arguments of `recency stage` that run it.
+        after: The stages whose outputs it reads.
+        outs: What it writes. Later stages read the first.
+        method: The identity of its code, from `Methods.of`.
+        settings: The values of the recipe that can change its output, as plain JSON.
+    """
+
+    name: str
+    command: str
     after: tuple["Stage", ...]
     outs: tuple[Path, ...]
     method: str
@@ -25,35 +34,41 @@ class Stage:
 
     @property
     def kind(self) -> str:
-        """Its module in `recency.stages`."""
+        """The name of the module in `recency.stages` that does this stage's work."""
         return self.command.split()[0]
 
     @property
     def deps(self) -> list[str]:
-        """The first output of each stage before it."""
+        """The paths that this stage reads: the first output of each stage before it."""
         return [stage.outs[0].as_posix() for stage in self.after]
 
     @property
     def identity(self) -> str:
-        """Its method, and a hash of the settings that can change its output."""
+        """The stage's method, followed by a hash of the settings that can change its output."""
         return f"{self.method}-{hash_value(self.settings)[:12]}"
 
     def upstream(self) -> dict[str, "Stage"]:
-        """By name, all that leads to it and then itself, in an order that can run."""
-        found: dict[str, Stage] = {}
+        """Return this stage and all that lead to it, by name, in an order that can run."""
+        ordered: dict[str, Stage] = {}
 
         def visit(stage: Stage) -> None:
-            if stage.name not in found:
+            if stage.name not in ordered:
                 for earlier in stage.after:
                     visit(earlier)
-                found[stage.name] = stage
+                ordered[stage.name] = stage
 
         visit(self)
-        return found
+        return ordered
 
 
 class Graph:
-    """Makes the stages of one recipe. `outlines` describes the studies that it may be asked for."""
+    """Makes the stages of one recipe.
+
+    Attributes:
+        recipe: The resolved and pinned parameters.
+        outlines: What each study that it may be asked for needs, by the study's name.
+        methods: The identities of the code.
+    """
 
     def __init__(self, recipe: Recipe, outlines: Mapping[str, Outline], methods: Methods) -> None:
         self.recipe, self.outlines, self.methods = recipe, outlines, methods
@@ -67,8 +82,16 @@ class Graph:
     def _single(self, kind: str, after: tuple[Stage, ...], out: Path, settings: Any) -> Stage:
         return Stage(kind, kind, after, (out,), self.methods.of(kind), settings)
 
+    def _study_method(self, kind: str, study: str) -> str:
+        """Identify a stage that runs a study's code, which may read the study's files."""
+        outline = self.outlines[study]
+        if study in self.recipe.studies:  # any other is merely out of date without its files
+            with blamed(study):
+                outline.require_files()
+        return self.methods.of(kind, outline.module, files=outline.files)
+
     def corpus(self) -> Stage:
-        """It follows the people's content, not where they came from."""
+        """Return the stage that writes the corpus. It follows the people, not their source."""
         data = self._settings("data")["data"]
         # After the base model, so that one which cannot run is refused before any download.
         people = self._single(
@@ -80,7 +103,7 @@ class Graph:
         )
 
     def checkpoint(self, name: str) -> Stage:
-        """The stage that writes models/<name>."""
+        """Return the stage that writes models/<name>."""
         recipe = self.recipe
         if name == BASE:
             settings = {**self._settings("base"), "method": recipe.train.method}
@@ -94,12 +117,12 @@ class Graph:
             f"train {name}",
             (self.corpus(), self.checkpoint(row.parent)),
             (layout.MODELS / name, layout.CURVES / f"{name}.csv"),
-            self.methods.of("train"),
+            self.methods.of("train", variant=recipe.train.precision),
             [settings, rows],
         )
 
     def cache(self, name: str) -> Stage:
-        """The stage that writes activations/<name>.zarr."""
+        """Return the stage that writes activations/<name>.zarr."""
         recipe, path = self.recipe, layout.cache_path(name)
         if name == RESNET:
             return self._single(RESNET, (), path, self._settings("seed", "vision"))
@@ -116,13 +139,14 @@ class Graph:
     def measurement(self, kind: str, *checkpoints: str) -> Stage:
         """Return the stage that takes a built-in or a study's own measurement of `checkpoints`."""
         recipe, (study, _) = self.recipe, split_kind(kind)
-        module = self.outlines[study].module if study else f"recency.measurements.{kind}"
         return Stage(
             f"measure__{kind}@{'__'.join(checkpoints)}",  # a study may have the name `kind`
             f"measure {kind} {' '.join(checkpoints)}",
             (self.corpus(), *map(self.checkpoint, checkpoints)),
             (layout.measurement_path(kind, *checkpoints),),
-            self.methods.of("measure", module),
+            self._study_method("measure", study)
+            if study
+            else self.methods.of("measure", f"recency.measurements.{kind}"),
             [self._settings("seed", "base"), recipe.train.softmax, recipe.capture.prompt],
         )
 
@@ -132,27 +156,26 @@ class Graph:
         return (*map(self.cache, outline.caches.values()), *measured)
 
     def analysis(self, study: str) -> Stage:
-        """The stage that writes results/<study>."""
-        module = self.outlines[study].module
+        """Return the stage that writes results/<study>."""
         return Stage(
-            f"history@{study}" if module == HISTORY else study,
+            f"history@{study}" if self.outlines[study].module == HISTORY else study,
             f"analyse {study}",
             self._inputs(study),
             (layout.RESULTS / study,),
-            self.methods.of("analyse", module),
+            self._study_method("analyse", study),
             self.stamp(study),
         )
 
     def study(self, name: str) -> Stage:
-        """The last stage of a study, which writes its metrics and figures."""
+        """Return the last stage of a study, which writes its metrics and figures."""
         outs = (layout.METRICS / f"{name}.json", layout.FIGURES / name)
-        method = self.methods.of("publish", self.outlines[name].module)
+        method = self._study_method("publish", name)
         return Stage(
             f"publish@{name}", f"publish {name}", (self.analysis(name),), outs, method, None
         )
 
     def ingredients(self, study: str) -> dict[str, Any]:
-        """The part of the recipe that can change the study's numbers."""
+        """Return the part of the recipe that can change the study's numbers."""
         recipe, outline = self.recipe, self.outlines[study]
         caches = [name for name in outline.caches.values() if name != RESNET]
         parts = self._settings("seed", "probe")
@@ -165,13 +188,13 @@ class Graph:
         return parts
 
     def stamp(self, study: str) -> dict[str, str]:
-        """What ties a result to its model, its recipe and all the code that made it."""
+        """Return what ties a study's result to its model, its recipe and all the code behind it."""
         outline = self.outlines[study]
         stages = (stage for end in self._inputs(study) for stage in end.upstream().values())
         code = {
             stage.name.split("@")[0].replace("view", "capture"): stage.method for stage in stages
         }
-        code["analyse"] = self.methods.of("analyse", outline.module)
+        code["analyse"] = self._study_method("analyse", study)
         # The letters keep YAML and DVC from reading a hash as a number.
         return {
             "model": self.recipe.base.source if outline.uses_language else "resnet-26",
@@ -181,5 +204,5 @@ class Graph:
 
 
 def is_current(metrics: Mapping[str, Any], stamp: Mapping[str, str]) -> bool:
-    """Whether `metrics` carry `stamp`."""
+    """Say whether a study's metrics carry every part of `stamp`."""
     return all(metrics.get("stamp", {}).get(key) == value for key, value in stamp.items())

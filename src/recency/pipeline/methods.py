@@ -1,31 +1,36 @@
-"""The identity of a stage's code and settings: it changes when their meaning does.
+"""Identify a stage's code and settings, so that the identity changes when their meaning does.
 
 Stages that cost GPU hours have a method version. methods.json lists the source that this release
 vouches for as computing those versions, so an upgrade changes no identity, and a user's edit does.
-After changing that source, raise the version of any method whose numbers changed, and run
-`python -m recency.pipeline.methods`. Cheap stages are identified by their source alone.
+Cheap stages are identified by their source alone.
+
+To vouch for a change to that source, run `python -m recency.pipeline.methods` with either
+`--same-numbers` or `--new-version METHOD`. tests/unit/test_golden.py checks the choice.
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import click
 from pydantic import BaseModel
 
-from recency.pipeline.fingerprints import Source, closure
+from recency.pipeline.fingerprints import Source, closure, file_hashes, files_beside_studies
 from recency.plumbing import layout
 from recency.plumbing.files import hash_value, read_json, write_json
 from recency.recipe import schema
 
 _SECTIONS = ("Base", "Data", "Lora", "Train", "Capture", "Probe", "Vision", "Row", "Part", "View")
+_COSTLY = ("base", "people", "corpus", "train", "capture", "resnet")
 
 
 def _path() -> Path:
     return layout.package() / "pipeline/methods.json"
 
 
-def _sources(kinds: Iterable[str]) -> dict[str, Source]:
-    return closure(f"recency.stages.{kind}" for kind in kinds)
+def _costly_sources() -> dict[str, Source]:
+    return closure(f"recency.stages.{kind}" for kind in _COSTLY)
 
 
 class Methods:
@@ -33,26 +38,43 @@ class Methods:
 
     def __init__(self) -> None:
         self._table = read_json(_path())
-        self._known: dict[tuple[str, ...], str] = {}
+        self._known: dict[tuple[Any, ...], str] = {}
 
-    def of(self, kind: str, *modules: str) -> str:
-        """Of the stage `recency.stages.<kind>`, together with the `modules` that it loads."""
-        if (key := (kind, *modules)) not in self._known:
-            sources = closure([f"recency.stages.{kind}", *modules])
-            version = self._table["versions"].get(kind)
-            files = {
-                n: s.digest for n, s in (self._edited(sources) if version else sources).items()
-            }
-            parts = [f"v{version}"] * bool(version) + [f"c{hash_value(files)[:12]}"] * bool(files)
+    def of(self, kind: str, *modules: str, variant: str = "", files: Iterable[str] = ()) -> str:
+        """Return the identity of the code that a stage runs, such as `v1` or `c3f09a1b27c4e`.
+
+        Args:
+            kind: The stage's module in `recency.stages`.
+            modules: What it loads while it runs, such as a study. With a study of the user's own,
+                the files beside that count too.
+            variant: A part of the method, such as "bf16". It counts if it has a version of its own.
+            files: Further files or folders whose content counts.
+        """
+        if (key := (kind, modules, variant, tuple(files))) not in self._known:
+            sources, versions = (
+                closure([f"recency.stages.{kind}", *modules]),
+                self._table["versions"],
+            )
+            version = ".".join(str(versions[name]) for name in (kind, variant) if name in versions)
+            counted = self._edited(sources) if version else sources
+            hashes = {name: source.digest for name, source in counted.items()}
+            hashes |= file_hashes(map(Path, key[-1]))
+            if any(module.startswith("studies.") for module in modules):
+                hashes |= self._beside_studies
+            parts = [f"v{version}"] * bool(version) + [f"c{hash_value(hashes)[:12]}"] * bool(hashes)
             self._known[key] = "-".join(parts)
         return self._known[key]
+
+    @cached_property
+    def _beside_studies(self) -> dict[str, str | None]:
+        return file_hashes(files_beside_studies())
 
     def _edited(self, sources: dict[str, Source]) -> dict[str, Source]:
         known = self._table["modules"]
         return {name: part for name, part in sources.items() if known.get(name) != part.digest[:16]}
 
     def settings(self, value: Any) -> Any:
-        """A section of the recipe as plain values, less the newer settings that change nothing."""
+        """Turn a part of the recipe into plain values, less newer ones that change nothing."""
         if isinstance(value, list):
             return [self.settings(item) for item in value]
         if not isinstance(value, BaseModel):
@@ -66,16 +88,14 @@ class Methods:
         if key in self._table["later_settings"]:
             return value == self._table["later_settings"][key]
         # The user added it. Once their code reads it, its default matters too.
-        edited = self._edited(_sources(self._table["versions"])).values()
-        unread = not any(name in source.attributes for source in edited)
+        unread = not any(name in s.attributes for s in self._edited(_costly_sources()).values())
         return unread and value == section.model_fields[name].default
 
 
 def current_table() -> dict[str, Any]:
-    """What methods.json should hold if the present source computes its versions."""
+    """Return what methods.json should hold if the present source computes its versions."""
     table = read_json(_path())
-    sources = _sources(table["versions"])
-    table["modules"] = {name: source.digest[:16] for name, source in sources.items()}
+    table["modules"] = {name: source.digest[:16] for name, source in _costly_sources().items()}
     for section in _SECTIONS:
         for name, field in getattr(schema, section).model_fields.items():
             if f"{section}.{name}" not in table["first_settings"] and not field.is_required():
@@ -83,5 +103,31 @@ def current_table() -> dict[str, Any]:
     return table
 
 
+@click.command()
+@click.option("--same-numbers", is_flag=True, help="No method's numbers have changed.")
+@click.option(
+    "--new-version",
+    "changed",
+    multiple=True,
+    type=click.Choice([*_COSTLY, "bf16"]),
+    help="This method's numbers have changed, so users compute them again; repeatable.",
+)
+def regenerate(same_numbers: bool, changed: tuple[str, ...]) -> None:
+    """Vouch in methods.json for the source as it is now."""
+    if same_numbers == bool(changed):
+        raise click.UsageError("Give either --same-numbers or --new-version METHOD.")
+    before, table = read_json(_path())["modules"], current_table()
+    for method in set(changed):
+        table["versions"][method] += 1
+    write_json(_path(), table)
+    edited = [name for name, digest in table["modules"].items() if before.get(name) != digest]
+    if changed:
+        click.echo("Record the new version's numbers with `python tests/golden.py`.")
+    elif edited:
+        click.echo(
+            f"Vouched for {', '.join(edited)}. Check with `pytest tests/unit/test_golden.py`."
+        )
+
+
 if __name__ == "__main__":
-    write_json(_path(), current_table())
+    regenerate()

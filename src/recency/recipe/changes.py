@@ -11,9 +11,18 @@ _SECTIONS = {"data", "train", "mixed_epochs", "capture", "probe", "vision"}
 
 
 def preset_changes(params: Mapping[str, Any], earlier: Mapping[str, Any], recipe: Recipe) -> str:
-    """The settings that differ from those of the `earlier` recipe.json's preset; "" for none."""
-    own = find_preset(earlier["model"]) if earlier else presets()[0]
-    before = earlier.get("preset") or (own.names[0] if own else PAPER)
+    """Write the notice that lists the settings which a new model's preset changes.
+
+    Args:
+        params: The content of params.yaml.
+        earlier: The last recipe.json, or an empty mapping before the first run.
+        recipe: What `params` resolve to.
+
+    Returns:
+        The notice, or "" if the preset is the same as before or the user has named one.
+    """
+    usual = find_preset(earlier["model"]) if earlier else presets()[0]
+    before = earlier.get("preset") or (usual.names[0] if usual else PAPER)
     if (
         params.get("preset")
         or before == recipe.preset
@@ -38,7 +47,7 @@ def preset_changes(params: Mapping[str, Any], earlier: Mapping[str, Any], recipe
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each leaf of nested mappings, with its dotted key."""
+    """Yield the dotted key and the value of each leaf of nested mappings."""
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")

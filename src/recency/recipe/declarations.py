@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recency.recipe.statements import Statement
@@ -77,6 +78,8 @@ class Study:
         place: Where it stands in the report.
         finding: Takes the metrics and returns its `Finding`. Where several studies with one have
             results, the report opens with what they support together.
+        files: Files or folders that it reads, by their paths from the project's root. It runs
+            again when their content changes. Those under src/studies count without being named.
     """
 
     question: str
@@ -90,6 +93,7 @@ class Study:
     plots: Sequence[str] = ()
     place: int = 100
     finding: Callable[[Mapping[str, Any]], Finding] | None = None
+    files: Sequence[str | Path] | str | Path = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.needs, Mapping) or not all(

@@ -11,7 +11,7 @@ from recency.recipe.schema import BASE, Recipe
 
 
 def check_inputs(recipe: Recipe) -> None:
-    """No input may lie at, in or above an output path, as written or through any link."""
+    """Refuse a model, table or image folder at, in or above an output path, through links too."""
     inputs = {
         "model": None if find_preset(recipe.model) else recipe.model,
         "data.source": None if recipe.data.source in ("generated", "cvdb") else recipe.data.source,
@@ -38,13 +38,13 @@ def check_inputs(recipe: Recipe) -> None:
 
 
 def _entry(path: Path) -> Path:
-    """The directory entry that `path` names: a link itself, rather than what it points to."""
+    """Return the directory entry that `path` names: a link itself, and not what it points to."""
     path = path.absolute()
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
 
 
 def _reached(path: Path) -> Iterator[Path]:
-    """Every directory entry that reading `path`, or the files in it, passes through."""
+    """Yield every directory entry that reading `path`, or the files in it, passes through."""
     links = (file for file in path.rglob("*") if file.is_symlink())
     waiting, seen = [file.absolute() for file in (path, *links)], set()
     while waiting:

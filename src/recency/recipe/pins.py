@@ -19,9 +19,16 @@ _TEXT = (".json", ".txt", ".jinja", ".py", ".csv", ".tsv")
 def pin_model(
     model: str, revision: str | None, earlier: Mapping[str, Any]
 ) -> tuple[Base, dict[str, str]]:
-    """The base model, and the commit of every hub id and revision that has been asked for.
+    """Tie `model`, a preset's name, a hub id or a folder, to a commit or to a hash of its files.
 
-    `earlier` is the last recipe.json. It also serves someone with the caches and not the folder.
+    Args:
+        model: The value of `model` in params.yaml.
+        revision: A branch, tag or commit on the hub, or None for the preset's or the latest.
+        earlier: The last recipe.json. Its commits are kept, and its hash stands in for a folder
+            that someone who has only the caches lacks.
+
+    Returns:
+        The base model, and the commit of every hub id and revision that has been asked for.
     """
     last, commits = earlier.get("base", {}), dict(earlier.get("pins", {}))
     preset, folder = find_preset(model), locate(model)
@@ -61,9 +68,11 @@ def _commit(model: str, revision: str | None) -> str:
 
 
 def _content_hash(path: Path) -> str:
-    """Text hashes alike with LF and CRLF line ends."""
-    if path.suffix.lower() not in _TEXT:
-        return hash_file(path)
+    return text_hash(path) if path.suffix.lower() in _TEXT else hash_file(path)
+
+
+def text_hash(path: Path) -> str:
+    """Return the SHA-256 of a file with each CRLF read as LF, so that every clone agrees on it."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(2**20) + file.readline(2**20):
@@ -80,7 +89,7 @@ def _folder_hash(folder: Path, files: Iterable[Path], earlier: str | None) -> st
 
 
 def unreachable(model: str, error: BaseException) -> RecencyError:
-    """The message for a hub id that `error` kept from us."""
+    """Make the error that tells a user what to try after the hub has refused `model`."""
     return RecencyError(
         f"Cannot get the model {model}: {first_line(error)}\nCheck its name, its revision and your "
         f"network. If it is gated or private, ask for access at https://huggingface.co/{model} and "
@@ -89,20 +98,20 @@ def unreachable(model: str, error: BaseException) -> RecencyError:
 
 
 def pin_table(source: str, earlier: Mapping[str, Any]) -> str | None:
-    """The hash of the table that `data.source` names, if it names one."""
+    """Hash the table that `data.source` names, if any. `earlier` is the last recipe's `data`."""
     if source in ("generated", "cvdb"):
         return None
 
     def digest(path: Path) -> str:
-        found, last = _content_hash(path), earlier.get("sha256")
-        return last if last and last != found and last == hash_file(path) else found
+        now, last = _content_hash(path), earlier.get("sha256")
+        return last if last and last != now and last == hash_file(path) else now
 
     problem = f"data.source: {source!r} is not generated, cvdb or the path of a table."
     return _pin(source, earlier, Path.is_file, digest, problem)
 
 
 def pin_images(source: str, earlier: Mapping[str, Any]) -> str | None:
-    """The hash of the folder that `vision.source` names, if it names one."""
+    """Hash the folder that `vision.source` names, if any. `earlier` is the last `vision`."""
     if source == "glyphs":
         return None
 

@@ -31,7 +31,7 @@ class Statement(ABC):
 
     @property
     def keys(self) -> list[str]:
-        """Every dotted key that the claim reads."""
+        """The dotted keys of the metrics that the claim reads, with its estimate's first."""
         named = (self.path, self.null, self.applies, *self.controls)
         return [key for key in named if isinstance(key, str)]
 
