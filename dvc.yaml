@@ -1,7 +1,8 @@
 # `dvc repro` builds the studies that params.yaml lists. Their stages are in pipeline/dvc.yaml,
 # which the recipe stage writes. PYTHONPATH makes a queued experiment run its own copy of the code.
+# Every other stage reads an output of the recipe stage, so while one runs, DVC refuses a second run.
 vars:
-  - stage: PYTHONPATH=src recency stage
+  - stage: PYTHONPATH="src:$PYTHONPATH" recency stage
 
 stages:
   recipe:
@@ -10,6 +11,7 @@ stages:
     deps: [params.yaml, src]
     outs:
       - recipe.json: {cache: false, persist: true}
+      - code.json: {cache: false, persist: true}
 
   # DVC has read the pipeline by now. This runs what the recipe stage has just added to it.
   extend:
@@ -26,6 +28,8 @@ stages:
       deps:
         - pipeline/pending.txt
         - metrics/${item}.json
+      params:
+        - recipe.json: [seed]
 
 params:
   - recipe.json

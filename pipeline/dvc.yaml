@@ -1,23 +1,23 @@
 # Written by the recipe stage from the studies' declarations; edits are lost. It holds what the
-# listed studies need, and what else is built and current. code.json has each stage's identity.
+# listed studies need, what else is built and current, and a placeholder for each other view.
+# code.json has each stage's identity.
 stages:
   base:
     wdir: ..
-    cmd: PYTHONPATH=src recency stage base
+    cmd: PYTHONPATH="src:$PYTHONPATH" recency stage base
     params:
     - code.json: [stages.base]
-    - recipe.json: [base.source]
     outs: [models/base]
   people:
     wdir: ..
-    cmd: PYTHONPATH=src recency stage people
+    cmd: PYTHONPATH="src:$PYTHONPATH" recency stage people
     deps: [models/base]
     params:
     - code.json: [stages.people]
     outs: [data/people.jsonl]
   corpus:
     wdir: ..
-    cmd: PYTHONPATH=src recency stage corpus
+    cmd: PYTHONPATH="src:$PYTHONPATH" recency stage corpus
     deps: [models/base, data/people.jsonl]
     params:
     - code.json: [stages.corpus]
@@ -38,7 +38,7 @@ stages:
         outs: [models/mixed, curves/mixed.csv]
     do:
       wdir: ..
-      cmd: PYTHONPATH=src recency stage ${item.run}
+      cmd: PYTHONPATH="src:$PYTHONPATH" recency stage ${item.run}
       deps: ['${item.deps[0]}', '${item.deps[1]}']
       params:
       - code.json: ['stages.train@${key}']
@@ -57,7 +57,7 @@ stages:
         outs: [activations/mixed.zarr]
     do:
       wdir: ..
-      cmd: PYTHONPATH=src recency stage ${item.run}
+      cmd: PYTHONPATH="src:$PYTHONPATH" recency stage ${item.run}
       deps: ['${item.deps[0]}', '${item.deps[1]}']
       params:
       - code.json: ['stages.capture@${key}']
@@ -74,7 +74,7 @@ stages:
         outs: [activations/d1_d2__embeddings_reset.zarr]
     do:
       wdir: ..
-      cmd: PYTHONPATH=src recency stage ${item.run}
+      cmd: PYTHONPATH="src:$PYTHONPATH" recency stage ${item.run}
       deps: ['${item.deps[0]}', '${item.deps[1]}']
       params:
       - code.json: ['stages.view@${key}']
@@ -87,14 +87,14 @@ stages:
         outs: [measurements/readers__d1_d2.npz]
     do:
       wdir: ..
-      cmd: PYTHONPATH=src recency stage ${item.run}
+      cmd: PYTHONPATH="src:$PYTHONPATH" recency stage ${item.run}
       deps: ['${item.deps[0]}', '${item.deps[1]}']
       params:
       - code.json: ['stages.measure__readers@${key}']
       outs: ['${item.outs[0]}']
   core:
     wdir: ..
-    cmd: PYTHONPATH=src recency stage analyse core
+    cmd: PYTHONPATH="src:$PYTHONPATH" recency stage analyse core
     deps: [activations/d1_d2.zarr, activations/mixed.zarr, activations/base.zarr, activations/d1_d2__embeddings_reset.zarr, measurements/readers__d1_d2.npz]
     params:
     - code.json: [stages.core]
@@ -107,12 +107,54 @@ stages:
         outs: [metrics/core.json, figures/core]
     do:
       wdir: ..
-      cmd: PYTHONPATH=src recency stage ${item.run}
+      cmd: PYTHONPATH="src:$PYTHONPATH" recency stage ${item.run}
       deps: ['${item.deps[0]}']
       params:
       - code.json: ['stages.publish@${key}']
       outs: ['${item.outs[1]}']
       metrics:
       - ${item.outs[0]}: {cache: false}
+  view@d1_d2__resets:
+    foreach: [unbuilt]
+    do:
+      wdir: ..
+      cmd: 'true'
+      deps: [pipeline/pending.txt]
+  view@d1_d2_washed__epochs:
+    foreach: [unbuilt]
+    do:
+      wdir: ..
+      cmd: 'true'
+      deps: [pipeline/pending.txt]
+  view@six_d6__stand_for:
+    foreach: [unbuilt]
+    do:
+      wdir: ..
+      cmd: 'true'
+      deps: [pipeline/pending.txt]
+  view@six_d6__name:
+    foreach: [unbuilt]
+    do:
+      wdir: ..
+      cmd: 'true'
+      deps: [pipeline/pending.txt]
+  view@six_d6__who:
+    foreach: [unbuilt]
+    do:
+      wdir: ..
+      cmd: 'true'
+      deps: [pipeline/pending.txt]
+  view@facts_late__samples:
+    foreach: [unbuilt]
+    do:
+      wdir: ..
+      cmd: 'true'
+      deps: [pipeline/pending.txt]
+  view@facts_washed__samples:
+    foreach: [unbuilt]
+    do:
+      wdir: ..
+      cmd: 'true'
+      deps: [pipeline/pending.txt]
 plots:
 - ../results/core/grid.csv: {template: pipeline/grid.json}

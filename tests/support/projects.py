@@ -79,7 +79,7 @@ class Project:
 
 def stages_in(output):
     """Without the two that only keep DVC's books."""
-    stages = re.findall(r"^> PYTHONPATH=src recency stage (\w+(?: \w+)?)", output, re.M)
+    stages = re.findall(r"^> PYTHONPATH=\S+ recency stage (\w+(?: \w+)?)", output, re.M)
     return [stage for stage in stages if stage.split()[0] not in ("extend", "settle")]
 
 

@@ -81,6 +81,7 @@ def _warm_up():
 
 def _run(link):
     import runpy
+    import threading
     import traceback
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -90,7 +91,10 @@ def _run(link):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.path[:1] = [os.path.abspath(p) for p in environment.get("PYTHONPATH", "").split(":") if p]
+    path = environment.get("PYTHONPATH")
+    sys.path[:1] = [os.path.abspath(entry) for entry in path.split(":")] if path else []
+    # The fork stands for its caller, so it ends when that is killed.
+    threading.Thread(target=lambda: link.recv(1) or os._exit(1), daemon=True).start()
     code = 0
     try:
         runpy.run_module(sys.argv[0], run_name="__main__")

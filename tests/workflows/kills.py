@@ -22,8 +22,8 @@ OUTPUTS = {
 }
 
 
-def kill_when(project, command, ready):
-    """SIGKILL all that runs in the project once `ready(output)`. False if it finished first."""
+def start_until(project, command, ready):
+    """Start the command, and return its process once `ready(output)` or it has finished."""
     log = project.folder / ".git/output"
     with log.open("w") as file:
         options = {
@@ -35,16 +35,41 @@ def kill_when(project, command, ready):
         run = subprocess.Popen(["bash", "-c", command], **options)
     while run.poll() is None and not ready(log.read_text()):
         time.sleep(0.003)
+    return run
+
+
+def processes_in(project):
+    folder = str(project.folder.resolve())
+    return [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == folder]
+
+
+def kill_dvc_alone(project, run):
+    """SIGKILL the one process that the user started, and wait for the others to end unaided."""
+    run.kill()
+    run.wait()
+    deadline = time.monotonic() + 60  # only so that a failure ends
+    while left := processes_in(project):
+        if time.monotonic() > deadline:
+            kill_all(project)
+            raise AssertionError(f"These outlived their run: {left}")
+        time.sleep(0.05)
+
+
+def kill_when(project, command, ready):
+    """SIGKILL all that runs in the project once `ready(output)`. False if it finished first."""
+    run = start_until(project, command, ready)
     killed = run.poll() is None
-    while running := [
-        p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(project.folder.resolve())
-    ]:
+    kill_all(project)
+    run.wait()
+    return killed
+
+
+def kill_all(project):
+    while running := processes_in(project):
         for process in running:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         time.sleep(0.05)
-    run.wait()
-    return killed
 
 
 def after(stage, seconds):

@@ -61,3 +61,22 @@ def test_a_study_of_ones_own(project):
     assert f"src/studies/mine.py, line {line}: ZeroDivisionError" in project.run(
         "dvc repro", ok=False
     )
+
+
+def test_a_view_that_no_study_needs_is_a_target(project):
+    assert len(project.run("dvc status").splitlines()) <= 2
+    command = "dvc repro pipeline/dvc.yaml:view@d1_d2__resets"
+    assert project.ran(command) == ["recipe", "capture d1_d2__resets"]
+    assert len(project.run("dvc checkout; dvc status").splitlines()) <= 2
+    project.set({"capture.layers": [0]})  # now the stage is known to DVC, and out of date
+    assert project.ran(command) == ["recipe", "capture d1_d2__resets"]
+
+
+def test_stages_keep_the_users_python_path_and_do_not_import_from_the_root(project, tmp_path):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/lab_tools.py").write_text("")
+    (project.folder / "lab_tools.py").write_text("")
+    project.run("recency new-study mine; echo 'import lab_tools' >> src/studies/mine.py")
+    project.set({"studies": ["mine"]})
+    assert "No module named 'lab_tools'" in project.run("dvc repro recipe", False, PYTHONPATH="")
+    project.run("dvc repro recipe", PYTHONPATH=str(tmp_path / "lab"))

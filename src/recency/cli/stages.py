@@ -1,18 +1,19 @@
-"""The commands that dvc.yaml calls."""
+"""The commands that dvc.yaml calls, one for each kind of stage."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
 
 import click
 
-from recency.pipeline.forks import hand_over
 from recency.plumbing import layout
 from recency.plumbing.cores import SHARING, take_share
 
 _STAGES = {
     "recipe": ((), "Resolve params.yaml into recipe.json, code.json and the pipeline."),
+    "extend": ((), "Run the stages that the recipe stage has just added."),
     "base": ((), "Check the pretrained model and pin it."),
     "people": ((), "Generate, download or read the entities."),
     "corpus": ((), "Give the entities aliases, questions and cohorts."),
@@ -28,6 +29,10 @@ _STAGES = {
 @click.group()
 def stage() -> None:
     """Run one stage of the pipeline, as `dvc repro` does."""
+    if os.environ.get("PYTHONPATH") == "src:":
+        # The user has no PYTHONPATH, and Python reads the empty entry as the project's root.
+        os.environ["PYTHONPATH"] = "src"
+        sys.path[:] = [entry for entry in sys.path if entry != os.getcwd()]
 
 
 def _load(module: str) -> ModuleType:
@@ -42,12 +47,12 @@ def _load(module: str) -> ModuleType:
 
 def _command(name: str, arguments: tuple[str, ...], text: str) -> click.Command:
     def run(checkpoints: tuple[str, ...] = (), **given: str) -> None:
-        hand_over(sys.argv[1:])
-        if name != "recipe" and layout.REDEFINED.exists():
-            import_module("recency.pipeline.extending").refuse_if_early()
-        if name in SHARING:
-            take_share(import_module("recency.recipe.schema").load_recipe().compute.jobs)
-        _load(f"recency.stages.{name}").run(*given.values(), *checkpoints)
+        with import_module("recency.pipeline.ownership").part_of_run():
+            if name not in ("recipe", "extend") and layout.REDEFINED.exists():
+                import_module("recency.pipeline.extending").refuse_if_early()
+            if name in SHARING:
+                take_share(_load("recency.recipe.schema").load_recipe().compute.jobs)
+            _load(f"recency.stages.{name}").run(*given.values(), *checkpoints)
 
     params: list[click.Parameter] = [
         click.Argument([key], nargs=-1 if key == "checkpoints" else 1, required=True)
@@ -58,14 +63,6 @@ def _command(name: str, arguments: tuple[str, ...], text: str) -> click.Command:
 
 for _name, (_arguments, _text) in _STAGES.items():
     stage.add_command(_command(_name, _arguments, _text))
-
-
-@stage.command()
-def extend() -> None:
-    """Run the stages that the recipe stage has just added."""
-    import_module("recency.pipeline.extending").extend(
-        click.get_current_context().find_root().command
-    )
 
 
 @stage.command()

@@ -1,5 +1,6 @@
 """Write pipeline/dvc.yaml, and read it and its lock back."""
 
+import hashlib
 import io
 import subprocess
 import sys
@@ -10,33 +11,50 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from recency.pipeline.graph import Stage
+from recency.pipeline.ownership import child_environment
 from recency.plumbing import layout
 from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import replacing
 
-COMMAND = "PYTHONPATH=src recency stage"
+COMMAND = 'PYTHONPATH="src:$PYTHONPATH" recency stage'
+NOTHING_PENDING = "Stages to add:\n"  # pipeline/pending.txt at rest; DVC warns of an empty file
 _HEADER = """\
 # Written by the recipe stage from the studies' declarations; edits are lost. It holds what the
-# listed studies need, and what else is built and current. code.json has each stage's identity.
+# listed studies need, what else is built and current, and a placeholder for each other view.
+# code.json has each stage's identity.
 """
-# The first stages name recipe.json, so that DVC runs the recipe stage before them.
-_AFTER_RECIPE = {"base": "base.source", "resnet": "seed"}
 _CURVES = {"template": "pipeline/curves.json", "x": "epoch", "y": "value"}
+# DVC looks a target up before the recipe stage can add it, and a stage that nobody ran breaks
+# `dvc pull`. So a view that is not built has a placeholder with no output. Naming it runs the
+# recipe stage, which adds the real stage, and then the extend stage, which builds that.
+_UNBUILT = "unbuilt"
+_PLACEHOLDER = {"wdir": "..", "cmd": "true", "deps": [layout.PENDING.as_posix()]}
 
 
-def render(stages: Iterable[Stage], plots: Mapping[str, Sequence[str]]) -> str:
-    """The text of pipeline/dvc.yaml. `plots` has the tables that `dvc plots` draws, by study."""
+def render(
+    stages: Iterable[Stage], plots: Mapping[str, Sequence[str]], unbuilt: Iterable[str] = ()
+) -> str:
+    """Return the text of pipeline/dvc.yaml.
+
+    Args:
+        stages: The stages to define, in the order in which they are written.
+        plots: By study, the tables that `dvc plots` draws.
+        unbuilt: The names of the stages that get a placeholder.
+    """
     definitions: dict[str, Any] = {}
     for stage in stages:
         group, _, key = stage.name.partition("@")
-        own = {"run": stage.command, "deps": stage.deps, "outs": [o.as_posix() for o in stage.outs]}
+        outs = [path.as_posix() for path in stage.outs]
+        parts = {"run": stage.command, "deps": stage.deps, "outs": outs}
         if key:  # DVC allows an @ only in the stages of a foreach
             item = {
-                k: [f"${{item.{k}[{n}]}}" for n in range(len(own[k]))] for k in ("deps", "outs")
+                k: [f"${{item.{k}[{n}]}}" for n in range(len(parts[k]))] for k in ("deps", "outs")
             }
             template = _definition(f"{group}@${{key}}", {"run": "${item.run}", **item})
-            definitions.setdefault(group, {"foreach": {}, "do": template})["foreach"][key] = own
+            definitions.setdefault(group, {"foreach": {}, "do": template})["foreach"][key] = parts
         else:
-            definitions[group] = _definition(group, own)
+            definitions[group] = _definition(group, parts)
+    definitions |= {name: {"foreach": [_UNBUILT], "do": _PLACEHOLDER} for name in unbuilt}
     drawn = [
         {f"../{layout.RESULTS}/{study}/{table}.csv": {"template": f"pipeline/{table}.json"}}
         for study, tables in plots.items()
@@ -50,9 +68,7 @@ def render(stages: Iterable[Stage], plots: Mapping[str, Sequence[str]]) -> str:
 
 
 def _definition(name: str, parts: Mapping[str, Any]) -> dict[str, Any]:
-    params: list[Any] = [{layout.CODE.name: [f"stages.{name}"]}]
-    if name in _AFTER_RECIPE:
-        params.append({layout.RECIPE.name: [_AFTER_RECIPE[name]]})
+    params = [{layout.CODE.name: [f"stages.{name}"]}]
     outs = {"outs": parts["outs"]}
     if name.startswith("train@"):
         outs = {"outs": parts["outs"][:1], "plots": [{parts["outs"][1]: _CURVES}]}
@@ -62,8 +78,22 @@ def _definition(name: str, parts: Mapping[str, Any]) -> dict[str, Any]:
     return {"wdir": "..", "cmd": f"{COMMAND} {parts['run']}", **deps, "params": params, **outs}
 
 
+def lock_placeholders(unbuilt: Iterable[str]) -> None:
+    """Record the placeholders of the stages `unbuilt` as run, so that `dvc status` omits them."""
+    text = layout.LOCK.read_text(encoding="utf-8") if layout.LOCK.exists() else ""
+    if missing := [key for name in unbuilt if f" {(key := f'{name}@{_UNBUILT}')}:" not in text]:
+        lock = read_yaml(layout.LOCK) or {"schema": "2.0", "stages": {}}
+        digest = hashlib.md5(NOTHING_PENDING.encode(), usedforsecurity=False).hexdigest()
+        pending = {"path": layout.PENDING.as_posix(), "hash": "md5", "md5": digest}
+        for key in missing:
+            deps = [{**pending, "size": len(NOTHING_PENDING)}]
+            lock["stages"][key] = {"cmd": _PLACEHOLDER["cmd"], "deps": deps}
+        with replacing(layout.LOCK) as draft:
+            YAML().dump(lock, draft)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
-    """One of DVC's files; empty if there is none."""
+    """Return the content of one of DVC's YAML files, or an empty dict if it does not exist."""
     try:
         return (YAML(typ="safe").load(path) if path.exists() else None) or {}
     except YAMLError:
@@ -71,67 +101,78 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def defined() -> dict[str, list[str]]:
-    """The deps of each stage that pipeline/dvc.yaml now holds."""
-    found: dict[str, list[str]] = {}
+    """Return the deps of each stage that pipeline/dvc.yaml now holds, without the placeholders."""
+    deps: dict[str, list[str]] = {}
     for group, definition in read_yaml(layout.PIPELINE).get("stages", {}).items():
-        if "foreach" in definition:
-            found |= {f"{group}@{k}": item["deps"] for k, item in definition["foreach"].items()}
-        else:
-            found[group] = definition.get("deps", [])
-    return found
+        if "foreach" not in definition:
+            deps[group] = definition.get("deps", [])
+        elif "@" not in group:
+            deps |= {f"{group}@{key}": item["deps"] for key, item in definition["foreach"].items()}
+    return deps
 
 
-def lock_params(stage: Stage, recipe: Mapping[str, Any]) -> dict[str, Any]:
-    """What DVC records under `params` once `stage` has run under the dumped `recipe`."""
-    params = {layout.CODE.name: {f"stages.{stage.name}": stage.identity}}
-    if key := _AFTER_RECIPE.get(stage.name):
-        value: Any = recipe
-        for part in key.split("."):
-            value = value[part]
-        params[layout.RECIPE.name] = {key: value}
-    return params
+def lock_params(stage: Stage, recipe: object = None) -> dict[str, Any]:
+    """Return what DVC records under `params` once `stage` has run, whatever the `recipe`."""
+    return {layout.CODE.name: {f"stages.{stage.name}": stage.identity}}
 
 
 class Lock:
-    """What pipeline/dvc.lock says has been built."""
+    """The record in pipeline/dvc.lock of what has been built. The files on disk may differ."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Any] = read_yaml(layout.LOCK).get("stages") or {}
 
     def identity(self, name: str) -> str | None:
-        """The identity that the stage last ran with."""
+        """Return the identity that the stage `name` last ran with, or None if it never ran."""
         params = self.entries.get(name, {}).get("params", {})
         return params.get(layout.CODE.name, {}).get(f"stages.{name}")
 
     def ran_on_its_inputs(self, stage: Stage) -> bool:
-        """Whether it last ran on what the stages before it last wrote."""
+        """Tell whether `stage` last ran on what the stages before it last wrote."""
         written: dict[str, str] = {}
         for earlier in stage.after:
-            written |= self._hashes(earlier.name, "outs")
-        read = self._hashes(stage.name, "deps")
+            written |= self.hashes(earlier.name, "outs")
+        read = self.hashes(stage.name, "deps")
         return all(path in read and read[path] == written.get(path) for path in stage.deps)
 
     def is_current(self, stage: Stage) -> bool:
-        """Whether neither it nor any stage before it needs to run again."""
+        """Tell whether neither `stage` nor any stage before it needs to run again."""
         return all(
             self.identity(name) == part.identity and self.ran_on_its_inputs(part)
             for name, part in stage.upstream().items()
         )
 
-    def _hashes(self, name: str, role: str) -> dict[str, str]:
+    def hashes(self, name: str, role: str) -> dict[str, str]:
+        """Return the MD5 of each of the "deps" or "outs" of the stage `name`, by path."""
         return {f["path"]: f.get("md5") for f in self.entries.get(name, {}).get(role, [])}
 
 
 def target(name: str) -> str:
-    """How DVC's commands address a stage of the pipeline."""
+    """Return the argument by which DVC's commands address the pipeline's stage `name`."""
     return f"{layout.PIPELINE.as_posix()}:{name}"
 
 
+def altered(stages: Iterable[Stage]) -> list[str]:
+    """Return the names of those `stages` whose outputs on disk are not the ones in the lock."""
+    if not (names := [stage.name for stage in stages]):
+        return []
+    from dvc.repo import Repo
+
+    with Repo() as repo, repo.lock:
+        loaded = {stage.addressing: stage for stage in repo.index.stages}
+        return [name for name in names if loaded[target(name)].changed_outs()]
+
+
 def dvc(
-    *arguments: str,
-    environment: Mapping[str, str] | None = None,
-    failure: str = "What finished before it is kept.",
+    *arguments: str, failure: str = "What finished before it is kept.", **variables: str
 ) -> None:
-    """Run a DVC command in this project. `failure` ends the message if it fails."""
-    if subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment).returncode:
+    """Run a DVC command in this project, and raise a `RecencyError` if it fails.
+
+    Args:
+        *arguments: What follows `dvc` on the command line.
+        failure: The sentence that ends the error's message.
+        **variables: Further environment variables for the command.
+    """
+    command = [sys.executable, "-m", "dvc", *arguments]
+    if subprocess.run(command, env=child_environment(**variables)).returncode:
         raise RecencyError(f"`dvc {arguments[0]}` failed; its message is above. {failure}")

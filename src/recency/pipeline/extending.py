@@ -9,25 +9,28 @@ stage also runs the long stages that DVC does know, several at a time.
 import os
 import subprocess
 from collections.abc import Iterable, Mapping
-from functools import partial
 
-from recency.pipeline import dvcfiles, forks, parallel
+from recency.pipeline import dvcfiles, parallel
 from recency.pipeline.graph import Stage
+from recency.pipeline.ownership import NESTED
 from recency.pipeline.workspace import stages_named, stored_graph
 from recency.plumbing import layout
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import remove, write_text
 
-_NESTED = "RECENCY_NESTED"
-
 
 def note_changes(
     known: Mapping[str, list[str]], needed: Mapping[str, Stage], early: Iterable[Stage] = ()
 ) -> list[str]:
-    """List what is new, and return the stages whose inputs were redefined.
+    """List the new stages in pipeline/pending.txt, and those with other inputs in the scratch.
 
-    `known` has the deps of the stages that DVC loaded, and `needed` is what it should have. Those
-    of `early` that can run side by side are listed too.
+    Args:
+        known: The deps of each stage that the running DVC loaded, by name.
+        needed: The stages that it should have loaded, by name.
+        early: Stages to list too, if they are out of date and can run side by side.
+
+    Returns:
+        The names of the stages whose inputs were redefined.
     """
     redefined = [
         name for name, stage in needed.items() if known.get(name, stage.deps) != stage.deps
@@ -43,33 +46,35 @@ def note_changes(
     return redefined
 
 
-def extend(command: forks.Command) -> None:
-    """Run the pending stages, and leave their list empty. `command` is the `recency` command."""
+def extend() -> None:
+    """Run the stages that pipeline/pending.txt lists, and leave the list empty."""
     if names := _pending():
-        graph, environment = stored_graph(), {**os.environ, _NESTED: "1"}
+        graph = stored_graph()
         stages = stages_named(graph, names)
         if (count := parallel.lanes(graph.recipe.compute)) > 1:
-            work = parallel.stale_work(stages.values(), dvcfiles.Lock(), _redefined())
-            with forks.serving(command, graph.recipe.compute.jobs) as offer:
-                parallel.side_by_side(work, count, partial(parallel.reproduce, environment | offer))
+            lock = dvcfiles.Lock()
+            # After `git checkout`, the lock is this branch's and the folders are still the other's.
+            built = (s for s in stages.values() if lock.is_current(s) and s.outs[0].exists())
+            held = [*_redefined(), *dvcfiles.altered(built)]
+            work = parallel.stale_work(stages.values(), lock, held)
+            parallel.side_by_side(work, count, parallel.reproduce)
             names = [name for name in names if name not in {stage.name for stage in work}]
         lock, options = dvcfiles.Lock(), []
-        absent = [s for s in stages.values() if lock.is_current(s) and not s.outs[-1].exists()]
+        absent = {n for n, s in stages.items() if lock.is_current(s) and not s.outs[-1].exists()}
         if absent and _has_remote():
             # A colleague's clone: fetch just what the new stages read, and train nothing again.
             read = {earlier.name for stage in stages.values() for earlier in stage.after}
-            names = [n for n in names if n not in read or not lock.is_current(stages[n])]
-            options = ["--pull"]
+            names, options = [name for name in names if name not in absent & read], ["--pull"]
         if targets := list(map(dvcfiles.target, names)):
-            dvcfiles.dvc("repro", "--single-item", *options, *targets, environment=environment)
+            dvcfiles.dvc("repro", "--single-item", *options, *targets, **{NESTED: "1"})
     if "DVC_EXP_NAME" in os.environ:  # an experiment records only the files of stages that it knew
-        files = [path for path in (layout.PIPELINE, layout.LOCK, layout.CODE) if path.exists()]
+        files = [path for path in (layout.PIPELINE, layout.LOCK) if path.exists()]
         subprocess.run(["git", "add", "--", *files], check=False)
     _set_pending([])
 
 
 def _set_pending(names: Iterable[str]) -> None:
-    write_text(layout.PENDING, "\n".join(["Stages to add:", *names]) + "\n")  # DVC warns if empty
+    write_text(layout.PENDING, dvcfiles.NOTHING_PENDING + "".join(f"{name}\n" for name in names))
 
 
 def _pending() -> list[str]:
@@ -89,7 +94,7 @@ def _redefined() -> list[str]:
 def refuse_if_early() -> None:
     """Stop a redefined stage that DVC reached before `extend` had built its new inputs."""
     name = os.environ.get("DVC_STAGE", "").rpartition(":")[2]
-    if name in _redefined() and _NESTED not in os.environ and _pending():
+    if name in _redefined() and NESTED not in os.environ and _pending():
         raise RecencyError(f"The inputs of {name} changed while DVC ran. Run the command again.")
 
 

@@ -5,12 +5,13 @@ DVC runs one stage at a time. When it comes to these, it finds their outputs in 
 
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from recency.pipeline import dvcfiles
 from recency.pipeline.graph import Stage
+from recency.pipeline.ownership import NESTED, child_environment
 from recency.plumbing.cores import SHARING, cores
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import LANE
@@ -18,22 +19,23 @@ from recency.recipe.schema import Compute
 
 
 def lanes(compute: Compute) -> int:
-    """How many stages run at a time on this machine."""
+    """Return how many stages run at a time on this machine."""
     return min(compute.jobs, cores())
 
 
 def stale_work(stages: Iterable[Stage], lock: dvcfiles.Lock, held: Collection[str]) -> list[Stage]:
-    """The long ones of `stages` that must run, after all that must run before them.
+    """Return the long ones of `stages` that must run, with all that must run before them.
 
-    It leaves out what follows one of the stages `held`, or needs an output that is not here.
+    It leaves out whatever follows one of the stages named in `held`, or reads an output that is
+    not on disk. DVC comes to those in their turn, once it has put their inputs right.
     """
-    found: dict[str, Stage] = {}
+    work: dict[str, Stage] = {}
     for end in (stage for stage in stages if stage.kind in SHARING):
         stale = {name: s for name, s in end.upstream().items() if not lock.is_current(s)}
         inputs = (s.outs[0] for stage in stale.values() for s in stage.after if s.name not in stale)
-        if not stale.keys() & held and all(map(Path.exists, inputs)):
-            found |= stale
-    return list(found.values())
+        if not end.upstream().keys() & held and all(map(Path.exists, inputs)):
+            work |= stale
+    return list(work.values())
 
 
 def side_by_side(stages: Iterable[Stage], count: int, run: Callable[[Stage, int], None]) -> None:
@@ -56,12 +58,12 @@ def side_by_side(stages: Iterable[Stage], count: int, run: Callable[[Stage, int]
                 future.result()
 
 
-def reproduce(environment: Mapping[str, str], stage: Stage, lane: int) -> None:
-    """Have DVC run one stage. Of its closing advice, which the outer DVC repeats, nothing shows."""
+def reproduce(stage: Stage, lane: int) -> None:
+    """Have a DVC of its own run `stage`, and hide the closing advice that the outer DVC repeats."""
     command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item"]
     with subprocess.Popen(
         [*command, dvcfiles.target(stage.name)],
-        env={**environment, LANE: str(lane)},
+        env=child_environment(**{NESTED: "1", LANE: str(lane)}),
         stdout=subprocess.PIPE,
         text=True,
     ) as process:

@@ -155,7 +155,9 @@ def write_project(
     write_json(layout.RECIPE, graph.recipe.model_dump())
     write_json(layout.CODE, {"stages": identities, "studies": studies})
     plots = {name: graph.outlines[name].plots for name in studies}
-    write_text(layout.PIPELINE, dvcfiles.render(ordered, plots))
+    unbuilt = [name for view in graph.recipe.views if (name := f"view@{view}") not in stages]
+    write_text(layout.PIPELINE, dvcfiles.render(ordered, plots, unbuilt))
+    dvcfiles.lock_placeholders(unbuilt)
 
 
 def _place(stage: Stage) -> tuple[int, str]:

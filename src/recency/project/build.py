@@ -1,23 +1,23 @@
 """Build studies or caches that params.yaml does not list, and leave it as it is."""
 
-import os
 from collections.abc import Sequence
 
-from recency.pipeline import workspace
+from recency.pipeline import ownership, workspace
 from recency.pipeline.dvcfiles import dvc, target
 from recency.stages.recipe import ALSO
 
 
 def build(names: Sequence[str]) -> None:
-    """Each of `names` is a study, a view, or the path activations/<checkpoint>.zarr."""
+    """Build each of `names`: a study, a view, or the path activations/<checkpoint>.zarr."""
+    ownership.refuse_if_busy()
     # This refuses what cannot run, before any work.
     graph = workspace.current_graph(
         studies=[name for name in names if not workspace.is_cache(name)]
     )
     targets = [target(workspace.final_stage(graph, name).name) for name in names]
-    environment = {**os.environ, ALSO: " ".join(names)}
-    dvc("repro", "recipe", environment=environment)
+    also = {ALSO: " ".join(names)}
+    dvc("repro", "recipe", **also)
     try:
-        dvc("repro", "extend", *targets, environment=environment)
+        dvc("repro", "extend", *targets, **also)
     finally:
         dvc("repro", "--quiet", "recipe")  # what was not built leaves the pipeline again
