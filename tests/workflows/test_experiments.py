@@ -77,10 +77,13 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     )
 
     fresh.run("git checkout src")
-    said = fresh.run("recency seeds 3 -S train.lr=1e-3")  # two of them have run
-    assert "over 3 seeds" in said and re.search(r"found in \d of 3 +Training order", said)
-    assert len(fresh.run("dvc exp list --name-only").split()) == 5
-    assert "means over 3 seeds" in (fresh.folder / "report.html").read_text()
+    fresh.run("dvc exp run --queue -S seed=9 -n later")
+    fresh.folder = fresh.folder.rename(tmp_path / "café")
+    said = fresh.run("recency seeds 4 --jobs 2 -S train.lr=1e-3")  # two of them have run
+    assert "over 4 seeds" in said and re.search(r"found in \d of 4 +Training order", said)
+    assert len(fresh.run("dvc exp list --name-only").split()) == 6
+    assert re.search(r"later .* Queued", fresh.run("dvc queue status"))
+    assert "means over 4 seeds" in (fresh.folder / "report.html").read_text()
     assert "no experiment or revision 'nope'" in fresh.run("recency compare nope", ok=False)
 
 

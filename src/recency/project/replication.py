@@ -1,6 +1,8 @@
-"""Run one recipe on several seeds through DVC's queue."""
+"""Run one recipe on several seeds, each as a DVC experiment in a temporary copy of the project."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from recency.pipeline.dvcfiles import dvc
@@ -8,36 +10,56 @@ from recency.pipeline.graph import Graph
 from recency.plumbing.errors import RecencyError
 from recency.project.runs import gather, setting_of
 
+Metrics = dict[str, Any]
 
-def results_by_seed(graph: Graph, studies: Iterable[str]) -> dict[str, dict[int, dict[str, Any]]]:
-    """By study and seed, the metrics of every run that differs from `graph` in its seed alone."""
-    found: dict[str, dict[int, dict[str, Any]]] = {}
+
+def results_by_seed(graph: Graph, studies: Iterable[str]) -> dict[str, dict[int, Metrics]]:
+    """Return, by study and seed, the metrics of each run that differs from `graph` in no more."""
+    results: dict[str, dict[int, Metrics]] = {}
     for study in studies:
         wanted = setting_of(graph, study, graph.stamp(study))
         for run in sorted(gather(study, (), every_commit=True)[0], key=lambda run: run.seed):
             if run.setting == wanted:
-                found.setdefault(study, {}).setdefault(run.seed, run.metrics)
-    return found
+                results.setdefault(study, {}).setdefault(run.seed, run.metrics)
+    return results
 
 
 def run_seeds(
     graph: Graph, seeds: Sequence[int], overrides: Sequence[str], jobs: int
-) -> dict[str, list[dict[str, Any]]]:
-    """Run those of `seeds` that have no results yet. Returns each listed study's, in order."""
+) -> dict[str, list[Metrics]]:
+    """Run those of `seeds` that have no results yet.
+
+    This does not use DVC's queue, which can only be run whole, with all that the user has put in
+    it, and whose worker dies if the project's path has a letter outside ASCII.
+
+    Args:
+        graph: The project's graph, with `overrides` applied.
+        seeds: The seeds whose results are wanted.
+        overrides: Settings as `key=value`, other than the seed.
+        jobs: How many seeds run at once.
+
+    Returns:
+        For each listed study, its metrics in the order of `seeds`.
+    """
     studies = graph.recipe.studies
 
-    def missing(found: dict[str, dict[int, Any]]) -> list[str]:
-        return [str(s) for s in seeds if any(s not in found.get(study, {}) for study in studies)]
+    def missing(results: dict[str, dict[int, Metrics]]) -> list[int]:
+        return [s for s in seeds if any(s not in results.get(study, {}) for study in studies)]
 
-    found = results_by_seed(graph, studies)
-    if waiting := missing(found):
-        settings = (f"--set-param={text}" for text in (*overrides, f"seed={','.join(waiting)}"))
-        dvc("exp", "run", "--queue", *settings, failure="Commit the project to git, and try again.")
-        dvc("exp", "run", "--run-all", f"--jobs={jobs}", failure="See `dvc queue status`.")
-        found = results_by_seed(graph, studies)
-    if failed := missing(found):
+    def run(seed: int) -> None:
+        settings = (f"--set-param={text}" for text in (*overrides, f"seed={seed}"))
+        with suppress(RecencyError):  # the other seeds go on, and this one is named below
+            dvc("--wait-for-lock", "exp", "run", "--temp", *settings)
+
+    results = results_by_seed(graph, studies)
+    if waiting := missing(results):
+        with ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(run, waiting))
+        results = results_by_seed(graph, studies)
+    if failed := missing(results):
         raise RecencyError(
-            f"Seed {', '.join(failed)} gave no result. `dvc queue status` names the runs, and "
-            "`dvc queue logs NAME` says why. Running this again keeps the finished seeds."
+            f"Seed {', '.join(map(str, failed))} gave no result for this recipe: either it failed, "
+            "with a message above, or the settings or code changed before it began. The project "
+            "must be committed to git. Running this again keeps the finished seeds."
         )
-    return {study: [found[study][seed] for seed in seeds] for study in studies}
+    return {study: [results[study][seed] for seed in seeds] for study in studies}
