@@ -1,6 +1,7 @@
 """A whole `dvc repro` on a random-weight Qwen2 folder, and what reruns after each change."""
 
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -24,6 +25,8 @@ def test_the_core_study_keeps_its_contracts(built):
     assert trained == ["train d1", "train d1_d2", "train mixed"]
     assert "Training order:" in built.output and "Control: the model before" in built.output
     assert "core: probe.accuracy" in built.compared
+    for work in ("Training d1", "Capturing mixed", "Measuring readers of d1_d2"):
+        assert re.search(f"^{work} on .*CPU.*, in float32", built.output, re.M | re.I)
 
     metrics = built.json("metrics/core.json")
     assert set(metrics["probe"]) == {"accuracy", "ci_low", "ci_high", "layer", "token"}

@@ -27,6 +27,7 @@ def test_two_processes_train_and_capture_as_one_does(project):
 
     # 240 samples: the last batch has one, so the second process gets none of it.
     project.set({"train.batch_size": 239, "compute.micro_batch": 50})
+    project.run("recency stage recipe; recency stage train d1")
     start = load_file(project.folder / "models/d1/model.safetensors")
     alone, cache = results()
     project.set({"compute.processes": 2})

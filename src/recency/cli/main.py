@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from recency.cli import auditing, experiments, stages, stored
+from recency.cli import auditing, doctor, experiments, stages, stored
 from recency.plumbing.errors import RecencyError, first_line
 
 _DISK_FULL = (
@@ -65,6 +65,7 @@ for command in (
         experiments.new_study,
         experiments.build,
     ),
+    doctor.doctor,
     *(experiments.report, experiments.seeds, experiments.compare),
     *(stored.people, stored.probe, stored.inspect, stored.verify),
     *(auditing.audit, auditing.date, stages.stage),

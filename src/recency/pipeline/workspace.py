@@ -20,7 +20,7 @@ from recency.recipe.twins import with_twin
 
 
 def recorded(path: Path) -> dict[str, Any]:
-    """The content of recipe.json or code.json; empty before the first run."""
+    """Return the content of recipe.json or code.json, or an empty dict before the first run."""
     return read_json(path) if path.exists() else {}
 
 
@@ -30,10 +30,13 @@ def make_graph(
     studies: Iterable[str] = (),
     optional: Iterable[str] = (),
 ) -> Graph:
-    """Resolve and check `params`, for its own studies and `studies`.
+    """Resolve and check the parameters, and return the graph of their stages.
 
-    `earlier` is the last recipe.json, whose pins are kept. The `optional` studies are added where
-    they can run.
+    Args:
+        params: The content of params.yaml.
+        earlier: The content of the last recipe.json, whose pins are kept.
+        studies: Studies that must be able to run, besides those that `params` lists.
+        optional: Studies to add if they can run under this recipe.
     """
     recipe, methods = draft_recipe(params), Methods()
     remembered = recorded(layout.CODE).get("studies", {})
@@ -71,55 +74,55 @@ def _read_from(name: str, module: str, recipe: Recipe, methods: Methods) -> str:
 
 
 def current_graph(overrides: Iterable[str] = (), **more: Iterable[str]) -> Graph:
-    """`make_graph` for the project in this folder, with `key=value` overrides."""
+    """Return `make_graph` of the project in this folder, with `key=value` overrides."""
     return make_graph(read_params(layout.PARAMS, overrides), recorded(layout.RECIPE), **more)
 
 
 def stored_graph(*studies: str) -> Graph:
-    """The graph of recipe.json and code.json as the recipe stage left them, with `studies`."""
+    """Return the graph that the recipe stage last wrote down, with `studies` read afresh."""
     recipe, outlines = load_recipe(), stored_outlines(read_json(layout.CODE))
     outlines |= {name: catalogue.outline_of(name, recipe) for name in studies}
     return Graph(recipe, outlines, Methods())
 
 
 def stored_outlines(code: Mapping[str, Any]) -> dict[str, Outline]:
-    """The outlines in the content of a code.json."""
+    """Return each study's outline from the content of a code.json, by name."""
     return {k: Outline.model_validate(v["outline"]) for k, v in code.get("studies", {}).items()}
 
 
 def is_cache(name: str) -> bool:
-    """Whether a name given to `recency build` is a cache's rather than a study's."""
+    """Tell whether a name given to `recency build` is a cache's rather than a study's."""
     return name.startswith(f"{layout.ACTIVATIONS}/") or "__" in name or name in (BASE, RESNET)
 
 
 def final_stage(graph: Graph, name: str) -> Stage:
-    """Of a study, of a view, or of activations/<name>.zarr."""
+    """Return the stage that completes `name`: a study, a view or activations/<name>.zarr."""
     if not is_cache(name):
         return graph.study(name)
     return graph.cache(name.rstrip("/").rpartition("/")[2].removesuffix(".zarr"))
 
 
 def studies_among(stages: Iterable[str]) -> list[str]:
-    """The studies whose last stage is one of the names `stages`."""
+    """Return the studies whose last stage is one of the names `stages`."""
     return [name.removeprefix("publish@") for name in stages if name.startswith("publish@")]
 
 
 def stages_named(graph: Graph, names: Iterable[str]) -> dict[str, Stage]:
-    """Those of `names` that this graph can make."""
-    found: dict[str, Stage] = {}
+    """Return the stages called `names`, by name, leaving out any that `graph` cannot make."""
+    known: dict[str, Stage] = {}
     for study in graph.outlines:
-        found |= graph.study(study).upstream()
+        known |= graph.study(study).upstream()
     wanted = list(names)
     for name in wanted:
         kind, _, key = name.partition("@")
-        if name not in found and (name == RESNET or kind in ("train", "capture", "view")):
+        if name not in known and (name == RESNET or kind in ("train", "capture", "view")):
             with suppress(RecencyError):  # its row is gone
-                found |= graph.cache(key or name).upstream()
-    return {name: found[name] for name in wanted if name in found}
+                known |= graph.cache(key or name).upstream()
+    return {name: known[name] for name in wanted if name in known}
 
 
 def needed_for(graph: Graph, names: Iterable[str]) -> dict[str, Stage]:
-    """The stages of the studies and caches `names`, by name, in an order that can run."""
+    """Return all stages that the studies and caches `names` need, in an order that can run."""
     return {key: s for name in names for key, s in final_stage(graph, name).upstream().items()}
 
 

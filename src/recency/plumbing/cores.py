@@ -6,7 +6,7 @@ SHARING = ("train", "capture", "measure")  # the kinds of stage that take a shar
 
 
 def cores() -> int:
-    """As many as torch would use: OMP_NUM_THREADS, or else the physical cores within reach."""
+    """Count the cores that torch would use: OMP_NUM_THREADS, or the physical ones within reach."""
     import psutil
 
     if (given := os.environ.get("OMP_NUM_THREADS", "")).isdigit():

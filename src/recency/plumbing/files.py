@@ -15,6 +15,8 @@ from recency.plumbing.errors import RecencyError
 
 FORMAT_VERSIONS = {"corpus": 1, "checkpoint": 1, "cache": 1, "probe": 1}
 MANIFEST = "recency.json"
+ORIGIN = "origin"  # in a manifest or a cache's attributes: the identities that made the artefact
+ORIGIN_FILE = "origin.json"  # the same, in the folder of a corpus or a result
 CHECKSUMS = "checksums"  # an attribute of a cache
 BUILD = "Check the path; in a project, `dvc repro` builds it and `dvc pull` fetches it."
 RESTORE = (
@@ -24,36 +26,46 @@ RESTORE = (
 
 
 def hash_value(value: Any) -> str:
-    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    """Return the SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def checksum(data: bytes) -> str:
-    """Of a cache's chunk. The cache lists one for each place, so chunks cannot change places."""
+    """Return a short hash of `data`. A cache lists one for each chunk, so that none can move."""
     return hashlib.sha256(data).hexdigest()[:16]
 
 
 def hash_file(path: Path) -> str:
-    """The SHA-256 of a file."""
+    """Return the SHA-256 of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def hash_files(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
-    """The hash of each file among `paths`, by its path within `folder`."""
-    found = sorted(path for path in paths if path.is_file())
-    return {path.relative_to(folder).as_posix(): hash_file(path) for path in found}
+    """Return the SHA-256 of each file among `paths`, by its path within `folder`."""
+    files = sorted(path for path in paths if path.is_file())
+    return {path.relative_to(folder).as_posix(): hash_file(path) for path in files}
 
 
 def versions() -> str:
-    """Of the libraries that can change a number, as one line."""
+    """Return the versions of the libraries that can change a number, as one line."""
     from importlib.metadata import version  # slow to import, and an idle `dvc repro` comes by here
 
     return ", ".join(f"{name} {version(name)}" for name in ("recency", "torch", "transformers"))
 
 
+def changed_libraries(earlier: str) -> str:
+    """Say how torch and transformers differ from an `earlier` line of `versions`, if they do."""
+    then, now = (dict(map(str.split, line.split(", "))) for line in (earlier, versions()))
+    return " and ".join(
+        f"{name} has changed from {then[name]} to {now[name]}"
+        for name in ("torch", "transformers")
+        if then.get(name, now[name]) != now[name]
+    )
+
+
 def read_json(path: Path) -> Any:
-    """A file that recency wrote; its absence or damage is a `RecencyError`."""
+    """Read a JSON file that recency wrote. Its absence or damage is a `RecencyError`."""
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except FileNotFoundError:
@@ -90,7 +102,7 @@ def back_up(path: Path) -> Path:
 
 
 def draft_prefix() -> str:
-    """How the names of this process's unfinished files begin."""
+    """Return the text with which the names of this process's unfinished files begin."""
     return f".draft-{os.getpid()}-"
 
 
@@ -120,7 +132,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def require_disk(folder: Path, size: float, purpose: str, smaller: str) -> None:
-    """Refuse `purpose` unless `size` bytes are free at `folder`. `smaller` lowers the need."""
+    """Raise a `RecencyError` unless `size` bytes are free on the disk that holds `folder`.
+
+    Args:
+        folder: Where the work will write. It need not exist yet.
+        size: The bytes that the work needs.
+        purpose: The work, as the subject of the message: "Training d1".
+        smaller: What the user can do to need less: "set train.method=lora".
+    """
     existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
     free = shutil.disk_usage(existing).free
     if size > free:
@@ -131,26 +150,26 @@ def require_disk(folder: Path, size: float, purpose: str, smaller: str) -> None:
 
 
 def check_format(kind: str, record: Mapping[str, Any], where: object) -> None:
-    """Refuse a `record` of another `kind`, or of a later release."""
-    found = record.get("format_version")
-    if record.get("kind") != kind or not isinstance(found, int):
+    """Refuse a manifest, read from `where`, that is of another `kind` or of a later release."""
+    version = record.get("format_version")
+    if record.get("kind") != kind or not isinstance(version, int):
         raise RecencyError(f"{where} is not a recency {kind}. Check the path.")
-    if found > FORMAT_VERSIONS[kind]:
+    if version > FORMAT_VERSIONS[kind]:
         raise RecencyError(
-            f"{where} has {kind} format {found}, newer than this release reads "
+            f"{where} has {kind} format {version}, newer than this release reads "
             f"({FORMAT_VERSIONS[kind]}). Upgrade recency."
         )
 
 
 def write_manifest(folder: Path, kind: str, record: Mapping[str, Any]) -> None:
-    """Describe `folder` and every file now in it."""
+    """Write the manifest of `folder`: its `kind`, the `record`, and the hash of each file in it."""
     header = {"kind": kind, "format_version": FORMAT_VERSIONS[kind]}
     files = hash_files(folder, folder.rglob("*"))
     write_json(folder / MANIFEST, {**header, **record, "files": files})
 
 
 def read_manifest(folder: Path, kind: str, verify: bool = True) -> dict[str, Any]:
-    """The manifest of a folder of this `kind`. With `verify`, every file must match it."""
+    """Return the manifest of a folder of this `kind`. With `verify`, every file must match it."""
     record = read_json(folder / MANIFEST)
     check_format(kind, record, folder)
     for name, expected in record["files"].items() if verify else ():

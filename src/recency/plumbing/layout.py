@@ -31,27 +31,31 @@ _INSTALLED = Path(__file__).parents[1]
 
 
 def cache_path(name: str) -> Path:
-    """Of the activation cache of a checkpoint or view."""
+    """Return the path of the activation cache of the checkpoint or view `name`."""
     return ACTIVATIONS / f"{name}.zarr"
 
 
 def measurement_path(kind: str, *checkpoints: str) -> Path:
-    """Of the arrays that one kind of measurement takes from `checkpoints`."""
+    """Return the path of the arrays that one kind of measurement takes from `checkpoints`."""
     return MEASUREMENTS / f"{'__'.join([kind, *checkpoints])}.npz"
 
 
 def package() -> Path:
-    """The source that this project's stages run: its own src/recency, or the installed one."""
-    own = SOURCE / "recency"
-    return own if (own / "__init__.py").is_file() else _INSTALLED
+    """Return the folder of the package that stages run: src/recency, or else the installed one."""
+    copy = SOURCE / "recency"
+    return copy if (copy / "__init__.py").is_file() else _INSTALLED
 
 
 def template() -> Path:
-    """The files that a new project starts from. A wheel carries a copy of the checkout's own."""
+    """Return the folder that a new project's files are copied from, in a wheel or a checkout."""
     return _INSTALLED / "template" if (_INSTALLED / "template").is_dir() else _INSTALLED.parents[1]
 
 
 def locate(text: str) -> Path:
-    """A path from params.yaml. A queued experiment's copy lacks what git does not track."""
+    """Return the file or folder that a path in params.yaml names.
+
+    A queued experiment runs in a copy that lacks what git does not track, so a path that is not
+    there is taken from the root of the project itself.
+    """
     path = Path(text).expanduser()
     return path if path.exists() else Path(os.environ.get("DVC_ROOT", ".")) / path

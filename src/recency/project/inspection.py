@@ -7,10 +7,19 @@ from typing import Any
 import pandas as pd
 
 from recency.activations.cache import Cache
+from recency.pipeline.chain import read_origin
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import FORMAT_VERSIONS, MANIFEST, read_json, read_manifest
+from recency.plumbing.files import (
+    FORMAT_VERSIONS,
+    MANIFEST,
+    ORIGIN,
+    changed_libraries,
+    read_json,
+    read_manifest,
+    versions,
+)
 
-_TOO_LONG = ("files", "history", "curves", "vocabulary", "coordinates")
+_TOO_LONG = ("files", "history", "curves", "vocabulary", "coordinates", ORIGIN)
 
 
 def _is_cache(path: Path) -> bool:
@@ -27,7 +36,7 @@ def _manifest(path: Path, verify: bool) -> dict[str, Any]:
 
 
 def describe(path: Path) -> str:
-    """What is stored at `path`, and its training history, as text."""
+    """Return a description of what is stored at `path`, with its origin and training history."""
     facts: dict[str, Any]
     if _is_cache(path):
         cache = Cache.open(path)
@@ -46,6 +55,11 @@ def describe(path: Path) -> str:
     size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     lines = [f"{key}: {value}" for key, value in facts.items() if key not in _TOO_LONG]
     lines.append(f"size: {size / 1e6:.1f} MB")
+    if change := changed_libraries(facts.get("versions", versions())):
+        lines.append(f"Since it was made, {change}.")
+    if origin := read_origin(path):
+        lines += [f"identity: {origin['identity']}", "made from:"]
+        lines += [f"  {name}: {identity}" for name, identity in origin["inputs"].items()]
     if "history" in facts:
         lines += ["history:", "  base", *map(_history_line, facts["history"])]
     return "\n".join(lines)
@@ -60,7 +74,7 @@ def _history_line(row: Mapping[str, Any]) -> str:
 
 
 def verify(path: Path) -> str:
-    """Read all that is stored at `path`. Returns a sentence; damage is a `RecencyError`."""
+    """Read all that is stored at `path`, and say so in a sentence. Damage is a `RecencyError`."""
     if _is_cache(path):
         cache = Cache.open(path)
         old = (

@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from recency.pipeline.chain import check_results
 from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.methods import Methods
 from recency.pipeline.workspace import stored_outlines
@@ -14,13 +15,23 @@ from recency.plumbing.errors import RecencyError, first_line
 from recency.recipe.catalogue import HISTORY, Outline, outline_of, study_modules
 from recency.recipe.schema import Recipe
 
+if TYPE_CHECKING:
+    from dvc.repo import Repo
+
 WORKSPACE = "workspace"
 Reader = Callable[[Path], Any]
 
 
 @dataclass(frozen=True)
 class Run:
-    """One result, with all that can change its numbers but the seed in `setting`."""
+    """One finished run of a study.
+
+    Attributes:
+        name: The experiment or revision that holds it, or "workspace".
+        seed: The recipe's seed.
+        setting: All else that can change its numbers, from `setting_of`.
+        metrics: The content of its metrics/<study>.json.
+    """
 
     name: str
     seed: int
@@ -29,15 +40,22 @@ class Run:
 
 
 def setting_of(graph: Graph, study: str, stamp: dict[str, Any]) -> dict[str, Any]:
-    """What two runs must share to be seeds of one experiment."""
+    """Return what two runs of `study` must share to be seeds of one experiment."""
     parts = {key: value for key, value in graph.ingredients(study).items() if key != "seed"}
     return {"model": stamp["model"], **parts, "code": stamp.get("code", "release 0.1")}
 
 
 def gather(study: str, revisions: Sequence[str], every_commit: bool) -> tuple[list[Run], list[str]]:
-    """The runs whose metrics carry their own recipe's and code's stamp, and the others' names.
+    """Collect the runs of `study` whose metrics carry the stamp of their own recipe and code.
 
-    Without `revisions`: the workspace, HEAD, and the experiments of HEAD or of `every_commit`.
+    Args:
+        study: The name of the study.
+        revisions: The experiments or commits to read. If there are none, it reads the workspace,
+            HEAD and the experiments of HEAD.
+        every_commit: Whether to read the experiments of every commit rather than just HEAD's.
+
+    Returns:
+        The runs, and the names of the revisions that have no such result.
     """
     runs, skipped, methods = [], [], Methods()
     for name, read in _sources(revisions, every_commit):
@@ -66,6 +84,8 @@ def _run(name: str, read: Reader, study: str, methods: Methods) -> Run | None:
         stamp = {"recipe": graph.stamp(study)["recipe"]}
     if not is_current(metrics, stamp):
         return None
+    if name == WORKSPACE:
+        check_results(graph, [study])
     return Run(name, recipe.seed, setting_of(graph, study, metrics["stamp"]), metrics)
 
 
@@ -77,8 +97,8 @@ def _sources(revisions: Sequence[str], every_commit: bool) -> Iterator[tuple[str
     try:
         with Repo() as repo:
             if not revisions and not repo.scm.no_commits:
-                found = repo.experiments.ls(all_commits=every_commit).values()
-                names = sorted(name for some in found for name, _ in some)
+                by_commit = repo.experiments.ls(all_commits=every_commit).values()
+                names = sorted(name for some in by_commit for name, _ in some)
                 revisions = [WORKSPACE, "HEAD", *names]
             for name in revisions or [WORKSPACE]:
                 yield name, _reader(repo, name)
@@ -88,7 +108,7 @@ def _sources(revisions: Sequence[str], every_commit: bool) -> Iterator[tuple[str
         ) from None
 
 
-def _reader(repo: Any, name: str) -> Reader:
+def _reader(repo: "Repo", name: str) -> Reader:
     from dvc.exceptions import DvcException
     from dvc.scm import resolve_rev
     from scmrepo.exceptions import SCMError

@@ -14,7 +14,7 @@ from recency.plumbing.errors import RecencyError, first_line
 
 
 class _DvcStore(MemoryStore):
-    """Each read fetches one file, from DVC's local cache or else from the remote."""
+    """A Zarr store that fetches each file as it is read, from DVC's cache or else its remote."""
 
     def __init__(self, files: Any, root: str) -> None:
         super().__init__(read_only=True)
@@ -37,7 +37,7 @@ def open_activations(
     rev: str | None = None,
     remote: str | None = None,
 ) -> xr.Dataset:
-    """A cache as a lazy dataset. Selecting one layer and token reads just that column.
+    """Open a cache as a lazy dataset. Selecting one layer and token reads just that column.
 
     Args:
         name: A checkpoint or view, such as "d1_d2", or the path of any cache.

@@ -1,4 +1,4 @@
-"""Caches and measurements -> results/<study>. Needs no model."""
+"""Turn a study's caches and measurements into results/<study>, without loading a model."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 from recency.activations.cache import Cache
 from recency.evidence.verdicts import look_up
 from recency.measurements.arrays import load_arrays
-from recency.pipeline.workspace import stored_graph
+from recency.pipeline import chain
+from recency.pipeline.graph import Graph
 from recency.plumbing import layout
-from recency.plumbing.files import versions
+from recency.plumbing.files import ORIGIN_FILE, replacing, versions, write_json
 from recency.probes.grid import Prober
 from recency.recipe.catalogue import blamed, load_study
 from recency.recipe.results import Result, save_result
@@ -16,7 +17,14 @@ from recency.recipe.results import Result, save_result
 
 def run(name: str) -> None:
     """Answer the study's question, and stamp the answer."""
-    graph = stored_graph(name)
+    with chain.making(Graph.analysis, name, study=name) as job:
+        result = _answer(name, job.graph)
+        with blamed(name), replacing(layout.RESULTS / name) as draft:
+            save_result(result, draft)
+            write_json(draft / ORIGIN_FILE, job.origin)
+
+
+def _answer(name: str, graph: Graph) -> Result:
     recipe, outline, study = graph.recipe, graph.outlines[name], load_study(name, graph.recipe)
     caches = {key: Cache.open(layout.cache_path(cache)) for key, cache in outline.caches.items()}
     measured = outline.measurements.items()
@@ -30,13 +38,14 @@ def run(name: str) -> None:
             raise TypeError("analyse should return a recency.Result")
         for claim in study.claims:
             _check_keys(claim.keys, result.metrics)
-        save_result(
-            Result({**result.metrics, "stamp": stamp}, result.tables), layout.RESULTS / name
-        )
+        return Result({**result.metrics, "stamp": stamp}, result.tables)
 
 
 def _check_keys(keys: list[str], metrics: Mapping[str, Any]) -> None:
-    """A misspelt key would read as too few to measure. A null on the way to it is just that."""
+    """Refuse a claim whose `keys` the metrics lack, since it would read as too few to measure.
+
+    A null on the way to a key does mean that there were too few, and passes.
+    """
     for key in keys:
         value: Any = metrics
         for part in key.split("."):

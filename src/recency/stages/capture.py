@@ -1,24 +1,31 @@
-"""models/<checkpoint> -> activations/<name>.zarr."""
+"""Capture a checkpoint's activations into activations/<name>.zarr."""
+
+from dataclasses import replace
 
 from recency.activations.store import write_store
 from recency.activations.views import ViewJob
 from recency.corpus.store import load_corpus
 from recency.models.checkpoints import open_checkpoint
 from recency.models.processes import delegate, join
+from recency.pipeline import chain
+from recency.pipeline.graph import Graph
 from recency.plumbing import layout
-from recency.plumbing.files import remove
-from recency.recipe.schema import load_recipe
+from recency.plumbing.devices import announce
+from recency.plumbing.files import ORIGIN, remove
 
 
 def run(name: str) -> None:
     """Write the cache of the checkpoint or view `name`."""
-    recipe = load_recipe()
-    view = recipe.view(name)
-    recipe.lineage(view.checkpoint)
-    if delegate(recipe.compute, "capture", name):
-        return
+    with chain.making(Graph.cache, name) as job:
+        if not delegate(job.graph.recipe.compute, "capture", name):
+            _capture(name, job)
+
+
+def _capture(name: str, job: chain.Job) -> None:
+    recipe, view = job.graph.recipe, job.graph.recipe.view(name)
     processes, staging = join(recipe.compute), layout.SCRATCH / "capture" / name
     if processes.leads:
+        announce(f"Capturing {name}", processes.device)
         remove(staging)
     processes.wait()
     checkpoint, corpus = open_checkpoint(view.checkpoint), load_corpus(layout.CORPUS)
@@ -27,6 +34,7 @@ def run(name: str) -> None:
         processes.wait()
         processes.leave()
         if processes.leads:
+            labels = replace(labels, attributes={**labels.attributes, ORIGIN: job.origin})
             write_store(layout.cache_path(name), staged, labels)
     finally:
         if processes.leads:

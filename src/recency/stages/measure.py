@@ -1,4 +1,4 @@
-"""Checkpoints -> measurements/<kind>__<checkpoints>.npz."""
+"""Measure live checkpoints, and write measurements/<kind>__<checkpoints>.npz."""
 
 import gc
 from functools import partial
@@ -13,18 +13,24 @@ from recency.measurements.arrays import save_arrays
 from recency.measurements.loaded import LoadedCheckpoint, as_arrays
 from recency.models.checkpoints import Checkpoint, open_checkpoint
 from recency.models.runner import Runner
+from recency.pipeline import chain
+from recency.pipeline.graph import Graph
 from recency.plumbing import layout
-from recency.plumbing.devices import choose_device
+from recency.plumbing.devices import announce, choose_device
 from recency.recipe.catalogue import blamed, load_study, split_kind
 from recency.recipe.declarations import Measurement
-from recency.recipe.schema import load_recipe
 
 
 def run(kind: str, *checkpoints: str) -> None:
     """Take the measurement `recency.measurements.<kind>`, or one that a study declares."""
-    recipe, corpus = load_recipe(), load_corpus(layout.CORPUS)
-    device, prompt = choose_device(recipe.compute.device), probe_prompt(recipe.capture.prompt)
+    with chain.making(Graph.measurement, kind, *checkpoints, study=split_kind(kind)[0]) as job:
+        _measure(kind, checkpoints, job)
 
+
+def _measure(kind: str, checkpoints: tuple[str, ...], job: chain.Job) -> None:
+    recipe, corpus = job.graph.recipe, load_corpus(layout.CORPUS)
+    device, prompt = choose_device(recipe.compute.device), probe_prompt(recipe.capture.prompt)
+    announce(f"Measuring {kind} of {', '.join(checkpoints)}", device)
     loaded: dict[str, Runner] = {}
 
     def runner(checkpoint: Checkpoint, vocabulary: list[int] | None) -> Runner:
@@ -52,4 +58,4 @@ def run(kind: str, *checkpoints: str) -> None:
     )
     with blamed(study):
         arrays = as_arrays(measure(*models, recipe.seed))
-        save_arrays(arrays, layout.measurement_path(kind, *checkpoints))
+        save_arrays(arrays, layout.measurement_path(kind, *checkpoints), job.origin)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from recency.pipeline import (
     adoption,
+    chain,
     dvcfiles,
     extending,
     fingerprints,
@@ -40,6 +41,8 @@ def run() -> None:
     for stage in workspace.stages_named(graph, _targets()).values():
         asked |= stage.upstream()
     needed = workspace.needed_for(graph, graph.recipe.studies) | asked
+    for note in chain.library_notes(needed.values()):
+        print(note, file=sys.stderr)
     early = list((asked or needed).values()) if parallel.lanes(graph.recipe.compute) > 1 else []
     redefined = extending.note_changes(known, needed, early)
     workspace.write_project(graph, needed, known, list(known) if redefined else [])

@@ -1,4 +1,4 @@
-"""models/<parent> -> models/<name> and curves/<name>.csv."""
+"""Train one checkpoint from its parent, and write models/<name> and curves/<name>.csv."""
 
 import sys
 
@@ -8,21 +8,36 @@ from recency.corpus.store import load_corpus
 from recency.models.checkpoints import TRACKED, open_checkpoint
 from recency.models.loading import base_folder, read_shape
 from recency.models.memory import fitting_batch, require_memory
+from recency.models.precision import precision_name
 from recency.models.processes import delegate, join
-from recency.pipeline.methods import Methods
+from recency.pipeline import chain
+from recency.pipeline.graph import Graph
 from recency.plumbing import layout
-from recency.plumbing.files import hash_value, remove, remove_drafts, replacing, require_disk
+from recency.plumbing.devices import announce
+from recency.plumbing.files import (
+    MANIFEST,
+    ORIGIN,
+    hash_value,
+    read_json,
+    remove,
+    remove_drafts,
+    replacing,
+    require_disk,
+    write_json,
+)
 from recency.recipe.footprint import checkpoint_disk, floor_per_device, resume_disk, tracked_disk
-from recency.recipe.schema import load_recipe
 from recency.training.job import train_checkpoint
 
 
 def run(name: str) -> None:
     """Train the row `name`, resuming if a run of the same recipe was killed."""
-    recipe = load_recipe()
-    recipe.lineage(name)
-    if delegate(recipe.compute, "train", name):
-        return
+    with chain.making(Graph.checkpoint, name) as job:
+        if not delegate(job.graph.recipe.compute, "train", name):
+            _train(name, job)
+
+
+def _train(name: str, job: chain.Job) -> None:
+    recipe = job.graph.recipe
     processes, row = join(recipe.compute), recipe.checkpoints[name]
     shape = read_shape(base_folder(recipe.base, weights=False))
     require_memory(
@@ -42,16 +57,11 @@ def run(name: str) -> None:
 
     # DVC deletes outputs before a stage runs, so unfinished work waits in a folder whose name
     # covers everything that the weights depend on.
-    settings = [
-        recipe.seed,
-        recipe.train.model_dump(),
-        row.model_dump(),
-        recipe.capture.prompt if row.track else None,
-    ]
-    inputs = [corpus.digest, parent.weights, parent.history, Methods().of("train")]
     home = layout.SCRATCH / "train" / name
-    scratch = home / hash_value([settings, inputs])[:16]
+    scratch = home / hash_value([job.origin, corpus.digest, parent.weights])[:16]
     if processes.leads:
+        precision = precision_name(processes.device, recipe.train.precision)
+        announce(f"Training {name}", processes.device, precision)
         for stale in set(home.glob("*")) - {scratch}:
             remove(stale)
         scratch.mkdir(parents=True, exist_ok=True)
@@ -67,6 +77,7 @@ def run(name: str) -> None:
     if processes.leads:
         with replacing(layout.CURVES / f"{name}.csv") as draft:
             curves.to_csv(draft, index=False, float_format="%.5g")
+        write_json(folder / MANIFEST, {**read_json(folder / MANIFEST), ORIGIN: job.origin})
         with replacing(layout.MODELS / name) as draft:
             folder.rename(draft)
         remove(home)
