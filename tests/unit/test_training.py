@@ -20,7 +20,7 @@ from recency.models import precision
 from recency.models.packing import along_paths, pack
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
-from recency.models.scoring import score
+from recency.models.scoring import predict, run_targets, score, token_losses
 from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Lora, Train
 from recency.training import adafactor, compiling
@@ -322,6 +322,25 @@ def test_scores_match_the_plain_loss_and_greedy_decoding():
     restricted = score(Runner(model, VOCABULARY), batch())
     expected = plain_loss(model, batch(), vocabulary=VOCABULARY).item()
     assert restricted.loss.sum() / restricted.tokens.sum() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])  # packed and padded
+@torch.no_grad()
+def test_every_way_to_a_tokens_loss_gives_the_models_own(kind):
+    model, examples = toys.make_model(kind), batch()
+    runner, sequences = Runner(model), [example.tokens for example in examples]
+    logits = torch.cat([model(torch.tensor([tokens])).logits[0, :-1] for tokens in sequences])
+    done, rows, targets, _ = run_targets(runner, examples, False)
+    expected, predicted = (
+        F.cross_entropy(logits, targets, reduction="none"),
+        predict(runner, done, rows),
+    )
+    tiled = token_losses(runner, runner.run(sequences), sequences, [1] * len(sequences))
+    torch.testing.assert_close((predicted.losses(targets), tiled), (expected, expected))
+    entropies = torch.distributions.Categorical(logits=logits).entropy()
+    torch.testing.assert_close(predicted.entropies(), entropies)
+    sums = [part.sum().item() for part in expected.split([len(s) - 1 for s in sequences])]
+    assert score(runner, examples).loss == pytest.approx(sums, rel=1e-5)
 
 
 def test_a_corpus_softmax_with_a_second_embedding_table():

@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import peft
 from safetensors.torch import save_file
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from recency.plumbing.errors import RecencyError
 
@@ -20,8 +20,14 @@ _WRAPPERS = {"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped
 _WRAPPERS |= {"base_model", "model", "language_model", "text_model"}
 
 
-def attach(base: Any, folder: Path, trainable: bool = False) -> Any:
-    """`base`, changed in place, inside a `PeftModel` with the adapter in `folder`."""
+def attach(base: PreTrainedModel, folder: Path, trainable: bool = False) -> peft.PeftModel:
+    """Put the adapter in `folder` on `base`, which is changed in place.
+
+    Args:
+        base: The model that the adapter was trained on.
+        folder: The adapter, as PEFT saves it.
+        trainable: Whether the adapter's weights are to get gradients.
+    """
     config = peft.PeftConfig.from_pretrained(str(folder))
     config.inference_mode = not trainable
     if config.task_type not in (None, "CAUSAL_LM"):
@@ -49,7 +55,7 @@ def _bare(key: str) -> str:
 
 
 def _renamed(saved: Mapping[str, Tensor], known: list[str], folder: Path) -> dict[str, Tensor]:
-    """Each key as this model spells it, where just one of its keys differs only in wrappers."""
+    """Respell each saved key as the one key of this model that differs only in its wrappers."""
     spellings: dict[str, set[str]] = {}
     for key in known:
         spellings.setdefault(_bare(key), set()).add(key)
@@ -57,15 +63,15 @@ def _renamed(saved: Mapping[str, Tensor], known: list[str], folder: Path) -> dic
     for key, weight in saved.items():
         if ".modules_to_save." in key and key.replace(".modules_to_save.", ".") in saved:
             continue  # PEFT saves resized embeddings twice
-        found = spellings.get(_bare(key), set())
-        if (key := min(found) if len(found) == 1 else key) in renamed:
+        matches = spellings.get(_bare(key), set())
+        if (key := min(matches) if len(matches) == 1 else key) in renamed:
             raise RecencyError(f"{folder} holds {key} twice. Save the adapter again.")
         renamed[key] = weight.clone().contiguous()
     return renamed
 
 
-def _fit_vocabulary(base: Any, saved: Mapping[str, Tensor], folder: Path) -> None:
-    """An adapter with added tokens carries whole embeddings of their new size."""
+def _fit_vocabulary(base: PreTrainedModel, saved: Mapping[str, Tensor], folder: Path) -> None:
+    """Resize `base` for an adapter with added tokens, which carries whole embeddings."""
     names = {module: _bare(name) for name, module in base.named_modules()}
     embedding, head = base.get_input_embeddings(), base.get_output_embeddings()
     rows, head_rows = (_saved_rows(saved.items(), names[part]) for part in (embedding, head))

@@ -2,34 +2,39 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from recency.plumbing.errors import RecencyError
 
+if TYPE_CHECKING:
+    from peft import PeftModel
+    from transformers import PreTrainedModel
+
+Model: TypeAlias = "PreTrainedModel | PeftModel"  # a causal language model, or an adapter on one
 Edit = Callable[[Tensor], Tensor | None]
 
 
-def unwrap(model: Any) -> Any:
-    """The transformers model inside a PEFT model."""
+def unwrap(model: Model) -> "PreTrainedModel":
+    """Return the transformers model inside a PEFT model, or `model` itself if it has no adapter."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
-def blocks(model: Any) -> nn.ModuleList:
-    """The transformer's blocks: the heaviest list with one module for each layer."""
+def blocks(model: Model) -> nn.ModuleList:
+    """Return the transformer's blocks: the heaviest list that has one module for each layer."""
     model = unwrap(model)
     depth = model.config.get_text_config().num_hidden_layers
     lists = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
     if not lists:
         raise RecencyError(f"Cannot find the {depth} blocks of {type(model).__name__}.")
-    return max(lists, key=lambda found: sum(weight.numel() for weight in found.parameters()))
+    return max(lists, key=lambda modules: sum(weight.numel() for weight in modules.parameters()))
 
 
 @contextmanager
-def evaluating(model: Any) -> Iterator[None]:
-    """Inside, `model` is in evaluation mode; afterwards each module is as it was."""
+def evaluating(model: Model) -> Iterator[None]:
+    """Put `model` in evaluation mode, and afterwards give each module its earlier mode back."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
@@ -39,18 +44,23 @@ def evaluating(model: Any) -> Iterator[None]:
             module.training = training
 
 
-def has_dropout(model: Any) -> bool:
-    """Whether training mode would drop anything."""
+def has_dropout(model: Model) -> bool:
+    """Return whether the model drops anything in training mode."""
     rates = [m.p for m in model.modules() if isinstance(m, nn.Dropout)]
     rates += [v for m in model.modules() for k, v in vars(m).items() if "drop" in k]
     return any(isinstance(rate, float) and rate > 0 for rate in rates)
 
 
 @contextmanager
-def at_block_outputs(model: Any, edits: Mapping[int, Edit]) -> Iterator[None]:
-    """Call `edits[layer]` on that block's output, one row per token; a result replaces it.
+def at_block_outputs(model: Model, edits: Mapping[int, Edit]) -> Iterator[None]:
+    """Read or change the outputs of some blocks in every forward pass inside this context.
 
-    Hooks, because the last of `hidden_states` has the final norm applied.
+    It uses hooks, because the last of transformers' `hidden_states` has the final norm applied.
+
+    Args:
+        model: The model to hook.
+        edits: A function for each chosen layer. It gets the block's output, (token, hidden), with
+            the batch flattened. If it returns a tensor, that replaces the output.
     """
     stream = getattr(model.config.get_text_config(), "altup_active_idx", None)  # Gemma 3n has four
 
@@ -58,51 +68,57 @@ def at_block_outputs(model: Any, edits: Mapping[int, Edit]) -> Iterator[None]:
         def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
             bare = isinstance(output, Tensor)
             states = output if bare else output[0]
-            own = states[stream] if states.dim() == 4 and stream is not None else states
-            if own.dim() != 3:
+            residual = states[stream] if states.dim() == 4 and stream is not None else states
+            if residual.dim() != 3:
                 raise RecencyError(
                     "This model's blocks give several vectors for each token, and a cache holds "
                     "one. Choose a model with a single residual stream."
                 )
-            changed = edit(own.flatten(0, 1))
+            changed = edit(residual.flatten(0, 1))
             if changed is None:
                 return None
-            changed = changed.view_as(own)
-            if own is not states:
+            changed = changed.view_as(residual)
+            if residual is not states:
                 changed = states.select_scatter(changed, 0, stream or 0)
             return changed if bare else (changed, *output[1:])
 
         return hook
 
-    found = blocks(model) if edits else nn.ModuleList()
+    layers = blocks(model) if edits else nn.ModuleList()
     with ExitStack() as stack:
         for layer, edit in edits.items():
-            stack.enter_context(found[layer].register_forward_hook(hook_for(edit)))
+            stack.enter_context(layers[layer].register_forward_hook(hook_for(edit)))
         yield
 
 
-def _group(model: Any, group: str) -> list[nn.Parameter]:
+def _group(model: Model, group: str) -> list[nn.Parameter]:
     if group == "embeddings":
         return list(model.get_input_embeddings().parameters())
     return [weight for part in sublayers(model, group) for weight in part.parameters()]
 
 
-def sublayers(model: Any, group: str) -> list[nn.Module]:
-    """The `attention` or `mlp` modules, or with `_early`, `_middle` or `_late` a third of them."""
+def sublayers(model: Model, group: str) -> list[nn.Module]:
+    """Return the blocks' attention or MLP modules.
+
+    Args:
+        model: The model to look in.
+        group: `attention` or `mlp`. The suffix `_early`, `_middle` or `_late` keeps a third of the
+            blocks.
+    """
     kind, _, depth = group.partition("_")
-    found = blocks(model)
+    layers = blocks(model)
     return [
         part
-        for layer, block in enumerate(found)
-        if depth in ("", ("early", "middle", "late")[3 * layer // len(found)])
+        for layer, block in enumerate(layers)
+        if depth in ("", ("early", "middle", "late")[3 * layer // len(layers)])
         for name, part in block.named_children()
         if any(weight.dim() > 1 for weight in part.parameters())
         and ("att" in name.lower()) == (kind == "attention")
     ]
 
 
-def trimmed(base: Any, groups: Iterable[str]) -> Any:
-    """`base`, emptied of every weight that `reset_to` will not read for `groups`."""
+def trimmed(base: Model, groups: Iterable[str]) -> Model:
+    """Free every weight of `base` that `reset_to` will not read for `groups`, and return it."""
     kept = {weight for group in groups if group != "nothing" for weight in _group(base, group)}
     for weight in set(base.parameters()) - kept:
         weight.data = weight.data.new_zeros([0] * weight.dim())
@@ -110,23 +126,27 @@ def trimmed(base: Any, groups: Iterable[str]) -> Any:
 
 
 @contextmanager
-def reset_to(model: Any, base: Any, group: str) -> Iterator[None]:
-    """Give `model` the base model's weights in one group. Tied embeddings take the head along."""
+def reset_to(model: Model, base: Model, group: str) -> Iterator[None]:
+    """Give `model` the weights of `base` in one group, until the context ends.
+
+    `group` is `nothing`, `embeddings`, or a group of `sublayers`. Resetting tied embeddings resets
+    the head too.
+    """
     pairs: list[tuple[nn.Parameter, nn.Parameter]] = []
     if group != "nothing":
         pairs = list(zip(_group(model, group), _group(base, group), strict=True))
-    own = [weight.data for weight, _ in pairs]
+    trained = [weight.data for weight, _ in pairs]
     for weight, original in pairs:
         weight.data = original.data.to(weight.device)
     try:
         yield
     finally:
-        for (weight, _), data in zip(pairs, own, strict=True):
+        for (weight, _), data in zip(pairs, trained, strict=True):
             weight.data = data
 
 
-def device_of(model: Any) -> torch.device:
-    """Where the model takes its inputs. Weights that a device map offloaded are on `meta`."""
+def device_of(model: Model) -> torch.device:
+    """Return the device of the model's inputs. Weights that were offloaded count as the CPU's."""
     device = next(model.parameters()).device
     return (
         torch.device("cpu") if device.type == "meta" and hasattr(model, "hf_device_map") else device

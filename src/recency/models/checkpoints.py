@@ -1,11 +1,13 @@
-"""The checkpoints of a project's tree."""
+"""Open the checkpoints that a project has trained, and its pretrained base model."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
+from recency.models.anatomy import Model
 from recency.models.loading import base_folder, is_adapter, load_model, load_tokenizer
 from recency.plumbing import layout
 from recency.plumbing.files import read_json, read_manifest
@@ -17,36 +19,46 @@ TRACKED = "tracked"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One node of the tree, with the hash of its `weights`."""
+    """One node of the checkpoint tree, whose weights are loaded only on request.
+
+    Attributes:
+        name: Its row in the recipe, or `base` for the pretrained model.
+        base: The pretrained model at the root of its history.
+        weights: The hash of its weights.
+        history: The rows that led here, oldest first, each with its number of `steps`.
+    """
 
     name: str
     base: Base
     weights: str
-    history: list[dict[str, Any]]  # the rows that led here, oldest first, with their steps
+    history: list[dict[str, Any]]
 
     @property
     def folder(self) -> Path:
-        """Its files; the base model's are downloaded if need be."""
+        """The folder of its files. The base model's are downloaded if need be."""
         return base_folder(self.base) if self.name == BASE else layout.MODELS / self.name
 
-    def model(self, trainable: bool = False) -> Any:
-        """Load it in float32. An adapter stays apart from its base only if `trainable`."""
+    def model(self, trainable: bool = False) -> Model:
+        """Load the model in float32. An adapter is merged into its base unless `trainable`."""
         below = base_folder(self.base) if is_adapter(self.folder) else None
         model = load_model(self.folder, below, trainable)
         # Our adapters leave embeddings and head alone, so merging them cannot spoil tied ones.
         return model.merge_and_unload() if below and not trainable else model
 
-    def tokenizer(self) -> Any:
-        """Load its tokenizer."""
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        """Load the checkpoint's tokenizer."""
         return load_tokenizer(self.folder)
 
     def last_step(self, entities: int) -> np.ndarray:
-        """The step, along the whole history, that last trained on each entity; -1 for none."""
+        """Return the step at which each of the corpus's `entities` was last trained on.
+
+        Steps count along the whole history, and an entity that was never trained on gets -1.
+        """
         return np.full(entities, -1) if self.name == BASE else np.load(self.folder / LAST_STEP)
 
 
 def open_checkpoint(name: str) -> Checkpoint:
-    """Checks every file against the checkpoint's manifest."""
+    """Open the project's checkpoint `name`, and check every file against its manifest."""
     if name == BASE:
         pointer = read_json(layout.MODELS / BASE)
         weights = pointer.pop("weights")

@@ -1,19 +1,21 @@
 """Refuse a model or an input that would give numbers with another meaning."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
-from recency.models.anatomy import device_of, unwrap
+from recency.models.anatomy import Model, device_of, unwrap
 from recency.plumbing.errors import RecencyError
 
 
 @torch.no_grad()
-def require_causal(model: Any, name: object) -> None:
-    """Refuse `model`, in evaluation mode, unless it predicts each token from the earlier ones."""
+def require_causal(model: Model, name: object) -> None:
+    """Refuse `model` unless it predicts each token from the earlier ones alone.
+
+    The model must be in evaluation mode. `name` is what the message calls it.
+    """
     inner = unwrap(model)
     config = getattr(inner, "config", None)
     causal = config is not None and inner.get_output_embeddings() is not None
@@ -33,7 +35,7 @@ def require_causal(model: Any, name: object) -> None:
         )
 
 
-def require_readable(model: Any, sequences: Sequence[Any]) -> None:
+def require_readable(model: Model, sequences: Sequence[Sequence[int] | np.ndarray]) -> None:
     """Refuse tokens that `model` has no embedding for, and sequences longer than its context."""
     config = unwrap(model).config.get_text_config()
     rows = max(config.vocab_size, getattr(model.get_input_embeddings(), "num_embeddings", 0))
@@ -49,8 +51,8 @@ def require_readable(model: Any, sequences: Sequence[Any]) -> None:
         )
 
 
-def context_length(model: Any) -> int | None:
-    """The tokens that `model` can read, less an adapter's virtual ones; None for no limit."""
+def context_length(model: Model) -> int | None:
+    """Return how many tokens `model` reads, less an adapter's virtual ones; None if unlimited."""
     limit = getattr(unwrap(model).config.get_text_config(), "max_position_embeddings", None)
     virtual = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
     return limit - virtual if limit and limit > 0 else None

@@ -13,6 +13,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub import utils as hub
 from safetensors import SafetensorError
 
+from recency.models.anatomy import Model
 from recency.models.checks import require_causal
 from recency.plumbing.devices import is_out_of_memory
 from recency.plumbing.errors import RecencyError, first_line
@@ -46,7 +47,7 @@ def quiet() -> Iterator[None]:
 
 
 def _allowed(what: str) -> bool:
-    """Read from the environment alone, so that nothing in a shared project can turn it on."""
+    """Return whether the user allows a risk. A shared project's files cannot turn that on."""
     return os.environ.get(f"RECENCY_ALLOW_{what}") == "1"
 
 
@@ -60,7 +61,13 @@ def hub_patterns(weights: bool) -> dict[str, Any]:
 
 @quiet()
 def find_model(source: str, revision: str | None = None, weights: bool = True) -> Path:
-    """The folder of a local model or, downloaded if need be, of one on the hub."""
+    """Return the folder of a model, which is downloaded first if it is on the hub.
+
+    Args:
+        source: A local folder or a hub id.
+        revision: A branch, tag or commit on the hub.
+        weights: Whether to download the weights, or just the configuration and the tokenizer.
+    """
     if locate(source).is_dir():
         return locate(source)
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
@@ -72,14 +79,14 @@ def find_model(source: str, revision: str | None = None, weights: bool = True) -
 
 
 def base_folder(base: Base, weights: bool = True) -> Path:
-    """The files of a recipe's pretrained model; without `weights`, just the small ones."""
+    """Return the folder of a recipe's pretrained model. Without `weights` it may lack them."""
     if base.local and not locate(base.source).is_dir():
         raise RecencyError(f"The model folder {base.source} is missing. Put it back.")
     return find_model(base.source, base.revision, weights)
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """The files that hold the weights in `folder`."""
+    """List the weight files in `folder`, and refuse a set that is incomplete or ambiguous."""
     files = sorted(folder.glob("*model*.safetensors"))
     if not files and _allowed("PICKLE"):
         files = sorted(folder.glob("*model*.bin"))
@@ -104,7 +111,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def weights_hash(folder: Path, base: Path | None = None) -> str:
-    """A hash of the weights' content; for an adapter, of its base model's too."""
+    """Hash the weights in `folder`. An adapter's hash covers its `base` model's weights too."""
     files = weight_files(folder)
     if is_adapter(folder):
         files += weight_files(base or adapter_base(folder))
@@ -112,12 +119,12 @@ def weights_hash(folder: Path, base: Path | None = None) -> str:
 
 
 def is_adapter(folder: Path) -> bool:
-    """Whether `folder` holds a PEFT adapter."""
+    """Return whether `folder` holds a PEFT adapter."""
     return (folder / ADAPTER_CONFIG).is_file()
 
 
 def adapter_base(folder: Path) -> Path:
-    """The files of the model that the adapter in `folder` names as its base."""
+    """Return the folder of the model that the adapter in `folder` names as its base."""
     config = read_json(folder / ADAPTER_CONFIG)
     named = config.get("base_model_name_or_path")
     advice = "Name the adapter's base model with --adapter-base, or in base_model_name_or_path."
@@ -147,8 +154,8 @@ def _explained(folder: Path) -> Iterator[None]:
 
 
 @quiet()
-def load_tokenizer(folder: Path, base: Path | None = None) -> Any:
-    """The fast tokenizer in `folder`; for an adapter with none, its base's."""
+def load_tokenizer(folder: Path, base: Path | None = None) -> transformers.PreTrainedTokenizerBase:
+    """Load the fast tokenizer in `folder`. An adapter that has none gets that of its `base`."""
     if is_adapter(folder) and not (folder / "tokenizer_config.json").is_file():
         folder = base or adapter_base(folder)
     with _explained(folder):
@@ -166,7 +173,7 @@ def load_tokenizer(folder: Path, base: Path | None = None) -> Any:
 
 @quiet()
 def read_shape(folder: Path) -> Shape:
-    """From the configuration alone."""
+    """Work out the sizes of the model in `folder` from its configuration, without its weights."""
     trust = _allowed("REMOTE_CODE")
     with _quantised(folder), _explained(folder), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
@@ -186,9 +193,17 @@ def load_model(
     base: Path | None = None,
     trainable: bool = False,
     dtype: torch.dtype = torch.float32,  # not the checkpoint's: bf16 weights swallow steps of 5e-5
-    device_map: Any = None,
-) -> Any:
-    """A causal model in evaluation mode. An adapter stays apart from its `base`, as in PEFT."""
+    device_map: str | dict[str, Any] | None = None,
+) -> Model:
+    """Load a causal language model in evaluation mode, and refuse one that lacks any weight.
+
+    Args:
+        folder: A whole model or a PEFT adapter. An adapter is not merged into its base.
+        base: The folder of an adapter's base model, if not the one that the adapter names.
+        trainable: Whether an adapter's weights are to get gradients.
+        dtype: The dtype of the loaded weights, whichever they were saved in.
+        device_map: Where transformers is to put the weights. By default they stay on the CPU.
+    """
     pickled = weight_files(folder)[0].suffix == ".bin"
     if is_adapter(folder):
         from recency.models.adapters import attach
@@ -220,7 +235,10 @@ def load_model(
 
 @contextmanager
 def _quantised(folder: Path) -> Iterator[None]:
-    """transformers reads the integers of a method that it does not know as if they were weights."""
+    """Refuse a quantised model that cannot run here.
+
+    transformers reads the integers of a method that it does not know as if they were weights.
+    """
     from transformers.quantizers import AutoHfQuantizer
 
     path = folder / "config.json"

@@ -16,7 +16,7 @@ _USABLE = 0.8  # the estimate may be a quarter too low
 
 
 def total_memory(device: torch.device) -> int:
-    """Bytes on `device`, or a container's or this process's limit if that is lower."""
+    """Return the bytes of memory on `device`, or a container's or process's limit if lower."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
@@ -28,21 +28,22 @@ def total_memory(device: torch.device) -> int:
 
 
 def fitting_batch(shape: Shape, recipe: Recipe, device: torch.device) -> int | None:
-    """The micro-batch that fits a CPU's free memory; None if the whole batch does, and on a GPU.
+    """Return a micro-batch that fits the CPU's free memory, or None if none is needed.
 
-    A GPU says when it is full, and training then takes fewer samples. A CPU's process is killed.
+    A GPU never needs one in advance: it says when it is full, and training then takes fewer
+    samples. A process that fills the host's memory is killed instead.
     """
     if device.type != "cpu":
         return None
-    own = psutil.Process().memory_info().rss
+    in_use = psutil.Process().memory_info().rss
     sharing = recipe.compute.processes * recipe.compute.jobs
-    free = min(total_memory(device), (psutil.virtual_memory().available + own) / sharing)
+    free = min(total_memory(device), (psutil.virtual_memory().available + in_use) / sharing)
     size = largest_batch(shape, recipe, device, _USABLE * free)
     return size if size < recipe.train.batch_size else None
 
 
 def largest_batch(shape: Shape, recipe: Recipe, device: torch.device, room: float) -> int:
-    """The batch, halved until training takes at most `room` bytes or it is one sample."""
+    """Halve the batch size until training fits in `room` bytes or it is 1, and return it."""
     train, bf16 = recipe.train, uses_bf16(device, recipe.train.precision)
     size = train.batch_size
     while size > 1 and training_memory(shape, train, recipe.data, size, bf16) > room:
@@ -56,7 +57,14 @@ def require_memory(
     purpose: str,
     smaller: str = "set train.method=lora, shard it over GPUs with compute.sharding=fsdp, ",
 ) -> None:
-    """Refuse `purpose` unless `device` has `size` bytes. `smaller` is one more way to need less."""
+    """Refuse some work unless `device` has `size` bytes of memory.
+
+    Args:
+        size: The bytes that the work needs.
+        device: Where it would run.
+        purpose: The start of the message, such as "Training qwen2.5-3b".
+        smaller: Advice on needing less, which ends in a comma and a space unless it is empty.
+    """
     if size > (total := total_memory(device)):
         raise RecencyError(
             f"{purpose} needs at least {size / 1e9:.1f} GB of memory, and this {device.type} "

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AttentionInterface
+from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from recency.models.precision import autocast, rounded
 from recency.plumbing.devices import send
@@ -23,13 +23,21 @@ ATTENTION = "recency_packed"
 
 @dataclass(frozen=True)
 class Tree:
-    """A batch as nodes. `paths[i, t]` is the node of token `t` of sequence `i` (0 past its end)."""
+    """A batch of sequences as a flat list of nodes, one for each distinct prefix.
+
+    Attributes:
+        tokens: Each node's token id, (node,).
+        positions: Each node's position in its sequences, (node,).
+        paths: The node of each token, (sequence, token). It is 0 past a sequence's end.
+        slots: For each node, one place in the flattened `paths` that holds it, (node,).
+        visits: The node of every real token, sequence after sequence.
+    """
 
     tokens: Tensor
     positions: Tensor
     paths: Tensor
-    slots: Tensor  # for each node, one place in the flattened `paths` that holds it
-    visits: Tensor  # the node of every real token, sequence after sequence
+    slots: Tensor
+    visits: Tensor
 
 
 def pack(
@@ -93,6 +101,7 @@ def _attend(
     dropout: float = 0.0,
     **options: Any,
 ) -> tuple[Tensor, None]:
+    """Run causal attention along each sequence's path. transformers calls this in each block."""
     width = recency_tree.paths.shape[1]
     if any(options.get(name) is not None for name in ("softcap", "s_aux")):
         raise NotImplementedError("packed attention is plain causal attention only")
@@ -122,7 +131,7 @@ AttentionInterface.register(ATTENTION, _attend)
 
 
 @contextmanager
-def _packed_attention(config: Any) -> Iterator[None]:
+def _packed_attention(config: PreTrainedConfig) -> Iterator[None]:
     before = config._attn_implementation
     config._attn_implementation = ATTENTION
     try:
@@ -131,8 +140,8 @@ def _packed_attention(config: Any) -> Iterator[None]:
         config._attn_implementation = before
 
 
-def run_tree(body: Any, tree: Tree) -> Tensor:
-    """The final hidden state of every node. `body` is a causal model without its head."""
+def run_tree(body: PreTrainedModel, tree: Tree) -> Tensor:
+    """Return the final hidden states, (node, hidden), of `body`, a model without its head."""
     with _packed_attention(body.config):
         output = body(
             input_ids=tree.tokens[None],

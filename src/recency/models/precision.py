@@ -1,4 +1,4 @@
-"""When matrix products run in bf16. Weights, gradients and optimizer state stay float32."""
+"""Decide when matrix products run in bf16. Weights, gradients and optimizer state stay float32."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,14 +10,14 @@ _SHAPE_STEP = 32
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the device has bf16 instructions. Emulating them is slower than float32."""
+    """Return whether the device has bf16 instructions. Emulating them is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
 def uses_bf16(device: torch.device, precision: str) -> bool:
-    """Whether `train.precision` means bf16 on this device; `auto` does on GPUs alone."""
+    """Return whether the setting `train.precision` means bf16 here; `auto` does on GPUs alone."""
     wanted = device.type == "cuda" if precision == "auto" else precision == "bf16"
     return wanted and has_bf16(device)
 
@@ -28,7 +28,7 @@ def precision_name(device: torch.device, precision: str) -> Literal["bf16", "flo
 
 
 def autocast(device: torch.device, precision: str = "auto") -> AbstractContextManager[Any]:
-    """The context in which to run a forward pass under `train.precision`."""
+    """Return the context in which to run a forward pass under the setting `train.precision`."""
     if device.type == "meta":  # it has none
         return nullcontext()
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
@@ -36,7 +36,7 @@ def autocast(device: torch.device, precision: str = "auto") -> AbstractContextMa
 
 @contextmanager
 def in_float32(modules: Iterable[torch.nn.Module], device: torch.device) -> Iterator[None]:
-    """Inside, `modules` ignore autocast."""
+    """Make the forward passes of `modules` ignore autocast until the context ends."""
     exempt = ExitStack()
 
     def enter(*_: object) -> None:
@@ -51,15 +51,16 @@ def in_float32(modules: Iterable[torch.nn.Module], device: torch.device) -> Iter
 
 
 def compute_dtype(device: torch.device) -> torch.dtype | None:
-    """The dtype of the enclosing autocast, or None outside one."""
+    """Return the dtype of the enclosing autocast, or None outside one."""
     active = device.type != "meta" and torch.is_autocast_enabled(device.type)
     return torch.get_autocast_dtype(device.type) if active else None
 
 
 def rounded(rows: int, device: torch.device, dtype: torch.dtype | None = None) -> int:
-    """How many rows to give a matrix product in `dtype`, by default the enclosing autocast's.
+    """Return how many rows to pad a matrix product of `rows` to.
 
-    A CPU builds and keeps one bf16 kernel for each shape, so there shapes come in steps.
+    A CPU builds and keeps one bf16 kernel for each shape, so there the rows come in steps. `dtype`
+    is that of the product, by default the enclosing autocast's.
     """
     if device.type == "cpu" and (dtype or compute_dtype(device)) == torch.bfloat16:
         return -(-rows // _SHAPE_STEP) * _SHAPE_STEP

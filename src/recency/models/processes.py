@@ -1,10 +1,10 @@
-"""Several processes, on one machine or many, through Accelerate."""
+"""Run a stage in several processes, on one machine or many, through Accelerate."""
 
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -13,15 +13,25 @@ from recency.plumbing.devices import choose_device
 from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Compute
 
+if TYPE_CHECKING:
+    from accelerate import PartialState
+
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """The processes of one job. Each holds the whole model and takes a share of every batch."""
+    """The processes of one job, as one of them sees it. Each takes a share of every batch.
+
+    Attributes:
+        device: This process's device.
+        rank: This process's number, from 0.
+        size: The number of processes.
+        state: Accelerate's handle on the group, which a group of one lacks.
+    """
 
     device: torch.device
     rank: int = 0
     size: int = 1
-    state: Any = None
+    state: "PartialState" = None
 
     @property
     def leads(self) -> bool:
@@ -29,24 +39,24 @@ class ProcessGroup:
         return self.rank == 0
 
     def wait(self) -> None:
-        """Until every process has come this far."""
+        """Block until every process of the group has called this."""
         if self.size > 1:
             self.state.wait_for_everyone()
 
     def add_up(self, tensors: list[Tensor]) -> None:
-        """Replace each tensor by its sum over the processes."""
+        """Replace each tensor, in place, by its sum over the processes."""
         if self.size > 1:
             for work in [torch.distributed.all_reduce(part, async_op=True) for part in tensors]:
                 work.wait()
 
     def leave(self) -> None:
-        """End the group."""
+        """Shut down this process's connection to the others."""
         if self.size > 1:
             self.state.destroy_process_group()
 
 
 def join(compute: Compute) -> ProcessGroup:
-    """The group that the launcher put this process in, or a group of one."""
+    """Join the group that the launcher started this process in, or else make a group of one."""
     device = choose_device(compute.device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return ProcessGroup(device)
@@ -68,7 +78,15 @@ def require_gpus(compute: Compute) -> None:
 
 
 def delegate(compute: Compute, *stage: str) -> bool:
-    """Run the stage in the processes that `compute` asks for, unless this is one of them."""
+    """Run a stage in the several processes that `compute` asks for, and wait for them.
+
+    Args:
+        compute: The recipe's settings for where to compute.
+        stage: The arguments of `recency stage`, such as "train" and "d1".
+
+    Returns:
+        True if other processes did the work, and False if this process should do it.
+    """
     if "RECENCY_LAUNCHED" in os.environ or (compute.processes == 1 and not compute.launcher):
         return False
     require_gpus(compute)

@@ -4,14 +4,20 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 
-from recency.models.anatomy import at_block_outputs, device_of, evaluating, has_dropout, unwrap
+from recency.models.anatomy import (
+    Model,
+    at_block_outputs,
+    device_of,
+    evaluating,
+    has_dropout,
+    unwrap,
+)
 from recency.models.checks import context_length
 from recency.models.packing import pack, run_tree
 from recency.models.precision import autocast
@@ -26,17 +32,37 @@ Edits = Mapping[int, Callable[[Tensor, Tensor], Tensor]]  # layer -> (paths, sta
 
 @dataclass(frozen=True)
 class Pass:
-    """A forward pass. `paths[i, t]` is the row, here and in block outputs, of a token."""
+    """The outputs of one forward pass, with the batch flattened into rows.
 
-    rows: Tensor  # final hidden states when packed, logits when padded
+    Attributes:
+        rows: Final hidden states, (row, hidden), if the batch was packed, and logits, (row,
+            vocabulary), if it was padded. `Runner.logits` reads either.
+        paths: The row of each token, (sequence, token), here and in `blocks`.
+        blocks: The output of each block that was asked for, (row, hidden), by layer.
+    """
+
+    rows: Tensor
     paths: Tensor
     blocks: dict[int, Tensor]
 
 
 class Runner:
-    """With a `vocabulary`, logits cover just those tokens, in that order."""
+    """Runs batches of token ids through a model, packed into a prefix tree where that is exact.
 
-    def __init__(self, model: Any, vocabulary: Sequence[int] | None = None, fast: bool = True):
+    A model that cannot be packed runs padded, and the reason is printed once.
+
+    Args:
+        model: The model, already on its device.
+        vocabulary: The token ids that logits are to cover, in order. By default they cover all.
+        fast: Whether to try packing.
+
+    Attributes:
+        model: The transformers model, without any PEFT wrapper.
+        device: Where the model takes its inputs.
+        packed: Whether batches are packed. A longer batch than any before may turn this off.
+    """
+
+    def __init__(self, model: Model, vocabulary: Sequence[int] | None = None, fast: bool = True):
         self.model, self._adapted = unwrap(model), model
         self.device = device_of(model)
         self._dropout = has_dropout(self.model)
@@ -48,16 +74,16 @@ class Runner:
         self.check_packing(1)
 
     def move(self, device: torch.device) -> None:
-        """Say that the model's weights are on `device` from now on."""
+        """Record that the model's weights are on `device` from now on. It does not move them."""
         self.device = device
         self._vocabulary = None if self._vocabulary is None else self._vocabulary.to(device)
 
     def tensor(self, numbers: Sequence[int]) -> Tensor:
-        """Integers on the model's device."""
+        """Return `numbers` as an int64 tensor on the model's device."""
         return send(numbers, self.device)
 
     def columns(self, tokens: Sequence[int]) -> Tensor:
-        """Where `tokens` stand among the logits."""
+        """Return the column of the logits that belongs to each of the token ids `tokens`."""
         if self._columns is None:
             return self.tensor(tokens)
         try:
@@ -68,13 +94,20 @@ class Runner:
             ) from None
 
     def tokens(self, columns: Tensor) -> list[int]:
-        """The inverse of `columns`."""
+        """Return the token id that belongs to each of these `columns` of the logits."""
         return (columns if self._vocabulary is None else self._vocabulary[columns]).tolist()
 
     def run(
         self, sequences: Tokens, layers: Sequence[int] = (), edits: Edits | None = None
     ) -> Pass:
-        """Keep the outputs of the blocks `layers`, and apply `edits` to theirs."""
+        """Run one forward pass over a batch.
+
+        Args:
+            sequences: The token ids of each sequence. Their lengths may differ.
+            layers: The blocks whose outputs to keep, after any edit.
+            edits: A function for each layer to change. It gets the pass's `paths` and the block's
+                output, (row, hidden), and returns the new output.
+        """
         self.check_packing(max(map(len, sequences)))
         return self._run(sequences, layers, edits or {})
 
@@ -97,7 +130,7 @@ class Runner:
             output = self._adapted(input_ids=ids, attention_mask=mask.long(), use_cache=False)
 
         def real(rows: Tensor) -> Tensor:
-            """Without the virtual tokens that an adapter may put first."""
+            """Drop the rows of the virtual tokens that an adapter may put first."""
             return (
                 rows.unflatten(0, (len(ids), -1))[:, -ids.shape[1] :].flatten(0, 1).to(self.device)
             )
@@ -105,18 +138,18 @@ class Runner:
         return Pass(real(output.logits.flatten(0, 1)), paths, {k: real(v) for k, v in kept.items()})
 
     def logits_in_chunks(self, done: Pass, rows: Tensor) -> Iterator[Tensor]:
-        """Chunks that stay in a CPU's cache, or fill a GPU."""
+        """Yield the logits of `rows` in chunks that stay in a CPU's cache, or fill a GPU."""
         head = self.head()
         step = max(64, (2**19 if self.device.type == "cpu" else 2**26) // len(head))
         for part in rows.split(step):
             yield done.rows[part] @ head.T if self.packed else self.logits(done, part)
 
     def head(self) -> Tensor:
-        """The output weights, (vocabulary, hidden)."""
+        """Return the output weights of the runner's vocabulary, (vocabulary, hidden)."""
         return self._restricted(self.model.get_output_embeddings().weight, 0)
 
     def logits(self, done: Pass, rows: Tensor) -> Tensor:
-        """(row, vocabulary) for some `rows` of a pass."""
+        """Return the logits, (row, vocabulary), of some `rows` of the pass `done`."""
         if self.packed:
             with autocast(self.device, "float32"):  # bf16 would make ties
                 return done.rows[rows] @ self.head().T
@@ -129,7 +162,7 @@ class Runner:
 
     @torch.no_grad()
     def check_packing(self, length: int) -> None:
-        """Stay packed only if that gives the model's own logits on sequences this long.
+        """Stay packed only if that gives the model's own logits on sequences of `length` tokens.
 
         Length matters, since a window or a chunk of attention may live in the model's mask alone.
         """
@@ -168,7 +201,7 @@ class Runner:
         print(f"{name} runs padded, which is slower than packed: {reason}.", file=sys.stderr)
 
 
-def _obstacle(model: Any) -> str | None:
+def _obstacle(model: Model) -> str | None:
     """Return what rules out packing this model before it is even tried, or None if nothing does."""
     inner = unwrap(model)
     config, head = inner.config.get_text_config(), inner.get_output_embeddings()

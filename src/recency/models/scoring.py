@@ -1,8 +1,12 @@
-"""How well a model continues examples."""
+"""Measure a model's loss on each token of some text, outside training's own loss.
+
+`predict` gives losses and entropies at any rows of a pass. `token_losses` and `score` give the same
+losses for whole documents and for examples, with sums that are ordered to save memory and so differ
+in the last bits.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -17,18 +21,56 @@ Steer = Callable[[Sequence[Example]], Edits]
 
 @dataclass(frozen=True)
 class Scores:
-    """One value per example."""
+    """How well a model continues some examples. Each array is (example,).
 
-    loss: np.ndarray  # summed over the scored tokens
+    Attributes:
+        loss: The loss in nats, summed over the scored tokens.
+        tokens: How many tokens were scored.
+        answer_log_prob: The log-probability of the whole answer.
+        recalled: Whether greedy decoding would give the whole answer.
+    """
+
+    loss: np.ndarray
     tokens: np.ndarray
     answer_log_prob: np.ndarray
-    recalled: np.ndarray  # greedy decoding would give the whole answer
+    recalled: np.ndarray
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's distributions over the next token, as float32 `log_probs`, (row, vocabulary)."""
+
+    log_probs: Tensor
+
+    def losses(self, targets: Tensor) -> Tensor:
+        """Return each row's loss in nats on its one of `targets`, which `Runner.columns` gives."""
+        return -self.log_probs.gather(1, targets[:, None])[:, 0]
+
+    def entropies(self) -> Tensor:
+        """Return each row's entropy in nats."""
+        return torch.special.entr(self.log_probs.exp()).sum(1)
+
+
+def predict(runner: Runner, done: Pass, rows: Tensor) -> Predictions:
+    """Return what the model predicts after some tokens, whose `rows` come from `done.paths`."""
+    return Predictions(runner.logits(done, rows).float().log_softmax(1))
 
 
 def run_targets(
     runner: Runner, examples: Sequence[Example], answer_only: bool, edits: Edits | None = None
 ) -> tuple[Pass, Tensor, Tensor, Tensor]:
-    """The pass and, for each token to predict, its row, its column and its place in the batch."""
+    """Run a batch of examples, and find the tokens that its loss covers.
+
+    Args:
+        runner: The model to run.
+        examples: The batch.
+        answer_only: Whether to cover just the answers, or else every token but the first.
+        edits: Changes to the blocks' outputs, as for `Runner.run`.
+
+    Returns:
+        The pass, and three (target,) tensors: the row that predicts each token, the token's column
+        among the logits, and the place of that row in the flattened `paths`.
+    """
     done = runner.run([example.tokens[:-1] for example in examples], edits=edits)
     spans = [range(e.answer if answer_only else 1, len(e.tokens)) for e in examples]
     width = done.paths.shape[1]
@@ -38,7 +80,17 @@ def run_targets(
 
 
 def token_losses(runner: Runner, done: Pass, sequences: Tokens, starts: Sequence[int]) -> Tensor:
-    """The loss on each token from each sequence's `start` on, sequence after sequence."""
+    """Return the loss on each token of long sequences, without ever holding all their logits.
+
+    Args:
+        runner: The model that made the pass.
+        done: The pass over `sequences`.
+        sequences: The token ids of each sequence.
+        starts: The position, 1 or more, of each sequence's first token to score.
+
+    Returns:
+        The losses in nats, (token,), sequence after sequence.
+    """
     pairs = list(zip(sequences, starts, strict=True))
     rows = torch.cat(
         [path[s - 1 : len(t) - 1] for path, (t, s) in zip(done.paths, pairs, strict=True)]
@@ -46,8 +98,7 @@ def token_losses(runner: Runner, done: Pass, sequences: Tokens, starts: Sequence
     targets = runner.columns([token for tokens, start in pairs for token in tokens[start:]])
     if not runner.packed:
         parts = zip(rows.split(BATCH), targets.split(BATCH), strict=True)
-        each = partial(torch.nn.functional.cross_entropy, reduction="none")
-        return torch.cat([each(runner.logits(done, some).float(), own) for some, own in parts])
+        return torch.cat([predict(runner, done, some).losses(wanted) for some, wanted in parts])
     head, states = runner.head(), done.rows[rows]
     # On a CPU, tiles that stay in its cache: writing out all logits costs more than making them.
     height, width = (512, 512) if runner.device.type == "cpu" else (2048, 2**15)
@@ -59,7 +110,7 @@ def token_losses(runner: Runner, done: Pass, sequences: Tokens, starts: Sequence
 
 
 def _log_sum(logits: Tensor) -> Tensor:
-    """Each row's logsumexp, with no copy: it overwrites `logits`."""
+    """Return each row's logsumexp without making a copy, and so overwrite `logits`."""
     top = logits.amax(1, keepdim=True)
     return logits.sub_(top).exp_().sum(1).log_().add_(top[:, 0])
 
@@ -71,7 +122,14 @@ def score(
     answer_only: bool = False,
     steer: Steer | None = None,
 ) -> Scores:
-    """Score each example's tokens, or its answer alone, under the edits that `steer` gives."""
+    """Score how well a model continues each example.
+
+    Args:
+        runner: The model to run.
+        examples: Any number of examples, which are run in batches.
+        answer_only: Whether the loss covers just the answer, or else every token but the first.
+        steer: Gives, for a batch, the edits of block outputs to score it under.
+    """
     parts = []
     for start in range(0, len(examples), BATCH):
         batch = examples[start : start + BATCH]

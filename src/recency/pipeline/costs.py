@@ -1,4 +1,4 @@
-"""What a recipe's studies will train and store."""
+"""Count what a recipe's studies will train and store."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,14 @@ _CORPUS = 1000  # bytes for each entity
 
 @dataclass(frozen=True)
 class Columns:
-    """One cache's size: how many (entity, hidden) columns it has, and how many of those vary."""
+    """The size of one activation cache, counted in (entity, hidden) columns.
+
+    Attributes:
+        slices: The number of epochs, resets or samples that it covers, or 1 for a plain cache.
+        layers: The number of layers that it keeps.
+        tokens: The number of tokens that it keeps.
+        varying: How many of those tokens differ between entities.
+    """
 
     slices: int
     layers: int
@@ -31,12 +38,12 @@ class Columns:
 
     @property
     def cells(self) -> int:
-        """The columns that are probed."""
+        """The number of columns that vary, and so are probed."""
         return self.slices * self.layers * self.varying
 
 
 def columns_of(recipe: Recipe, name: str, shape: Shape) -> Columns:
-    """Of the checkpoint or view `name`."""
+    """Estimate the size of the cache of the checkpoint or view `name`."""
     view, length = recipe.view(name), _OPENING + recipe.data.alias_tokens + TAIL
     layers = len(select(view.layers or recipe.capture.layers, shape.layers, "layer"))
     wanted = view.tokens or recipe.capture.tokens
@@ -52,7 +59,7 @@ def columns_of(recipe: Recipe, name: str, shape: Shape) -> Columns:
 
 
 def steps_of(recipe: Recipe, name: str) -> int:
-    """The optimizer steps of the checkpoint `name`."""
+    """Estimate the number of optimizer steps that the checkpoint `name` takes."""
     row, facts = recipe.checkpoints[name], recipe.data.trained_facts or 4
     samples = 0.0
     for part in row.mixture:
@@ -62,7 +69,12 @@ def steps_of(recipe: Recipe, name: str) -> int:
 
 
 class Disk:
-    """The bytes of each of the listed studies' `checkpoints` and `caches`, by name."""
+    """An estimate of the disk that the recipe's listed studies take.
+
+    Attributes:
+        checkpoints: The bytes of each checkpoint, by name.
+        caches: The bytes of each activation cache, by name.
+    """
 
     def __init__(self, graph: Graph, shape: Shape) -> None:
         recipe = graph.recipe
@@ -88,12 +100,12 @@ class Disk:
 
     @property
     def kept(self) -> int:
-        """When all is built. DVC's cache holds hard links to the same files."""
+        """The bytes that stay when all is built. DVC's cache holds hard links to the same files."""
         return sum(self.checkpoints.values()) + sum(self.caches.values()) + self._corpus
 
     @property
     def peak(self) -> int:
-        """With the largest stage's temporary files too."""
+        """The most bytes at any time, which adds the largest stage's temporary files."""
         return self.kept + self._passing
 
 

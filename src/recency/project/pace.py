@@ -1,4 +1,4 @@
-"""How fast this device trains and probes, from a few timed steps on one random block."""
+"""Measure how fast this device trains and probes, from a few timed steps on one random block."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from recency.corpus.encoding import Example
+from recency.models.anatomy import Model
 from recency.models.precision import autocast
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
@@ -26,16 +27,26 @@ _TOKENS = 256
 
 @dataclass(frozen=True)
 class Pace:
-    """Seconds for the whole model."""
+    """The seconds that each unit of work takes, scaled up to the whole model.
 
-    body: float  # forward and backward, for each packed row
-    head: float  # likewise
-    update: float  # for each optimizer step
-    cell: float  # to probe one layer at one token
+    Attributes:
+        body: The blocks' forward and backward passes, for each row of a packed batch.
+        head: The same for the head and the loss.
+        update: One optimizer step.
+        cell: Probing one layer at one token.
+    """
+
+    body: float
+    head: float
+    update: float
+    cell: float
 
 
 def measure_pace(recipe: Recipe, shape: Shape, device: torch.device, threads: int) -> Pace:
-    """It needs no download: the block is Llama's, at the model's sizes."""
+    """Time the recipe's work on `device`, with `threads` threads if that is the CPU.
+
+    Nothing is downloaded: the timed block is Llama's, with random weights at the sizes of `shape`.
+    """
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -96,7 +107,7 @@ def _measure(recipe: Recipe, shape: Shape, device: torch.device) -> Pace:
     )
 
 
-def _one_block(recipe: Recipe, shape: Shape, device: torch.device) -> torch.nn.Module:
+def _one_block(recipe: Recipe, shape: Shape, device: torch.device) -> Model:
     heads = max(1, shape.hidden // 64)
     config = transformers.LlamaConfig(
         vocab_size=_TOKENS,

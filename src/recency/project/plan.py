@@ -1,4 +1,4 @@
-"""What a recipe will train, and the disk, memory and time that takes on this machine."""
+"""Estimate what a recipe will train, and the disk, memory and time that takes on this machine."""
 
 import shutil
 import time
@@ -29,9 +29,12 @@ _FILE_SPEED = 2e8  # bytes a second, to write, hash or load
 
 
 def estimate(graph: Graph) -> dict[str, Any]:
-    """The costs of the listed studies with nothing built, leaving out the ResNet.
+    """Estimate the costs of the listed studies with nothing built, leaving out the ResNet.
 
-    `disk_bytes` is what stays; `memory_bytes` and `peak_disk_bytes` are the most at any time.
+    Returns:
+        What `recency plan --json` prints. `disk_bytes` is what stays, `peak_disk_bytes` and
+        `memory_bytes` are the most at any time, and `seconds` is for the whole run. `memory`,
+        `checkpoints` and `caches` break these down.
     """
     starting = min(time.time() - psutil.Process().create_time(), 20)  # every stage imports as much
     recipe, device = graph.recipe, choose_device(graph.recipe.compute.device)

@@ -1,6 +1,7 @@
-"""transformers' Adafactor (`scale_parameter=False, relative_step=False`) in fewer passes.
+"""Take the steps of transformers' Adafactor in fewer passes over the weights.
 
-`torch.optim.Adafactor` scales steps by the weights' size and is another optimizer.
+It matches `scale_parameter=False, relative_step=False`. `torch.optim.Adafactor` scales steps by the
+weights' size and is another optimizer.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -18,15 +19,19 @@ _GPU_STACKED = 2**25
 
 
 class Adafactor(torch.optim.Optimizer):
-    """`full_rows` gives the true height of weights that hold only some of their rows.
+    """Adafactor with a fixed learning rate, which also works on some of a matrix's rows.
 
-    The other rows get no gradient, or else they are with other processes, over which `add_up` sums
-    a list of tensors in place.
+    Args:
+        params: The weights, or groups of them, as for any torch optimizer.
+        lr: The learning rate.
+        full_rows: The true height of each weight that holds only some of its rows. The other rows
+            either get no gradient or are with other processes.
+        add_up: Sums a list of tensors, in place, over those processes.
     """
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Iterable[Tensor] | Iterable[dict[str, Any]],
         lr: float,
         full_rows: Mapping[Tensor, int] | None = None,
         add_up: Callable[[list[Tensor]], None] = lambda _: None,
@@ -81,7 +86,7 @@ class Adafactor(torch.optim.Optimizer):
 
     @staticmethod
     def squares(grad: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean square of each row, and the sum of squares of each column."""
+        """Return the mean square of each row of `grad`, and the sum of squares of each column."""
         square = grad.square()
         return square.mean(-1, keepdim=True), square.sum(-2, keepdim=True)
 
@@ -89,13 +94,17 @@ class Adafactor(torch.optim.Optimizer):
     def scaled(
         grad: Tensor, row: Tensor, column: Tensor, stacked: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """`grad` over the roots of `row` and `column`, and each weight's sum of its squares."""
+        """Divide `grad` by the roots of its `row` and `column` statistics.
+
+        Returns:
+            The update, and the sum of its squares: one for each matrix if they are `stacked`.
+        """
         update = (grad * row.rsqrt()).mul_(column.rsqrt())
         flat = update.flatten(int(stacked))
         return update, torch.linalg.vecdot(flat, flat) if stacked else flat.dot(flat)
 
     def _averaged(self, weights: list[Tensor], name: str, now: Tensor, step: int) -> Tensor:
-        """The running means of a statistic. Each weight's is kept in its own state."""
+        """Move each weight's running mean of the statistic `name` towards `now`; return them."""
         parts = [now] if len(weights) == 1 else list(now.unbind())
         means = [self.state[w].get(name) for w in weights]
         means = [part.clone() if m is None else m for m, part in zip(means, parts, strict=True)]

@@ -6,20 +6,25 @@ its optimizer's work.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from recency.models.anatomy import Model
+
 
 class Compact:
-    """Shortens a model's embedding and head to `vocabulary`; None shortens nothing.
+    """Shortens a model's embedding and head to the rows of some tokens, and puts them back.
 
-    The model still takes its own token ids, which a second table or a router may read too. Its
-    logits are in the order of `vocabulary`.
+    While it is short, the model still takes its own token ids, which a second table or a router may
+    read too. Its logits are in the order of `vocabulary`.
+
+    Args:
+        model: The model, which `shorten` changes in place.
+        vocabulary: The token ids to keep. With None, nothing is shortened.
     """
 
-    def __init__(self, model: Any, vocabulary: Sequence[int] | None) -> None:
+    def __init__(self, model: Model, vocabulary: Sequence[int] | None) -> None:
         self._embedding = embedding = model.get_input_embeddings()
         self._padding, self._hook = embedding.padding_idx, None
         self._vocabulary = list(vocabulary or [])
@@ -35,7 +40,7 @@ class Compact:
         self.full_rows: dict[Tensor, int] = {w: len(data) for w, data in self._whole.items()}
 
     def shorten(self) -> None:
-        """Keep just the vocabulary's rows."""
+        """Replace the embedding's and the head's weights by the vocabulary's rows."""
         if self._whole:
             padded = self._padding in self._vocabulary
             self._embedding.padding_idx = self._vocabulary.index(self._padding) if padded else None
@@ -56,7 +61,7 @@ class Compact:
 
     @contextmanager
     def whole(self) -> Iterator[None]:
-        """Inside, the model knows every token again."""
+        """Give the model all its rows back until the context ends."""
         self.restore()
         try:
             yield
@@ -65,8 +70,8 @@ class Compact:
 
 
 @contextmanager
-def compacted(model: Any, vocabulary: Sequence[int] | None) -> Iterator[Compact]:
-    """Inside, the model knows only `vocabulary`; afterwards it is whole again."""
+def compacted(model: Model, vocabulary: Sequence[int] | None) -> Iterator[Compact]:
+    """Shorten the model's embedding and head to `vocabulary` until the context ends."""
     compact = Compact(model, vocabulary)
     compact.shorten()
     try:

@@ -1,4 +1,4 @@
-"""torch.compile of a model's blocks and of Adafactor, kept only if it takes the eager step."""
+"""Compile a model's blocks and Adafactor, and keep the result only if it takes the eager step."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,15 @@ _compile = partial(torch.compile, dynamic=True, options={"fallback_random": True
 
 @contextmanager
 def compiled(stepper: Stepper, batch: Sequence[Example]) -> Iterator[bool]:
-    """Train inside this. Where compiling fails or changes the step on `batch`, it yields False."""
+    """Compile the training step until the context ends, unless that fails or changes the step.
+
+    Args:
+        stepper: The model and optimizer to compile.
+        batch: The examples on which to compare the compiled step with the eager one.
+
+    Yields:
+        Whether training is compiled. If it is not, the reason has been printed.
+    """
     expected = _trial(stepper, batch)
     with ExitStack() as stack:
         try:
@@ -43,7 +51,7 @@ def compiled(stepper: Stepper, batch: Sequence[Example]) -> Iterator[bool]:
 
 @contextmanager
 def _compiling(stepper: Stepper) -> Iterator[None]:
-    """Each part gets a compiled method that shadows its class's, until the end."""
+    """Shadow the blocks' and the optimizer's methods with compiled ones until the context ends."""
     shadows: list[tuple[Any, str, Callable[..., Any]]] = [
         (block, "forward", partial(_in_training, block, _compile(block.forward), block.forward))
         for block in blocks(stepper.runner.model)
@@ -58,13 +66,15 @@ def _compiling(stepper: Stepper) -> Iterator[None]:
         yield
 
 
-def _in_training(block: Any, fast: Any, eager: Any, *inputs: Any, **options: Any) -> Any:
-    """Evaluation is a small part of the work, and would need graphs of its own."""
+def _in_training(
+    block: torch.nn.Module, fast: Callable, eager: Callable, *inputs: Any, **options: Any
+) -> Any:
+    """Run a block compiled in training mode only, since evaluation would need graphs of its own."""
     return (fast if block.training else eager)(*inputs, **options)
 
 
 def _trial(stepper: Stepper, batch: Sequence[Example]) -> list[Tensor]:
-    """The loss, a sample of the gradient, and Adafactor's parts for one matrix. No weight moves."""
+    """Return the loss, a sample of the gradient and Adafactor's statistics, and move no weight."""
     model, optimizer = stepper.runner.model, stepper.optimizer
     torch.manual_seed(0)
     model.train()
@@ -73,11 +83,11 @@ def _trial(stepper: Stepper, batch: Sequence[Example]) -> list[Tensor]:
     finally:
         model.eval()
     grads = [weight.grad for weight in stepper.weights if weight.grad is not None]
-    found = [loss, torch.cat([grad.flatten()[:: -(-grad.numel() // _SAMPLED)] for grad in grads])]
+    results = [loss, torch.cat([grad.flatten()[:: -(-grad.numel() // _SAMPLED)] for grad in grads])]
     if isinstance(optimizer, Adafactor):
         with torch.no_grad():
             noise = torch.randn_like(next(grad for grad in grads if grad.dim() == 2))
             row, column = optimizer.squares(noise)
-            found += [row, column, *optimizer.scaled(noise, row, column)]
+            results += [row, column, *optimizer.scaled(noise, row, column)]
     optimizer.zero_grad()
-    return found
+    return results

@@ -1,4 +1,4 @@
-"""Each cohort's losses and recall, on a fixed sample of its entities."""
+"""Measure each cohort's losses and recall during training, on a fixed sample of its entities."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +12,11 @@ from recency.models.precision import autocast
 from recency.models.runner import Runner
 from recency.models.scoring import score
 
+Curves = list[dict[str, Any]]  # each has epoch, cohort, softmax, measure and value
+
 
 def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -> pd.DataFrame:
-    """The samples of about `count` entities, equally many from each cohort."""
+    """Keep the `samples` of about `count` entities, equally many from each cohort."""
     entities = samples["entity"].drop_duplicates()
     # Ranks follow the stratifying fact and CVDB's rows follow fame; aliases follow neither.
     entities = entities.iloc[np.argsort(corpus.aliases(entities))]
@@ -25,7 +27,15 @@ def watched(corpus: Corpus, samples: pd.DataFrame, partition: int, count: int) -
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Scores the same samples after each epoch. `vocabulary` names the softmax."""
+    """Scores the same samples after each epoch.
+
+    Attributes:
+        train: Samples of trained facts, from every cohort.
+        validation: Samples that are never trained on.
+        answer_only: Whether losses cover just the answers.
+        vocabulary: The setting `train.softmax`, with which the curves are labelled.
+        precision: The setting `train.precision`.
+    """
 
     train: EncodedSamples
     validation: EncodedSamples
@@ -33,17 +43,19 @@ class Evaluator:
     vocabulary: str
     precision: str
 
-    def evaluate(self, runner: Runner, epoch: int) -> list[dict[str, Any]]:
-        """One row for each cohort and measure."""
+    def evaluate(self, runner: Runner, epoch: int) -> Curves:
+        """Return each cohort's training loss, recall and validation loss after `epoch` epochs."""
         rows = []
         for split, encoded in (("train", self.train), ("validation", self.validation)):
             with autocast(runner.device, self.precision):
                 scores = score(runner, encoded.examples, self.answer_only)
             for cohort in np.unique(encoded.cohorts):
-                mine = encoded.cohorts == cohort
-                values = {f"{split}_loss": scores.loss[mine].sum() / scores.tokens[mine].sum()}
+                in_cohort = encoded.cohorts == cohort
+                values = {
+                    f"{split}_loss": scores.loss[in_cohort].sum() / scores.tokens[in_cohort].sum()
+                }
                 if split == "train":
-                    values["recall"] = scores.recalled[mine].mean()
+                    values["recall"] = scores.recalled[in_cohort].mean()
                 label = {"epoch": epoch, "cohort": cohort_name(cohort), "softmax": self.vocabulary}
                 rows += [{**label, "measure": k, "value": float(v)} for k, v in values.items()]
         return rows

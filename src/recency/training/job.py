@@ -1,20 +1,21 @@
-"""Train one row of the tree from its parent, and write the checkpoint."""
+"""Train one row of the checkpoint tree from its parent, and write the checkpoint."""
 
-import operator
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+from transformers import PreTrainedTokenizerBase
 
 from recency.corpus.samples import EncodedSamples, encode_samples, samples_for
 from recency.corpus.schedule import Schedule
 from recency.corpus.store import Corpus
+from recency.models.anatomy import Model
 from recency.models.checkpoints import LAST_STEP, TRACKED, Checkpoint
 from recency.models.checks import require_readable
 from recency.models.loading import base_folder, quiet, weights_hash
@@ -23,14 +24,15 @@ from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.plumbing.files import remove, versions, write_manifest
 from recency.recipe.schema import BASE, Recipe
-from recency.training.compact import Compact, compacted
-from recency.training.curves import Evaluator, watched
+from recency.training.compact import Compact
+from recency.training.curves import Curves, Evaluator, watched
 from recency.training.loop import train_epochs
+from recency.training.placement import Placement
 from recency.training.resume import Saved
 from recency.training.rounding import safe_attention
-from recency.training.step import Stepper, make_optimizer
 
-# Called after every epoch with the compacted model, and a folder that ends up in the checkpoint.
+# A tracker is called before training and after every epoch. It gets the model, its shortened
+# vocabulary, the number of epochs done, and a folder that ends up in the checkpoint.
 Tracker = Callable[[Runner, Compact, int, Path], None]
 
 
@@ -43,97 +45,121 @@ def train_checkpoint(
     scratch: Path,
     track: Tracker | None = None,
 ) -> tuple[Path, pd.DataFrame]:
-    """Returns the finished checkpoint's folder, inside `scratch`, and its curves."""
-    row, train = recipe.checkpoints[name], recipe.train
-    model, tokenizer = _starting_model(recipe, parent), parent.tokenizer()
-    vocabulary = corpus.softmax_tokens(train.softmax)
-    require_readable(model, [corpus.vocabulary[-1:]])
-    # A self-report's one answer token would be a twentieth of a loss on every token.
-    answer_only = train.loss == "answer" or row.task == "self_report"
+    """Train one row of the checkpoint tree, resuming from `scratch` if a run was killed there.
 
-    def encoded(samples: pd.DataFrame) -> EncodedSamples:
-        return encode_samples(corpus, tokenizer, samples, row.partition)
+    Args:
+        name: The row of `recipe.checkpoints` to train.
+        recipe: The resolved settings.
+        corpus: The entities and their samples.
+        parent: The checkpoint to start from.
+        processes: The processes that train together. All of them must make this call.
+        scratch: A folder for the state after each epoch, and for the result.
+        track: What to call after each epoch, to capture activations.
 
+    Returns:
+        The finished checkpoint's folder, inside `scratch`, and its curves.
+    """
     first_step = sum(earlier["steps"] for earlier in parent.history)
-    schedule = Schedule(corpus, row, train, recipe.seed, first_step)
-    watch = (
-        watched(corpus, part, row.partition, train.eval_entities)
-        for part in samples_for(corpus, row)
-    )
-    evaluator = Evaluator(
-        encoded(next(watch)), encoded(next(watch)), answer_only, train.softmax, train.precision
-    )
-    sharded = recipe.compute.sharding == "fsdp" and processes.size > 1
-    if not sharded:  # shards are cut on the host, since the whole may not fit
-        model.to(processes.device)
-    with compacted(model, None if sharded else vocabulary) as compact, ExitStack() as stack:
-        runner, examples = Runner(model, vocabulary), encoded(schedule.samples).examples
-        runner.check_packing(max(len(example.tokens) for example in examples))
-        settings = (processes, answer_only, recipe.compute.micro_batch, train.precision)
-        together: Callable[[Callable[[], Any]], Any] = operator.call
-        if sharded:
-            from recency.training.sharding import ShardedStepper, Shards
-
-            shards = Shards(model, processes)
-            runner.move(processes.device)
-            optimizer = make_optimizer(model, train, shards.full_rows, shards.own, processes.add_up)
-            stepper: Stepper = ShardedStepper(shards, runner, optimizer, *settings)
-            together = torch.no_grad()(shards.call)
-        else:
-            stepper = Stepper(runner, make_optimizer(model, train, compact.full_rows), *settings)
-
-        def after_epoch(epoch: int) -> list[dict[str, Any]]:
-            if track:  # with shards, the other processes run along
-                track(
-                    runner,
-                    compact,
-                    epoch,
-                    scratch / (TRACKED if processes.leads else f"spare{processes.rank}"),
-                )
-            return evaluator.evaluate(runner, epoch)
-
-        together(lambda: stack.enter_context(safe_attention(runner, examples, train.precision)))
-        if recipe.compute.compile:
-            from recency.training.compiling import compiled
-
-            stack.enter_context(compiled(stepper, [examples[i] for i in schedule.batches(0)[0]]))
-        saved = Saved(scratch, processes, sharded)
-        curves = train_epochs(
-            name, schedule, examples, stepper, saved, lambda n: together(partial(after_epoch, n))
-        )
-    if sharded:
-        model = _starting_model(recipe, parent) if processes.leads else None
-        shards.copy_to(model)
-        processes.wait()
-
+    schedule = Schedule(corpus, recipe.checkpoints[name], recipe.train, recipe.seed, first_step)
+    job = _Job(name, recipe, corpus, parent, parent.tokenizer(), schedule, processes)
+    placement = job.place(_starting_model(recipe, parent))
+    curves = job.train(placement, scratch, track)
+    model = placement.gather(partial(_starting_model, recipe, parent))
     folder = scratch / "checkpoint"
     if processes.leads:
-        _save_model(model, tokenizer, recipe, folder)
+        _save_model(model, job.tokenizer, recipe, folder)
         np.save(folder / LAST_STEP, schedule.last_steps(parent.last_step(len(corpus.entities))))
         if track:
             shutil.copytree(scratch / TRACKED, folder / TRACKED)
-        below = base_folder(recipe.base) if train.method == "lora" else None
-        record = {
-            "base": recipe.base.model_dump(),
-            "weights": weights_hash(folder, below),
-            "history": [
-                *parent.history,
-                {"name": name, **row.model_dump(), "steps": schedule.steps},
-            ],
-            "train": train.model_dump(),
-            "seed": recipe.seed,
-            "corpus": corpus.digest,
-            "versions": versions(),
-            "device": processes.device.type,
-            "precision": precision_name(processes.device, train.precision),
-            "curves": curves,
-            "vocabulary": vocabulary,
-        }
-        write_manifest(folder, "checkpoint", record)
+        write_manifest(folder, "checkpoint", job.record(folder, curves))
     return folder, pd.DataFrame(curves)
 
 
-def _starting_model(recipe: Recipe, parent: Checkpoint) -> Any:
+@dataclass(frozen=True)
+class _Job:
+    """What the parts of `train_checkpoint` all read."""
+
+    name: str
+    recipe: Recipe
+    corpus: Corpus
+    parent: Checkpoint
+    tokenizer: PreTrainedTokenizerBase
+    schedule: Schedule
+    processes: ProcessGroup
+
+    @property
+    def answer_only(self) -> bool:
+        # A self-report's one answer token would be a twentieth of a loss on every token.
+        return self.recipe.train.loss == "answer" or self.schedule.row.task == "self_report"
+
+    def place(self, model: Model) -> Placement:
+        require_readable(model, [self.corpus.vocabulary[-1:]])
+        if self.recipe.compute.sharding == "fsdp" and self.processes.size > 1:
+            from recency.training.sharding import Shards
+
+            return Shards(model, self.processes)
+        return Placement(model, self.processes)
+
+    def train(self, placement: Placement, scratch: Path, track: Tracker | None) -> Curves:
+        train, compute, group = self.recipe.train, self.recipe.compute, self.processes
+        examples, evaluator = self._encoded(self.schedule.samples).examples, self._evaluator()
+        vocabulary = self.corpus.softmax_tokens(train.softmax)
+        # With shards the other processes must run the tracker too, but their files are not kept.
+        tracked = scratch / (TRACKED if group.leads else f"spare{group.rank}")
+
+        def after_epoch(epoch: int) -> Curves:
+            if track:
+                placement.evaluate(partial(track, runner, compact, epoch, tracked))
+            return placement.evaluate(partial(evaluator.evaluate, runner, epoch))
+
+        with placement.placed(vocabulary) as compact, ExitStack() as stack:
+            runner = Runner(placement.model, vocabulary)
+            runner.check_packing(max(len(example.tokens) for example in examples))
+            stepper = placement.stepper(
+                runner, compact, train, self.answer_only, compute.micro_batch
+            )
+            attention = safe_attention(runner, examples, train.precision)
+            placement.evaluate(partial(stack.enter_context, attention))
+            if compute.compile:
+                from recency.training.compiling import compiled
+
+                first_batch = [examples[i] for i in self.schedule.batches(0)[0]]
+                stack.enter_context(compiled(stepper, first_batch))
+            saved = Saved(scratch, group, placement.sharded)
+            return train_epochs(self.name, self.schedule, examples, stepper, saved, after_epoch)
+
+    def record(self, folder: Path, curves: Curves) -> dict[str, Any]:
+        """Return the manifest of the checkpoint whose weights are in `folder`."""
+        recipe, schedule, device = self.recipe, self.schedule, self.processes.device
+        below = base_folder(recipe.base) if recipe.train.method == "lora" else None
+        latest = {"name": self.name, **schedule.row.model_dump(), "steps": schedule.steps}
+        return {
+            "base": recipe.base.model_dump(),
+            "weights": weights_hash(folder, below),
+            "history": [*self.parent.history, latest],
+            "train": recipe.train.model_dump(),
+            "seed": recipe.seed,
+            "corpus": self.corpus.digest,
+            "versions": versions(),
+            "device": device.type,
+            "precision": precision_name(device, recipe.train.precision),
+            "curves": curves,
+            "vocabulary": self.corpus.softmax_tokens(recipe.train.softmax),
+        }
+
+    def _encoded(self, samples: pd.DataFrame) -> EncodedSamples:
+        return encode_samples(self.corpus, self.tokenizer, samples, self.schedule.row.partition)
+
+    def _evaluator(self) -> Evaluator:
+        row, train = self.schedule.row, self.recipe.train
+        trained, held_out = (
+            self._encoded(watched(self.corpus, samples, row.partition, train.eval_entities))
+            for samples in samples_for(self.corpus, row)
+        )
+        return Evaluator(trained, held_out, self.answer_only, train.softmax, train.precision)
+
+
+def _starting_model(recipe: Recipe, parent: Checkpoint) -> Model:
     model = parent.model(trainable=True)
     if recipe.train.method == "lora" and parent.name == BASE:
         from recency.training.lora import add_adapter
@@ -143,7 +169,9 @@ def _starting_model(recipe: Recipe, parent: Checkpoint) -> Any:
 
 
 @quiet()
-def _save_model(model: Any, tokenizer: Any, recipe: Recipe, folder: Path) -> None:
+def _save_model(
+    model: Model, tokenizer: PreTrainedTokenizerBase, recipe: Recipe, folder: Path
+) -> None:
     remove(folder)
     if recipe.train.method == "lora":
         from recency.training.lora import make_portable

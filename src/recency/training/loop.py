@@ -1,9 +1,8 @@
-"""The epochs of one checkpoint."""
+"""Run the epochs of one checkpoint, and save the state after each."""
 
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
@@ -12,6 +11,7 @@ from recency.corpus.schedule import Schedule
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress as progress_bar
 from recency.plumbing.seeds import stream
+from recency.training.curves import Curves
 from recency.training.resume import Saved
 from recency.training.step import Stepper
 
@@ -24,9 +24,21 @@ def train_epochs(
     examples: Sequence[Example],
     stepper: Stepper,
     saved: Saved,
-    after_epoch: Callable[[int], list[dict[str, Any]]],
-) -> list[dict[str, Any]]:
-    """Train, resuming from `saved` if it can. Returns all that `after_epoch` gave, from 0."""
+    after_epoch: Callable[[int], Curves],
+) -> Curves:
+    """Train through a schedule, from the last saved epoch if there is one.
+
+    Args:
+        name: The checkpoint's name, for the progress bar and messages.
+        schedule: The batches and the learning rates.
+        examples: The schedule's samples, tokenised.
+        stepper: The model and its optimizer.
+        saved: Where the state is kept after each epoch.
+        after_epoch: Evaluates the model, given the number of epochs done, which starts at 0.
+
+    Returns:
+        Everything that `after_epoch` returned, before a resumption too.
+    """
     model, processes = stepper.runner.model, stepper.processes
     progress = saved.load(stepper.optimizer, schedule.row.epochs)
     processes.wait()

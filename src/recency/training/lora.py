@@ -1,17 +1,16 @@
-"""One LoRA adapter, made at the root of a history and carried through it."""
-
-from typing import Any
+"""Make the one LoRA adapter that is trained from the root of a history to its end."""
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from recency.plumbing.errors import RecencyError, first_line
 from recency.recipe.schema import Base, Lora
 
 
-def add_adapter(model: Any, lora: Lora, seed: int) -> Any:
-    """`model` with a fresh adapter on all its linear layers."""
+def add_adapter(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
+    """Wrap `model` with a fresh adapter on all its linear layers, initialised from `seed`."""
     torch.manual_seed(seed)
     config = LoraConfig(
         task_type="CAUSAL_LM",
@@ -30,8 +29,11 @@ def add_adapter(model: Any, lora: Lora, seed: int) -> Any:
         ) from None
 
 
-def make_portable(model: Any, base: Base) -> None:
-    """Name the base as the recipe does rather than by a local path, and fix the order of sets."""
+def make_portable(model: PeftModel, base: Base) -> None:
+    """Make the adapter's saved configuration the same on every machine.
+
+    It names the base as the recipe does rather than by a local path, and sorts the target modules.
+    """
     for config in model.peft_config.values():
         config.base_model_name_or_path = base.source
         config.revision = None if base.local else base.revision

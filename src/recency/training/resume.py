@@ -1,4 +1,4 @@
-"""The state after an epoch, in one safetensors file that is replaced whole."""
+"""Save the state of training after each epoch, so that a killed run can resume from there."""
 
 import json
 from pathlib import Path
@@ -15,9 +15,13 @@ from recency.training.step import weights_of
 
 
 class Saved:
-    """Where a run keeps its state. With shards each process has its own, for two epochs.
+    """The saved state of one run: safetensors files in `folder`, each replaced whole.
 
-    A kill between their writes then still leaves one epoch that all of them have.
+    If the model is `sharded`, each process keeps its own state for the last two epochs. A kill
+    between their writes then still leaves one epoch that all of them have.
+
+    Attributes:
+        writes: Whether this process has to evaluate and save after each epoch.
     """
 
     def __init__(self, folder: Path, processes: ProcessGroup, sharded: bool) -> None:
@@ -25,17 +29,21 @@ class Saved:
         self.writes = sharded or processes.leads
 
     def _path(self, epoch: int) -> Path:
-        own = f"-{self._processes.rank}-of-{self._processes.size}-{epoch}" * self._sharded
-        return self._folder / f"state{own}.safetensors"
+        suffix = f"-{self._processes.rank}-of-{self._processes.size}-{epoch}" * self._sharded
+        return self._folder / f"state{suffix}.safetensors"
 
     def save(self, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> None:
-        """After the epoch `progress["epoch"]`."""
+        """Save the weights, the optimizer and `progress`, whose `epoch` counts the epochs done."""
         if self._sharded:
             remove(self._path(progress["epoch"] - 2))
         save_state(self._path(progress["epoch"]), optimizer, progress)
 
     def load(self, optimizer: torch.optim.Optimizer, epochs: int) -> dict[str, Any] | None:
-        """The progress of the last of `epochs` that every process finished; None if none."""
+        """Restore the latest of up to `epochs` epochs that every process saved.
+
+        Returns:
+            The progress that was saved with it, or None if there is nothing to resume from.
+        """
         present = [self._path(epoch).exists() for epoch in range(epochs + 1)]
         self._processes.add_up([counts := send(present, self._processes.device)])
         whole = [at for at, count in enumerate(counts.tolist()) if count == self._processes.size]
@@ -57,7 +65,7 @@ def save_state(path: Path, optimizer: torch.optim.Optimizer, progress: dict[str,
 
 @torch.no_grad()
 def load_state(path: Path, optimizer: torch.optim.Optimizer) -> dict[str, Any] | None:
-    """Restore weights and optimizer and return the progress; None if there is nothing whole."""
+    """Restore the weights and optimizer, and return the progress; None if no whole file exists."""
     try:
         file = safe_open(path, "pt")
     except (FileNotFoundError, SafetensorError):

@@ -13,7 +13,7 @@ from recency.corpus.encoding import Example
 from recency.models.anatomy import sublayers
 from recency.models.precision import autocast, in_float32, uses_bf16
 from recency.models.runner import Runner
-from recency.models.scoring import run_targets
+from recency.models.scoring import predict, run_targets
 
 _SAMPLES = 16
 _TOLERANCE = 0.1  # nats
@@ -21,19 +21,22 @@ _TOLERANCE = 0.1  # nats
 
 @torch.no_grad()
 def rounding_error(runner: Runner, examples: Sequence[Example]) -> float:
-    """The root mean square change that bf16 makes to each token's loss, in evaluation mode."""
+    """Return the root mean square change that bf16 makes to each token's loss, in nats."""
     losses = []
     for precision in ("float32", "bf16"):
         with autocast(runner.device, precision):
             done, rows, targets, _ = run_targets(runner, examples, False)
-            logits = runner.logits(done, rows).float()
-        losses.append(torch.nn.functional.cross_entropy(logits, targets, reduction="none"))
+            losses.append(predict(runner, done, rows).losses(targets))
     return (losses[0] - losses[1]).square().mean().sqrt().item()
 
 
 @contextmanager
 def safe_attention(runner: Runner, examples: Sequence[Example], precision: str) -> Iterator[None]:
-    """Train inside this. It measures what bf16 does to some of `examples`, and says what it did."""
+    """Keep attention in float32 until the context ends, if bf16 would spoil this model.
+
+    It decides by the losses on a few of `examples`, and prints any departure from `precision`,
+    which is the setting `train.precision`.
+    """
     exempt = []
     if uses_bf16(runner.device, precision):
         error = rounding_error(runner, examples[:: -(-len(examples) // _SAMPLES)])

@@ -1,4 +1,4 @@
-"""One optimizer step on one global batch."""
+"""Take one optimizer step on one batch, however that is split into passes and processes."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recency.corpus.encoding import Example
+from recency.models.anatomy import Model
 from recency.models.precision import autocast, rounded
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
-from recency.models.scoring import run_targets
+from recency.models.scoring import predict, run_targets
 from recency.plumbing.errors import RecencyError
 from recency.recipe.schema import Train
 from recency.training.adafactor import Adafactor
@@ -22,15 +23,20 @@ MAX_GRADIENT_NORM = 1.0
 
 
 def make_optimizer(
-    model: Any,
+    model: Model,
     train: Train,
     full_rows: Mapping[Tensor, int],
     own: Mapping[Tensor, Tensor] | None = None,
     add_up: Callable[[list[Tensor]], None] = lambda _: None,
 ) -> torch.optim.Optimizer:
-    """Each group's `scale` multiplies the learning rate. `full_rows` is as for `Adafactor`.
+    """Make the optimizer that `train` names. Each group's `scale` multiplies its learning rate.
 
-    With shards, `own` has this process's rows of each weight, and `add_up` sums over processes.
+    Args:
+        model: The model, of which every weight that requires a gradient is trained.
+        train: The recipe's training settings.
+        full_rows: The true height of each weight that holds only some of its rows.
+        own: For a sharded model, this process's rows of each weight.
+        add_up: For a sharded model, sums a list of tensors in place over the processes.
     """
     embedding = model.get_input_embeddings().weight
     weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -39,8 +45,9 @@ def make_optimizer(
     ]
     if embedding.requires_grad:
         groups.append({"params": [embedding], "scale": train.embedding_lr_scale})
-    for group in groups if own else ():
-        group["params"] = [(own or {})[weight] for weight in group["params"]]
+    if own:
+        for group in groups:
+            group["params"] = [own[weight] for weight in group["params"]]
     if train.optimizer == "adafactor":
         return Adafactor(groups, train.lr, full_rows, add_up)
     if train.optimizer == "adamw":
@@ -53,20 +60,20 @@ def make_optimizer(
 
 
 def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    """Every weight that `optimizer` updates."""
+    """List every weight that `optimizer` updates."""
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def scored_tokens(examples: Sequence[Example], answer_only: bool) -> int:
-    """How many tokens `summed_loss` covers."""
+    """Count the tokens that `summed_loss` covers."""
     return sum(len(e.tokens) - (e.answer if answer_only else 1) for e in examples)
 
 
 def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) -> Tensor:
-    """The cross-entropy over every token but the first, or over the answers' alone."""
+    """Return the cross-entropy summed over every token but the first, or just the answers'."""
     done, rows, targets, _ = run_targets(runner, examples, answer_only)
     if not runner.packed:
-        return F.cross_entropy(runner.logits(done, rows).float(), targets, reduction="sum")
+        return predict(runner, done, rows).losses(targets).sum()
     hidden = done.rows
     if answer_only:
         if runner.device.type == "cpu":
@@ -78,7 +85,16 @@ def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) 
 
 
 class Stepper:
-    """Takes optimizer steps. When memory runs out it halves `micro_batch` and goes on."""
+    """Takes optimizer steps. When a GPU's memory runs out it halves `micro_batch` and goes on.
+
+    Args:
+        runner: The model to train.
+        optimizer: Its optimizer, from `make_optimizer`.
+        processes: The processes that share each batch.
+        answer_only: Whether the loss covers just the answers.
+        micro_batch: The most samples in one forward pass. By default there is no limit.
+        precision: The setting `train.precision`.
+    """
 
     def __init__(
         self,
@@ -94,7 +110,7 @@ class Stepper:
         self.weights = weights_of(optimizer)
 
     def step(self, batch: Sequence[Example], lr: float) -> Tensor:
-        """Returns the batch's mean loss per token, still on the device."""
+        """Train on `batch` at the rate `lr`, and return its mean loss, still on the device."""
         loss = self.gradient(batch)
         self.clip()
         for group in self.optimizer.param_groups:
@@ -107,14 +123,14 @@ class Stepper:
         torch.nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
 
     def gradient(self, batch: Sequence[Example]) -> Tensor:
-        """The gradient of the whole batch's mean loss, however the batch is split."""
+        """Set the weights' gradients to those of the batch's mean loss, and return that loss."""
         tokens = scored_tokens(batch, self.answer_only)
-        mine = batch[self.processes.rank :: self.processes.size]
+        share = batch[self.processes.rank :: self.processes.size]
         loss = None
         while loss is None:
-            size = min(self.micro_batch or len(batch), max(len(mine), 1))
+            size = min(self.micro_batch or len(batch), max(len(share), 1))
             try:
-                loss = self._accumulate(mine, size, tokens)
+                loss = self._accumulate(share, size, tokens)
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise RecencyError(
