@@ -83,9 +83,9 @@ def lens_check(work: Workload, prompts: list[Example], path: Path) -> tuple[floa
     return seconds, distance(xr.open_zarr(path).resid.values, theirs)
 
 
-def distance(found: np.ndarray, expected: np.ndarray) -> float:
+def distance(actual: np.ndarray, expected: np.ndarray) -> float:
     """The largest relative error of any one vector."""
-    error = np.linalg.norm(found.astype(np.float32) - expected, axis=-1)
+    error = np.linalg.norm(actual.astype(np.float32) - expected, axis=-1)
     return float((error / np.linalg.norm(expected.astype(np.float32), axis=-1)).max())
 
 

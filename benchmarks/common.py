@@ -1,9 +1,9 @@
 """The workloads, the clock and the last line that all benchmarks share."""
 
 import argparse
+import copy
 import json
 import platform
-import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,17 +12,22 @@ from typing import Any
 import torch
 import transformers
 from offline import TINY, config_of, make_tokenizer
+from peak import peak_bytes
 
 from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
 from recency.corpus.store import Corpus
 from recency.models.loading import base_folder, load_model, load_tokenizer
 from recency.plumbing.devices import choose_device
+from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
 from recency.recipe.resolve import resolve
 from recency.recipe.schema import Recipe
 
-DEVICE = choose_device()
+try:
+    DEVICE = choose_device()
+except RecencyError as error:
+    raise SystemExit(str(error)) from None
 SIZES = {
     "cpu": "the default preset",
     "smollm2": "the smollm2-135m preset",
@@ -36,8 +41,12 @@ class Workload:
     size: str
     recipe: Recipe
     corpus: Corpus
-    tokenizer: Any
-    model: Any
+    tokenizer: transformers.PreTrainedTokenizerBase
+    model: transformers.PreTrainedModel
+
+    def copy(self) -> transformers.PreTrainedModel:
+        """Return a copy of the model on the device. The original may wait on the host."""
+        return copy.deepcopy(self.model).to(DEVICE)
 
     @property
     def vocabulary(self) -> list[int] | None:
@@ -73,7 +82,7 @@ def workload(size: str, entities: int | None = None) -> Workload:
     return Workload(size, recipe, corpus, tokenizer, model)
 
 
-def random_model(name: str, size: str) -> Any:
+def random_model(name: str, size: str) -> transformers.PreTrainedModel:
     with DEVICE:
         config = config_of(name, **(TINY if size == "tiny" else {}))
         return transformers.AutoModelForCausalLM.from_config(config).eval()
@@ -95,22 +104,22 @@ def hardware() -> str:
 
 
 def summary(size: str, seconds: dict[str, float], agree: bool, **more: Any) -> dict[str, Any]:
-    """`seconds` holds ours, then the baselines."""
+    """Return a benchmark's last line, from the `seconds` of ours and of each baseline."""
     baselines = [name for name in seconds if name != "ours"]
     speedups = {name: round(seconds[name] / seconds["ours"], 2) for name in baselines}
     return {
         "size": size,
         "hardware": hardware(),
         "seconds": {name: round(value, 4) for name, value in seconds.items()},
-        "speedup": speedups[baselines[0]],
+        "speedup": next(iter(speedups.values()), None),
         "speedups": speedups,
         "agree": bool(agree),
-        "peak_memory_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2),
+        "peak_memory_gb": round(peak_bytes() / 1e9, 2),
         **more,
     }
 
 
-def finish(found: dict[str, Any]) -> None:
-    """Exits non-zero if the results differ."""
-    print(json.dumps(found))
-    raise SystemExit(0 if found["agree"] else 1)
+def finish(result: dict[str, Any]) -> None:
+    """Print the last line, and exit non-zero if the paths did not agree."""
+    print(json.dumps(result))
+    raise SystemExit(0 if result["agree"] else 1)

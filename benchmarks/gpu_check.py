@@ -1,13 +1,15 @@
 """Prove a GPU: agreement of the fast paths, the benchmarks, peak memory and a planted signal.
 
 It downloads nothing. The JSON file is rewritten after each check, and a check that fails does not
-stop the others. The exit status is 0 if all agree; speed targets are recorded and fail nothing.
+stop the others. What this machine cannot hold or compile is skipped by name. The exit status is 0
+if all that ran agree; speed targets are recorded and fail nothing.
 """
 
 import argparse
 import copy
-import gc
 import json
+import shutil
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -28,8 +30,10 @@ from sklearn.linear_model import Ridge
 import recency
 from recency.activations.capture import BATCH
 from recency.models.anatomy import blocks
+from recency.models.memory import total_memory
 from recency.models.precision import has_bf16, uses_bf16
 from recency.models.runner import Runner
+from recency.plumbing.errors import first_line
 from recency.plumbing.files import versions, write_json
 from recency.plumbing.seeds import stream
 from recency.probes.ridge import fit_ridge
@@ -37,12 +41,41 @@ from recency.recipe import footprint
 from recency.recipe.presets import find_preset
 from recency.training.lora import add_adapter
 
-Found = dict[str, Any]
+Result = dict[str, Any]
 TARGETS = {"padded_to_56": 4, "padded_to_longest": 2.5, "scikit_learn": 30}
 FITS = ("qwen2.5-1.5b", "qwen2.5-3b", "llama-3.1-8b-lora")
+HEADROOM = 1.2  # over a plan's estimate, for CUDA's own memory and the allocator's gaps
+CACHES = 50e9  # bytes of disk for two caches of the paper's size, and of host memory for the hooks
 
 
-def ridge() -> Found:
+class Skipped(Exception):
+    """This machine cannot run a check, for the reason in the message."""
+
+
+def require_room(size: str, preset_name: str, disk: float = 0, host: float = 0) -> None:
+    """Skip unless the device can train a preset one sample at a time, and the host has the rest."""
+    recipe, shape = preset(preset_name), find_preset(preset_name).shape
+    bf16 = uses_bf16(DEVICE, recipe.train.precision)
+    planned = footprint.training_memory(shape, recipe.train, recipe.data, 1, bf16)
+    for what, needed, present in (
+        ("the GPU's memory", HEADROOM * planned, total_memory(DEVICE)),
+        ("host memory", host, total_memory(torch.device("cpu"))),
+        ("disk", disk, shutil.disk_usage(tempfile.gettempdir()).free),
+    ):
+        if size == "paper" and needed > present:
+            raise Skipped(f"it needs {needed / 1e9:.0f} GB of {what}, and has {present / 1e9:.0f}")
+
+
+def compiled_step(work: Workload, steps: int) -> Result:
+    """Skip on a machine that can compile nothing. Failing to compile our step is a failure."""
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=DEVICE))
+    except Exception as error:
+        raise Skipped(f"torch.compile does not work here: {first_line(error)}") from None
+    return train.measure(work, steps, compiling=True)
+
+
+def ridge() -> Result:
     rng = stream(0, "ridge")
     x = rng.standard_normal((2000, 256))
     y = x[:, :8].sum(1, keepdims=True) + rng.standard_normal((2000, 1))
@@ -52,7 +85,7 @@ def ridge() -> Found:
     return {"agree": error < 1e-6, "relative_error": error}
 
 
-def planted(work: Workload) -> Found:
+def planted(work: Workload) -> Result:
     """Half of 1,000 entities get a shift in their own tokens' embeddings, of a small model."""
     model, count = random_model("llama-3.2-1b", "tiny"), 1000
     tokenizer = copy.deepcopy(work.tokenizer)
@@ -62,14 +95,15 @@ def planted(work: Workload) -> Found:
     late = np.arange(count) % 2 == 1
     # Means 2.56 standard deviations apart leave a best possible accuracy of 0.9.
     weight[first:][torch.from_numpy(late), 0] += 2.56 * weight[first:].std()
-    found = recency.probe(recency.capture(model, tokenizer, names, late), "cohort")
-    shuffled = found.controls()["shuffled"]["accuracy"]
-    agree = 0.8 < found.accuracy < 0.93 and abs(shuffled - 0.5) < 0.07
-    return {"agree": agree, "accuracy": found.accuracy, "best_possible": 0.9, "shuffled": shuffled}
+    probed = recency.probe(recency.capture(model, tokenizer, names, late), "cohort")
+    shuffled = probed.controls()["shuffled"]["accuracy"]
+    agree = 0.8 < probed.accuracy < 0.93 and abs(shuffled - 0.5) < 0.07
+    return {"agree": agree, "accuracy": probed.accuracy, "best_possible": 0.9, "shuffled": shuffled}
 
 
-def peak_memory(work: Workload, name: str) -> Found:
+def peak_memory(work: Workload, name: str) -> Result:
     """Two training steps of a preset's recipe at its shape, then one batch of capture."""
+    require_room(work.size, name)
     recipe, model = preset(name), random_model(name, work.size)
     if recipe.train.method == "lora":
         model = add_adapter(model, recipe.train.lora, 0)
@@ -99,42 +133,57 @@ def peak_memory(work: Workload, name: str) -> Found:
     }
 
 
-def checks(size: str) -> Iterator[tuple[str, Callable[[], Found]]]:
-    """Quick ones first. Those that need the most memory come after the workload's model is gone."""
+def checks(size: str) -> Iterator[tuple[str, Callable[[], Result]]]:
+    """Yield the checks, quick ones first. Each puts its own copy of the model on the device."""
     work = workload(size)
-    batch = train.batches_of(work, 1)[0]
+    work.model.cpu()
+    batch, steps = train.batches_of(work, 1)[0], 10 if size == "paper" else 1
+
+    def large(check: Callable[[], Result], **needs: float) -> Callable[[], Result]:
+        return lambda: require_room(size, "llama-3.2-1b", **needs) or check()
+
+    def on_device() -> Workload:
+        return replace(work, model=work.copy())
+
     for precision in ("float32", "bf16")[: 1 + has_bf16(DEVICE)]:
-        yield f"step_{precision}", partial(train.disagreement, work, batch, precision)
+        yield f"step_{precision}", large(partial(train.disagreement, work, batch, precision))
     yield "ridge", ridge
     yield "planted", partial(planted, work)
-    steps = 10 if size == "paper" else 1
-    yield "train", partial(train.measure, work, steps)
-    yield "capture", partial(capture.measure, work, bare=False)
-    yield "probe", partial(probe.measure, work, 3)
-    yield "train_compiled", partial(train.measure, work, steps, compiling=True)
-    work.model.to("meta")
+    yield "train", large(partial(train.measure, work, steps))
+    yield "capture", large(lambda: capture.measure(on_device(), False), disk=CACHES, host=CACHES)
+    yield "probe", large(lambda: probe.measure(on_device(), 3), disk=CACHES)
+    yield "train_compiled", large(partial(compiled_step, work, steps))
     for name in FITS:
         yield f"memory_{name}", partial(peak_memory, work, name)
 
 
-def run(size: str, out: Path) -> Found:
-    report: Found = {"size": size, "hardware": hardware(), "versions": versions(), "checks": {}}
+def run(size: str, out: Path) -> Result:
+    report: Result = {"size": size, "hardware": hardware(), "versions": versions(), "checks": {}}
+    report["skipped"] = {}
     for name, check in checks(size):
         start = time.perf_counter()
         try:
-            found = check()
+            result = check()
+        except Skipped as reason:
+            result = {"agree": None, "reason": str(reason)}
         except Exception as error:
             traceback.print_exc()
-            found = {"agree": False, "error": repr(error)}
-        if targets := {k: v for k, v in TARGETS.items() if k in found.get("speedups", {})}:
-            found["targets_met"] = {k: found["speedups"][k] >= v for k, v in targets.items()}
-        report["checks"][name] = {**found, "check_seconds": round(time.perf_counter() - start, 1)}
-        print(name, "passed" if found["agree"] else "FAILED", flush=True)
+            result = {"agree": False, "error": repr(error)}
+        if targets := {k: v for k, v in TARGETS.items() if k in result.get("speedups", {})}:
+            result["targets_met"] = {k: result["speedups"][k] >= v for k, v in targets.items()}
+        report["checks"][name] = {**result, "check_seconds": round(time.perf_counter() - start, 1)}
+        if result["agree"] is None:
+            report["skipped"][name] = result["reason"]
+        else:
+            print(name, "passed" if result["agree"] else "FAILED", flush=True)
+        for baseline in result.get("skipped", ()):
+            report["skipped"][f"{name}.{baseline}"] = "this baseline ran out of the GPU's memory"
         write_json(out, report)
-        gc.collect()
-        torch.cuda.empty_cache()
+        train.release()
     report["speedup"] = report["checks"]["train"].get("speedup")
-    report["agree"] = all(found["agree"] for found in report["checks"].values())
+    report["agree"] = all(result["agree"] in (True, None) for result in report["checks"].values())
+    for name, reason in report["skipped"].items():
+        print(f"{name} skipped: {reason}")
     write_json(out, report)
     return report
 
@@ -147,7 +196,7 @@ def main(arguments: list[str] | None = None) -> None:
     if DEVICE.type != "cuda" and not options.tiny:
         raise SystemExit(
             f"torch {torch.__version__} finds no GPU, so nothing was checked. If this machine has "
-            "one, remove .venv and run `make gpu-check` without TORCH=cpu."
+            "one, check CUDA_VISIBLE_DEVICES and NVIDIA's driver."
         )
     # Tracing is checked at the tiny size. Generating its kernels takes a minute and a compiler.
     stance = torch.compiler.set_stance(force_backend="eager") if options.tiny else nullcontext()

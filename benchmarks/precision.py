@@ -84,7 +84,7 @@ def main() -> None:
     held = list(memory(work, batches_of(work, options.memory)))
     early, late = (max(part) for part in np.array_split(held, 2))
     loss, gradient = ([step[name] for step in steps] for name in ("loss", "gradient"))
-    found = summary(
+    result = summary(
         work.size,
         {name: median(step[name] for step in steps[WARM_UP:]) for name in ("ours", "float32")},
         max(loss) < 0.01 and median(gradient) < 0.1 and late < 1.05 * early,
@@ -94,7 +94,7 @@ def main() -> None:
         },
         memory_gb={"first_half": round(early, 3), "second_half": round(late, 3)},
     )
-    finish(found)
+    finish(result)
 
 
 if __name__ == "__main__":

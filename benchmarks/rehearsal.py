@@ -18,6 +18,7 @@ import numpy as np
 import torch
 import transformers
 from offline import config_of
+from peak import peak_bytes
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 from recency.corpus.build import build_corpus
@@ -95,7 +96,7 @@ def rehearse(preset: str, table: Path, entities: int, cap: float, folder: Path) 
     real = {
         "seconds": round(time.perf_counter() - start),
         "disk_bytes": sum(files.values()),
-        "memory_bytes": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024,
+        "memory_bytes": peak_bytes(resource.RUSAGE_CHILDREN),
     }
     return {
         "real": real,
@@ -114,12 +115,12 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         if options.corpus:
-            found = time_corpus(options.preset, options.table)
+            result = time_corpus(options.preset, options.table)
         else:
-            found = rehearse(
+            result = rehearse(
                 options.preset, options.table, options.entities, options.cap, Path(temporary)
             )
-    print(json.dumps({"preset": options.preset, **found}))
+    print(json.dumps({"preset": options.preset, **result}))
 
 
 if __name__ == "__main__":

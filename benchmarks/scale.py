@@ -6,7 +6,6 @@ a cache of noise with the paper's 16,000 entities, 2,048 features, 16 layers and
 
 import argparse
 import json
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from peak import peak_bytes
 
 from recency.activations.positions import Frame
 from recency.activations.staging import stage
@@ -71,8 +71,7 @@ def probing(path: Path, checkpoints: int, every: int) -> float:
 
 def _measured(work: Callable[..., float], *arguments: object) -> dict[str, float]:
     seconds = work(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return {"seconds": round(seconds, 1), "peak_gb": round(peak, 2)}
+    return {"seconds": round(seconds, 1), "peak_gb": round(peak_bytes() / 1e9, 2)}
 
 
 def alone(work: Callable[..., float], *arguments: object) -> dict[str, float]:

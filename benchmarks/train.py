@@ -1,7 +1,7 @@
 """One training step: ours against transformers' model and Adafactor on padded batches."""
 
-import copy
-from collections.abc import Iterable, Iterator
+import gc
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from common import DEVICE, Workload, finish, parser, summary, timed, workload
 
 from recency.corpus.encoding import Example
 from recency.corpus.samples import encode_samples
+from recency.models.anatomy import Model
 from recency.models.precision import autocast, uses_bf16
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
@@ -22,6 +23,16 @@ from recency.training.compiling import compiled
 from recency.training.step import Stepper, make_optimizer
 
 WARM_UP = 2
+# A CPU's steps are timed in turns, so that a busy moment slows all alike. A GPU holds just one.
+IN_TURNS = DEVICE.type == "cpu"
+COMPARED = 32  # samples at the paper's size, where the plain step on a whole batch needs over 24 GB
+
+
+def release() -> None:
+    """Give a GPU back the memory of models that are no longer used."""
+    if not IN_TURNS:
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 class Plain:
@@ -29,7 +40,7 @@ class Plain:
 
     def __init__(self, work: Workload, width: int | None, precision: str = "auto") -> None:
         self.precision = precision
-        self.model, self.width, train = copy.deepcopy(work.model).train(), width, work.recipe.train
+        self.model, self.width, train = work.copy().train(), width, work.recipe.train
         self.rows = work.vocabulary and torch.tensor(work.vocabulary, device=DEVICE)
         embedding = self.model.get_input_embeddings().weight
         groups = [
@@ -63,7 +74,7 @@ class Plain:
 
 
 @contextmanager
-def ours(work: Workload, model: Any, precision: str = "auto") -> Iterator[Stepper]:
+def ours(work: Workload, model: Model, precision: str = "auto") -> Iterator[Stepper]:
     with compacted(model, work.vocabulary) as compact:
         optimizer = make_optimizer(model, work.recipe.train, compact.full_rows)
         runner = Runner(model, work.vocabulary)
@@ -77,23 +88,26 @@ def batches_of(work: Workload, count: int) -> list[list[Example]]:
 
 
 def disagreement(work: Workload, batch: list[Example], precision: str = "auto") -> dict[str, Any]:
-    """Relative errors of one step from the same weights.
+    """Return the relative errors of one step from the same weights, compared on the host.
 
     Later steps are not compared: the small preset amplifies rounding so fast that two plain runs
     with different padding part ways within three.
     """
-    plain, model = Plain(work, None, precision), copy.deepcopy(work.model)
+    batch = batch[:COMPARED] if work.size == "paper" else batch
+    plain = Plain(work, None, precision)
     expected = plain.step(batch)
-    with ours(work, model.train(), precision) as stepper:
+    weights = [weight.detach().cpu() for weight in plain.model.parameters()]
+    gradients = [weight.grad.cpu() for weight in plain.model.parameters()]
+    del plain
+    release()
+    with ours(work, (model := work.copy()).train(), precision) as stepper:
         loss, packed = stepper.step(batch, work.recipe.train.lr), stepper.runner.packed
-        pairs = zip(model.parameters(), plain.model.parameters(), strict=True)
+        pairs = zip(model.parameters(), gradients, strict=True)
         gradient = relative(
-            (a.grad, b.grad if a.shape == b.shape else b.grad[work.vocabulary]) for a, b in pairs
+            (a.grad.cpu(), b if a.shape == b.shape else b[work.vocabulary]) for a, b in pairs
         )
-    triples = zip(
-        model.parameters(), plain.model.parameters(), work.model.parameters(), strict=True
-    )
-    update = relative((a - start, b - start) for a, b, start in triples)
+    triples = zip(model.parameters(), weights, work.model.parameters(), strict=True)
+    update = relative((a.cpu() - start.cpu(), b - start.cpu()) for a, b, start in triples)
     errors = {"loss": relative([(loss, expected)]), "gradient": gradient, "update": update}
     tolerance = 0.1 if uses_bf16(DEVICE, precision) else 0.01  # bf16 keeps three digits
     agree = packed and all(error < tolerance for error in errors.values())
@@ -107,30 +121,45 @@ def relative(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> float:
 
 
 def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[str, Any]:
-    """With `compiling`, ours is compiled and our eager step is one more baseline."""
+    """Time our step and the baselines. Those that do not fit on a GPU are named in `skipped`.
+
+    With `compiling`, ours is compiled and our eager step is one more baseline.
+    """
     batches, lr = batches_of(work, WARM_UP + steps), work.recipe.train.lr
-    found = disagreement(work, batches[0])
-    with ExitStack() as stack:
-        steppers = [
-            stack.enter_context(ours(work, copy.deepcopy(work.model))) for _ in range(1 + compiling)
-        ]
-        if compiling:
-            context = compiled(steppers[0], batches[0])
-            found["seconds_to_compile"], found["compiled"] = timed(stack.enter_context, context)
-            found["agree"] &= found["compiled"]
-        # Padded to 56, SmolLM2's plain step needs more memory than most CPU machines have.
-        widths = {"longest": None} if work.size == "smollm2" else {"56": 56, "longest": None}
-        runs = {
-            "ours": partial(steppers[0].step, lr=lr),
-            **{f"padded_to_{name}": Plain(work, width).step for name, width in widths.items()},
-            **({"eager": partial(steppers[1].step, lr=lr)} if compiling else {}),
-        }
-        for stepper in steppers:
-            stepper.runner.model.train()
-        # In turns, so that a busy moment slows all alike.
-        times = [[timed(run, batch)[0] for run in runs.values()] for batch in batches]
-    medians = dict(zip(runs, np.median(times[WARM_UP:], axis=0).tolist(), strict=True))
-    return summary(work.size, medians, **found)
+    result = disagreement(work, batches[0])
+    # Padded to 56, SmolLM2's plain step needs more memory than most CPU machines have.
+    widths = {"padded_to_56": 56} if work.size != "smollm2" else {}
+    widths["padded_to_longest"] = None
+    names = ["ours", *widths, *["eager"] * compiling]
+
+    def prepare(name: str, stack: ExitStack) -> Callable[[list[Example]], torch.Tensor]:
+        if name in widths:
+            return Plain(work, widths[name]).step
+        stepper = stack.enter_context(ours(work, work.copy()))
+        if compiling and name == "ours":
+            context = compiled(stepper, batches[0])
+            result["seconds_to_compile"], result["compiled"] = timed(stack.enter_context, context)
+            result["agree"] &= result["compiled"]
+        stepper.runner.model.train()
+        return partial(stepper.step, lr=lr)
+
+    def medians(group: list[str]) -> dict[str, float]:
+        release()
+        with ExitStack() as stack:
+            runs = [prepare(name, stack) for name in group]
+            times = [[timed(run, batch)[0] for run in runs] for batch in batches]
+        return dict(zip(group, np.median(times[WARM_UP:], axis=0).tolist(), strict=True))
+
+    seconds, skipped = {}, []
+    for group in [names] if IN_TURNS else [[name] for name in names]:
+        try:
+            seconds |= medians(group)
+        except torch.OutOfMemoryError:
+            if "ours" in group:
+                raise
+            skipped += group
+    line = summary(work.size, seconds, skipped=skipped, **result)
+    return line | {"speedup": line["speedups"].get(names[1])}
 
 
 def main() -> None:
@@ -138,7 +167,9 @@ def main() -> None:
     arguments.add_argument("--steps", type=int, default=10)
     arguments.add_argument("--compile", action="store_true", help="As compute.compile does.")
     options = arguments.parse_args()
-    finish(measure(workload(options.size, options.entities), options.steps, options.compile))
+    work = workload(options.size, options.entities)
+    work.model.cpu()
+    finish(measure(work, options.steps, options.compile))
 
 
 if __name__ == "__main__":
