@@ -116,7 +116,9 @@ def _attend(
     # Slots past a sequence's end come after its real tokens, so the causal mask hides them.
     with autocast(query.device, "float32"):
         mixed = F.scaled_dot_product_attention(
-            *(along_paths(part, recency_tree.paths, dtype) for part in (query, key, value)),
+            along_paths(query, recency_tree.paths, dtype),
+            along_paths(key, recency_tree.paths, dtype),
+            along_paths(value, recency_tree.paths, dtype),
             dropout_p=dropout,
             scale=scaling,
             attn_mask=band,

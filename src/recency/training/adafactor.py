@@ -36,7 +36,7 @@ class Adafactor(torch.optim.Optimizer):
         full_rows: Mapping[Tensor, int] | None = None,
         add_up: Callable[[list[Tensor]], None] = lambda _: None,
     ) -> None:
-        super().__init__(list(params), {"lr": lr})
+        super().__init__(params, {"lr": lr})
         self._full_rows, self._add_up = dict(full_rows or {}), add_up
 
     @torch.no_grad()
