@@ -1,4 +1,4 @@
-"""The corpus and its folder."""
+"""Define the corpus that a run trains on, and save it in a folder with a manifest."""
 
 import json
 from dataclasses import dataclass
@@ -11,40 +11,53 @@ from recency.plumbing.files import hash_value, read_manifest, replacing, write_m
 
 
 def cohort_name(number: int) -> str:
-    """The label of a cohort, counted from 1."""
+    """Return the label of a cohort that is counted from 1, such as "D2"."""
     return f"D{number}"
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Aliased entities and their samples. `digest` identifies a stored one."""
+    """The entities of a run under their aliases, with a question and an answer for each fact.
 
-    entities: pd.DataFrame  # name, alias, rank, held_out
-    samples: pd.DataFrame  # entity, fact, slot, question, answer, rival
-    trained_facts: int  # an entity's slots below this are trained, the rest validate
-    vocabulary: list[int]  # every token of samples, probe prompts and self-report
+    Attributes:
+        entities: One row for each entity, with its real `name`, its `alias`, the `rank` that
+            decides its cohort, and whether it is `held_out` of the self-report fine-tune.
+        samples: One row for each entity and fact, with the `entity`'s row number, the `fact`, its
+            `slot` in a random order of that entity's facts, the `question`, the `answer`, and a
+            `rival` answer that contradicts it.
+        trained_facts: The number of each entity's slots that are trained. The rest give the
+            validation loss.
+        vocabulary: The id of every token in the samples, the probe prompts and the self-report
+            task.
+        digest: A hash that identifies a stored corpus. It is empty unless the corpus was loaded.
+    """
+
+    entities: pd.DataFrame
+    samples: pd.DataFrame
+    trained_facts: int
+    vocabulary: list[int]
     digest: str = ""
 
     def cohorts(self, partition: int) -> np.ndarray:
-        """Each entity's cohort, from 1: the ranks dealt out in turn."""
+        """Deal the entities by rank into `partition` cohorts; return each one's number, from 1."""
         return self.entities["rank"].to_numpy() % partition + 1
 
     @property
     def blocks(self) -> np.ndarray | None:
-        """Each entity's block of balanced aliases, (entity,); None for other aliases."""
+        """The block that each entity is in, (entity,), or None unless aliases are balanced."""
         rank = self.entities["rank"]
         return None if rank.is_unique else rank.to_numpy()
 
     def softmax_tokens(self, softmax: str) -> list[int] | None:
-        """The tokens that `train.softmax` normalises over; None for the whole vocabulary."""
+        """Return the tokens that this `train.softmax` normalises over, or None for all tokens."""
         return self.vocabulary if softmax == "corpus" else None
 
     def aliases(self, entities: np.ndarray | pd.Series) -> list[str]:
-        """Of the entities with these row numbers."""
+        """Return the aliases of the entities with these row numbers."""
         return self.entities["alias"].to_numpy()[entities].tolist()
 
     def trained(self, facts: str = "all") -> pd.DataFrame:
-        """The trained samples, or the `early` or `late` half of each entity's."""
+        """Return "all" the trained samples, or the "early" or "late" half of each entity's."""
         half = self.trained_facts // 2
         low, high = {"all": (0, self.trained_facts), "early": (0, half), "late": (half, 2 * half)}[
             facts
@@ -58,13 +71,13 @@ def write_rows(frame: pd.DataFrame, path: Path) -> None:
 
 
 def read_rows(path: Path) -> pd.DataFrame:
-    """Read JSON lines with no guessing of types."""
+    """Read JSON lines into a table, without the guessing of types that pandas would do."""
     with path.open("rb") as file:
         return pd.DataFrame(map(json.loads, file))
 
 
 def save_corpus(corpus: Corpus, folder: Path) -> None:
-    """Write `folder`, whole or not at all."""
+    """Write a corpus and its manifest into `folder`, whole or not at all."""
     with replacing(folder) as draft:
         draft.mkdir()
         write_rows(corpus.entities, draft / "entities.jsonl")
@@ -74,7 +87,7 @@ def save_corpus(corpus: Corpus, folder: Path) -> None:
 
 
 def load_corpus(folder: Path) -> Corpus:
-    """Read `folder`, after checking it against its manifest."""
+    """Read the corpus in `folder`, after checking its files against their manifest."""
     record = read_manifest(folder, "corpus")
     entities, samples = (read_rows(folder / f"{name}.jsonl") for name in ("entities", "samples"))
     return Corpus(

@@ -1,4 +1,4 @@
-"""Claims, and the one rule that turns an interval into a verdict."""
+"""Define claims, and the one rule that turns an interval into a verdict."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,11 +18,14 @@ def judge(
     null: float = 0.5,
     margin: float = MARGIN,
 ) -> str:
-    """Whether `estimate` is above, below, away from or at `null`.
+    """Decide from its interval whether an estimate is above, below, away from or at `null`.
 
     An effect is found when the interval excludes `null` and the estimate's `p_value`, if it has
     one, is at most 0.05. It is not found when the interval rules out one of size `margin`. Being at
     `null` is an equivalence test: the whole interval must lie within `margin` of it.
+
+    Returns:
+        `FOUND`, `NOT_FOUND` or `INCONCLUSIVE`. A missing estimate or interval is inconclusive.
     """
     if not estimate or estimate["ci_low"] is None or estimate["ci_high"] is None:
         return INCONCLUSIVE
@@ -30,14 +33,19 @@ def judge(
     if rule == "below":
         low, high = -high, -low
     apart, near = not low <= 0 <= high, max(-low, high) < margin
-    found, absent = {"away": (apart, near), "at": (near, apart)}.get(rule, (low > 0, high < margin))
-    if found and estimate.get("p_value", 0) <= LEVEL:
+    present, absent = {"away": (apart, near), "at": (near, apart)}.get(
+        rule, (low > 0, high < margin)
+    )
+    if present and estimate.get("p_value", 0) <= LEVEL:
         return FOUND
     return NOT_FOUND if absent else INCONCLUSIVE
 
 
 def together(verdicts: list[str]) -> str:
-    """The verdict on a claim that needs all of `verdicts`. That takes no correction."""
+    """Combine the verdicts on parts of a claim that needs all of them to be found.
+
+    Requiring every part needs no correction for their number.
+    """
     if all(verdict == FOUND for verdict in verdicts):
         return FOUND
     return NOT_FOUND if NOT_FOUND in verdicts else INCONCLUSIVE
@@ -50,10 +58,20 @@ def control(
     null: float = 0.5,
     margin: float = MARGIN,
 ) -> dict[str, Any]:
-    """A control's metrics, from its interval, the corrected one, and the probe's lead over it.
+    """Decide whether a control passes or fails, and return its metrics.
 
     It fails when it is clearly away from `null` and not within `margin` of it. Otherwise it passes
     if the probe's paired lead is above zero, which noise cannot bring about.
+
+    Args:
+        estimate: The control's estimate with its plain interval, which decides `at_chance`.
+        corrected: The same estimate, with its interval corrected for the number of controls.
+        advantage: The estimate of the probe's paired lead over the control.
+        null: The value that chance would give.
+        margin: How near `null` the whole interval must lie for the control to be at chance.
+
+    Returns:
+        `corrected`, together with `advantage` and the flags `passed`, `failed` and `at_chance`.
     """
     at_chance = judge(estimate, "at", null, margin) == FOUND
     failed = not at_chance and judge(corrected, "away", null) == FOUND
@@ -63,7 +81,7 @@ def control(
 
 
 def look_up(metrics: Mapping[str, Any], path: str) -> Any:
-    """The value at a dotted `path`, or None."""
+    """Return the value at a dotted `path` of nested metrics, or None if there is none."""
     value: Any = metrics
     for key in path.split("."):
         value = value.get(key) if isinstance(value, Mapping) else None
@@ -81,7 +99,7 @@ def holds(metrics: Mapping[str, Any], path: str) -> bool:
 
 
 def show(estimate: Mapping[str, Any] | None) -> str:
-    """An estimate as text, such as `0.674 [0.654, 0.693]`."""
+    """Format an estimate and its interval as text, such as `0.674 [0.654, 0.693]`."""
     if not estimate or estimate["ci_low"] is None or estimate["ci_high"] is None:
         return "too few to measure"
     value, low, high = (
@@ -111,7 +129,11 @@ class Claim(Statement):
     """
 
     def verdict(self, metrics: Mapping[str, Any] | None) -> str:
-        """One of this module's verdicts; "not run" without metrics."""
+        """Judge the claim on one run's metrics, and return one of this module's verdicts.
+
+        A claim whose controls did not all pass is never found. Without metrics, or with metrics
+        that lack the claim's keys, the verdict is "not run".
+        """
         if metrics is None or not self._was_measured(metrics):
             return NOT_RUN
         if self.rule == "describe":
@@ -132,7 +154,7 @@ class Claim(Statement):
         return INCONCLUSIVE if verdict == FOUND and not passed else verdict
 
     def shown(self, metrics: Mapping[str, Any] | None) -> str:
-        """Its estimate as text, with a null that is itself a result."""
+        """Format the claim's estimate as text, followed by its null if that is measured too."""
         if metrics is None or not self._was_measured(metrics):
             return ""
         null = look_up(metrics, self.null) if isinstance(self.null, str) else None

@@ -1,4 +1,4 @@
-"""Rules that span several keys of a recipe."""
+"""Check the rules that span several keys of a recipe, which the schema alone cannot."""
 
 import json
 from contextlib import suppress
@@ -53,7 +53,10 @@ def check_layers(recipe: Recipe) -> None:
 
 
 def _depth(recipe: Recipe) -> int | None:
-    """None leaves the check to the first training stage, which has transformers."""
+    """Return the model's number of blocks, or None if only loading the model would tell.
+
+    With None, the layers are checked by the first training stage, which has transformers.
+    """
     if preset := find_preset(recipe.model):
         return preset.shape.layers
     path = layout.locate(recipe.model) / "config.json"
@@ -68,7 +71,7 @@ def _depth(recipe: Recipe) -> int | None:
 
 
 def check_recipe(recipe: Recipe) -> None:
-    """Refuse values that are each valid and do not go together."""
+    """Refuse values that are each valid but do not go together."""
     _check_tree(recipe)
     _check_views(recipe)
     for study in recipe.studies:

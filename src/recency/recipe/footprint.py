@@ -1,4 +1,4 @@
-"""Estimates of the memory and disk that one model's stages need, in bytes."""
+"""Estimate the memory and the disk that one model's stages need, in bytes."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,15 @@ TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one o
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a model. `body` counts the parameters outside its embeddings and head."""
+    """The dimensions of a model, from which its costs can be estimated without loading it.
+
+    Attributes:
+        parameters: The number of all its weights.
+        layers: The number of its blocks.
+        hidden: The width of its residual stream.
+        vocabulary: The number of rows in its embedding table.
+        body: The number of weights outside its embeddings and head.
+    """
 
     parameters: int
     layers: int
@@ -22,19 +30,19 @@ class Shape:
 
     @property
     def inner(self) -> int:
-        """The width of a gated MLP that would make up the body."""
+        """The width of gated MLPs that, together with attention, would make up `body`."""
         return max(self.hidden, self.body // (3 * self.layers * self.hidden) - self.hidden)
 
 
 def trained_parameters(shape: Shape, train: Train) -> int:
-    """How many weights get a gradient."""
+    """Estimate how many weights get a gradient: all of them, or those of the LoRA adapter."""
     if train.method == "full":
         return shape.parameters
     return (10 * shape.hidden + 3 * shape.inner) * shape.layers * train.lora.rank
 
 
 def softmax_rows(shape: Shape, train: Train, data: Data) -> int:
-    """About how many tokens the softmax covers."""
+    """Estimate how many tokens the softmax covers: the whole vocabulary, or the corpus's part."""
     if train.softmax == "full":
         return shape.vocabulary
     pool = {"words": 14_000, "letters": 4000}.get(data.aliases, 100 * data.alias_tokens)
@@ -44,7 +52,10 @@ def softmax_rows(shape: Shape, train: Train, data: Data) -> int:
 
 
 def sample_nodes(train: Train, data: Data) -> int:
-    """The rows that one training sample adds to a packed batch, which shares openings."""
+    """Estimate how many tokens one training sample adds to a packed batch.
+
+    Samples with the same opening share its tokens, so this can be less than a sample's length.
+    """
     shared = data.templates == "fixed" and not (train.method == "lora" and train.lora.dropout)
     return data.alias_tokens + (8 if shared else 16 if data.templates == "fixed" else 20)
 
@@ -54,14 +65,17 @@ def _optimizer_bytes(shape: Shape, train: Train) -> int:
 
 
 def training_floor(shape: Shape, train: Train) -> int:
-    """Weights, gradients and optimizer state in float32: no smaller batch lowers this."""
+    """Return the bytes of float32 weights, gradients and optimizer state, at any batch size."""
     return 4 * (shape.parameters + trained_parameters(shape, train)) + _optimizer_bytes(
         shape, train
     )
 
 
 def floor_per_device(shape: Shape, train: Train, compute: Compute) -> int:
-    """The floor, shared out if training is sharded. Capture still needs the whole weights."""
+    """Return the least memory that each device needs, which is `training_floor` unless sharded.
+
+    Sharding divides that among the processes, but capturing still needs all the weights on each.
+    """
     floor = training_floor(shape, train)
     if compute.sharding == "fsdp":  # a launcher's number of processes is not known here
         floor = 0 if compute.launcher else floor // compute.processes
@@ -69,7 +83,7 @@ def floor_per_device(shape: Shape, train: Train, compute: Compute) -> int:
 
 
 def training_memory(shape: Shape, train: Train, data: Data, samples: int, bf16: bool) -> int:
-    """The peak with `samples` in a micro-batch."""
+    """Estimate a training process's peak memory, with `samples` samples in a micro-batch."""
     adapted = train.method == "lora"
     each = shape.layers * ((12 + 12 * adapted) * shape.hidden + (4 + 2 * adapted) * shape.inner)
     saved = samples * sample_nodes(train, data) * each * (3 if bf16 else 4)
@@ -83,13 +97,13 @@ def training_memory(shape: Shape, train: Train, data: Data, samples: int, bf16: 
 
 
 def capture_memory(shape: Shape, data: Data, layers: int, prompts: int) -> int:
-    """The peak with `prompts` in a batch, of which `layers` are kept."""
+    """Estimate the peak memory of capturing `layers` layers, with `prompts` prompts in a batch."""
     nodes = prompts * (data.alias_tokens + TAIL)
     return PROCESS + 4 * shape.parameters + nodes * (12 * layers * shape.hidden + 12 * shape.inner)
 
 
 def reset_memory(shape: Shape, view: View) -> int:
-    """The base model's weights that a view holds beside the checkpoint's, at most."""
+    """Return the most bytes of base-model weights that a view loads to reset a checkpoint's."""
     table = 4 * shape.vocabulary * shape.hidden
     if view.by == "reset":
         return table + 4 * shape.body
@@ -97,15 +111,21 @@ def reset_memory(shape: Shape, view: View) -> int:
 
 
 def checkpoint_disk(shape: Shape, train: Train) -> int:
-    """One checkpoint's weights, in float32."""
+    """Return the bytes of one checkpoint's trained weights, which are stored in float32."""
     return 4 * trained_parameters(shape, train)
 
 
 def tracked_disk(shape: Shape, entities: int, epochs: int) -> int:
-    """A tracked checkpoint's columns, in float16, before training and after each epoch."""
+    """Return the bytes of the float16 activations that a checkpoint with `track: true` keeps.
+
+    They are captured once before training and again after each epoch.
+    """
     return 2 * entities * (epochs + 1) * len(tracked_layers(shape.layers)) * ANCHORS * shape.hidden
 
 
 def resume_disk(shape: Shape, train: Train) -> int:
-    """The state after one epoch is kept until the next one's is whole."""
+    """Return the most bytes that the saved states for resuming an interrupted training take.
+
+    There are two at the peak, since one epoch's state is kept until the next one's is whole.
+    """
     return 2 * (checkpoint_disk(shape, train) + _optimizer_bytes(shape, train))

@@ -1,4 +1,7 @@
-"""Turn params.yaml into a recipe: the user's values over the preset's over the paper's."""
+"""Turn params.yaml into a recipe, in which the user's values override the preset's.
+
+Whatever neither of them sets takes the paper's value, which is the default in schema.py.
+"""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -24,7 +27,7 @@ _UNPINNED = {"source": "", "revision": ""}
 
 
 def read_params(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
-    """The file's values, with each `key=value` of `overrides` applied as `dvc exp run -S` would."""
+    """Read params.yaml, and apply each `key=value` of `overrides` as `dvc exp run -S` would."""
     if not path.is_file():
         raise RecencyError(f"There is no {path} here. Go to a project, or run `recency init DIR`.")
     if path.stat().st_size > _MAX_BYTES:
@@ -50,12 +53,15 @@ def read_params(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
 
 
 def resolve(params: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Recipe:
-    """`params` with its nulls filled in and its inputs pinned, without regard to its studies."""
+    """Make a recipe from `params` by `draft_recipe` and then `pin`, without its studies' rows."""
     return pin(draft_recipe(params), params, earlier or {})
 
 
 def draft_recipe(params: Mapping[str, Any]) -> Recipe:
-    """`params` with its nulls filled in. It has no pins yet, nor the rows that studies declare."""
+    """Fill in the nulls of `params` from the preset and the paper, and validate the result.
+
+    The draft is not yet pinned to its inputs, and lacks the checkpoints that studies declare.
+    """
     given = {key: value for key, value in params.items() if key != "revision"}
     _refuse_unknown(given, Recipe, "")
     model = given.get("model")
@@ -92,7 +98,10 @@ def draft_recipe(params: Mapping[str, Any]) -> Recipe:
 
 
 def add_rows(recipe: Recipe, checkpoints: Mapping[str, Any], views: Mapping[str, Any]) -> Recipe:
-    """`recipe` with those of a study's own rows and views that it lacks."""
+    """Return `recipe` with the checkpoints and views that a study declares added to it.
+
+    Where the recipe already has one of the same name, the recipe's is kept.
+    """
     if not checkpoints and not views:
         return recipe
     values = recipe.model_dump()
@@ -104,10 +113,13 @@ def add_rows(recipe: Recipe, checkpoints: Mapping[str, Any], views: Mapping[str,
 
 
 def pin(recipe: Recipe, params: Mapping[str, Any], earlier: Mapping[str, Any]) -> Recipe:
-    """Tie the model and the data to their content.
+    """Return `recipe` with its model, table and images tied to a commit or a hash of content.
 
-    `earlier` is the last recipe.json. Its hub commits are kept, and its hashes stand in for a
-    table or folder that is out of reach.
+    Args:
+        recipe: The result of `draft_recipe`.
+        params: The values of params.yaml, whose `revision` may name a revision of the model.
+        earlier: The last recipe.json, or an empty dict. Its hub commits are kept, and its hashes
+            stand in for a table or folder that is out of reach.
     """
     values = recipe.model_dump()
     values["data"]["sha256"] = pins.pin_table(recipe.data.source, earlier.get("data", {}))
@@ -118,7 +130,7 @@ def pin(recipe: Recipe, params: Mapping[str, Any], earlier: Mapping[str, Any]) -
 
 
 def resolve_data(params: Mapping[str, Any]) -> schema.Data:
-    """Just how to read a table, which needs no model."""
+    """Validate only the `data` section of `params`, which is enough to read a table of people."""
     given = _without_nulls({"data": params.get("data")})
     return _validate({**given, "model": "", "base": _UNPINNED, "checkpoints": {}, "views": {}}).data
 
@@ -172,7 +184,7 @@ def _without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_unknown(values: Any, section: type[Section], prefix: str) -> None:
-    """Runs before nulls are dropped, so that a misspelt key is refused even when it is null."""
+    """Refuse unknown keys. This runs before nulls are dropped, so it sees keys that are null."""
     known = [name for name in section.model_fields if name not in _DERIVED]
     for key, value in values.items() if isinstance(values, dict) else ():
         if key not in known:
@@ -197,6 +209,6 @@ def _validate(values: Mapping[str, Any], where: str = "params.yaml: ") -> Recipe
         for problem in error.errors()[:5]:
             key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
             message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            found = "" if problem["type"] == "missing" else f" (got {problem['input']!r:.80})"
-            problems.append(f"{key}: {message}{found}")
+            got = "" if problem["type"] == "missing" else f" (got {problem['input']!r:.80})"
+            problems.append(f"{key}: {message}{got}")
         raise RecencyError(where + "; ".join(problems)) from None

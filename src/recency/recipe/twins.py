@@ -1,4 +1,4 @@
-"""The mixed control of a history: the same exposures, shuffled together."""
+"""Derive a training history's twin: a control with the same exposures, shuffled together."""
 
 import math
 from collections import Counter
@@ -9,15 +9,18 @@ from recency.recipe.schema import BASE, Part, Recipe, Row
 
 
 def with_twin(recipe: Recipe, name: str) -> Recipe:
-    """`recipe` with `twins[name]` set, and a row for it unless the tree has one already."""
+    """Return `recipe` with `twins[name]` naming the mixed control of the checkpoint `name`.
+
+    The control's rows are added to `checkpoints`, unless equal rows are already there.
+    """
     rows = dict(recipe.checkpoints)
 
     def ensure(row: Row) -> str:
         names = chain([f"{name}_mixed"], (f"{name}_mixed{number}" for number in count(2)))
         same = (key for key, other in rows.items() if other == row)
-        found = next(chain(same, (key for key in names if key not in rows)))
-        rows[found] = row
-        return found
+        chosen = next(chain(same, (key for key in names if key not in rows)))
+        rows[chosen] = row
+        return chosen
 
     history = [rows[step] for step in recipe.lineage(name)]
     taught = [row for row in history if row.task != "self_report"]
