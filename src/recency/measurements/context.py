@@ -9,6 +9,7 @@ from recency.corpus.encoding import Example
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
+from recency.models.scoring import predict
 from recency.plumbing.seeds import stream
 
 SAMPLES = 8
@@ -39,12 +40,9 @@ def backward(runner: Runner, prompts: Sequence[Example]) -> np.ndarray:
     """
     first = prompts[0].alias.start
     done = runner.run([example.tokens for example in prompts])
-    log_probs = runner.logits(done, done.paths[:, first - 1 : -1].flatten()).float().log_softmax(1)
+    predicted = predict(runner, done, done.paths[:, first - 1 : -1].flatten())
     targets = runner.columns([token for example in prompts for token in example.tokens[first:]])
-    terms = (
-        log_probs.gather(1, targets[:, None])[:, 0],
-        torch.special.entr(log_probs.exp()).sum(1),
-    )
+    terms = (-predicted.losses(targets), predicted.entropies())
     return torch.stack([term.view(len(prompts), -1).sum(1) for term in terms], 1).cpu().numpy()
 
 

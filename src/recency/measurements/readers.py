@@ -9,7 +9,7 @@ from recency.corpus.encoding import Example
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
-from recency.models.scoring import BATCH
+from recency.models.scoring import BATCH, predict
 
 
 def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
@@ -47,12 +47,12 @@ def _read(
         rows = done.paths.gather(1, torch.from_numpy(after).to(runner.device))
         values = []
         for slot in range(slots + 1):  # one at a time, since a vocabulary may be large
-            log_probs = runner.logits(done, rows[:, slot]).float().log_softmax(1)
+            predicted = predict(runner, done, rows[:, slot])
             if slot < slots:
                 targets = runner.columns([e.tokens[e.alias[slot]] for e in batch])
-                values.append(-log_probs.gather(1, targets[:, None])[:, 0])
+                values.append(predicted.losses(targets))
             else:
-                values.append(torch.special.entr(log_probs.exp()).sum(1))
+                values.append(predicted.entropies())
         parts.append(torch.stack(values, 1))
-    found = torch.cat(parts).cpu().numpy()
-    return found[:, :-1], found[:, -1]
+    table = torch.cat(parts).cpu().numpy()
+    return table[:, :-1], table[:, -1]

@@ -58,9 +58,9 @@ def _train(name: str, job: chain.Job) -> None:
     # DVC deletes outputs before a stage runs, so unfinished work waits in a folder whose name
     # covers everything that the weights depend on.
     home = layout.SCRATCH / "train" / name
-    scratch = home / hash_value([job.origin, corpus.digest, parent.weights])[:16]
+    precision = precision_name(processes.device, recipe.train.precision)
+    scratch = home / hash_value([job.origin, corpus.digest, parent.weights, precision])[:16]
     if processes.leads:
-        precision = precision_name(processes.device, recipe.train.precision)
         announce(f"Training {name}", processes.device, precision)
         for stale in set(home.glob("*")) - {scratch}:
             remove(stale)
