@@ -1,7 +1,8 @@
-"""Fine-tune a small model on dated documents with the plain Trainer: shuffled, then in date order.
+"""Fine-tune a small model on dated documents with the plain Trainer, and log what it trains on.
 
-Writes OUT/shuffled with its log OUT/shuffled.jsonl, and OUT/dated with its documents
-OUT/dated.jsonl. docs/audit.md goes on from there.
+Writes OUT/shuffled, its log OUT/shuffled.jsonl and the never-trained OUT/shuffled.held-out.jsonl.
+OUT/dated.jsonl lists the documents by date, and --dated also trains OUT/dated in that order.
+docs/audit.md goes on from there.
 """
 
 import argparse
@@ -14,28 +15,32 @@ import transformers
 import recency
 
 
-def train(model_id: str, texts: list[str], out: Path, tokens: int, shuffle: bool) -> None:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model_id)
+def train(options: argparse.Namespace, texts: list[str], never: list[str], name: str) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     settings = transformers.TrainingArguments(
-        out,
+        out := options.out / name,
         num_train_epochs=1,
-        learning_rate=1e-4,
-        lr_scheduler_type="constant",  # a decaying rate would teach the last documents least
-        per_device_train_batch_size=8,
-        train_sampling_strategy="random" if shuffle else "sequential",
+        learning_rate=options.lr,
+        lr_scheduler_type=options.schedule,
+        train_sampling_strategy="random" if name == "shuffled" else "sequential",
         save_steps=0.25,
         save_only_model=True,
         report_to="none",
     )
+
+    def encode(part: list[str]) -> list[transformers.BatchEncoding]:
+        return [tokenizer(text, truncation=True, max_length=options.tokens) for text in part]
+
     trainer = transformers.Trainer(
-        transformers.AutoModelForCausalLM.from_pretrained(model_id, dtype=torch.float32),
+        transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32),
         settings,
-        train_dataset=[tokenizer(text, truncation=True, max_length=tokens) for text in texts],
+        train_dataset=encode(texts),
+        eval_dataset=encode(never),
         data_collator=transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,
     )
-    if shuffle:
+    if name == "shuffled":
         recency.log_exposures(trainer, out.with_suffix(".jsonl"))
     trainer.train()
     trainer.save_model(out)
@@ -48,15 +53,19 @@ def main() -> None:
     parser.add_argument("--model", default="EleutherAI/pythia-14m")
     parser.add_argument("--count", type=int, default=3000)
     parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--schedule", default="linear", help="The Trainer's default.")
+    parser.add_argument("--lr", type=float, default=5e-5, help="The Trainer's default.")
+    parser.add_argument("--dated", action="store_true", help="Also train in date order.")
     options = parser.parse_args()
 
-    frame = pd.read_json(options.documents, lines=True, convert_dates=False)
-    frame = frame.sample(options.count, random_state=0).sort_values("date", kind="stable")
+    every = pd.read_json(options.documents, lines=True, convert_dates=False)
+    frame = every.sample(options.count, random_state=0).sort_values("date", kind="stable")
+    never = list(every.drop(frame.index).sample(frac=1, random_state=0)["text"][: len(frame) // 4])
     options.out.mkdir(parents=True, exist_ok=True)
+    train(options, list(frame["text"]), never, "shuffled")
     frame.to_json(options.out / "dated.jsonl", orient="records", lines=True)
-    for name in ("shuffled", "dated"):
-        texts = list(frame["text"])
-        train(options.model, texts, options.out / name, options.tokens, name == "shuffled")
+    if options.dated:
+        train(options, list(frame["text"]), never, "dated")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ HOMES = {
     "Prober": "recency.probes.grid",
     "audit": "recency.auditing.run",
     "log_exposures": "recency.auditing.inputs.exposures",
+    "ExposureLog": "recency.auditing.inputs.exposures",
     "date": "recency.auditing.dating",
 }
 __all__ = list(HOMES)

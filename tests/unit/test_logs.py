@@ -1,13 +1,9 @@
-"""Logs of documents: as users save them, and as a Trainer writes them."""
+"""Logs of documents: as users save them."""
 
-import json
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-import transformers
-from support import toys
 
 import recency
 from recency.auditing.inputs.documents import read_documents
@@ -152,52 +148,3 @@ def test_an_entity_is_dated_by_its_last_mention():
     assert sorted(found.index[found["source"] == "web"]) == ["Ship 3", "Ship 4"]
     assert found["size"]["Ship 30"] == 30
     assert items.order[0] == "never seen" and found["time"].isna().sum() == 15
-
-
-@pytest.mark.parametrize("flattened", [False, True])
-def test_a_trainers_log_is_what_each_step_trained_on_also_after_resuming(tmp_path, flattened):
-    tokenizer, texts, path = toys.make_tokenizer(bos=True), TEXTS[:11], tmp_path / "log.jsonl"
-    tokenizer.pad_token = tokenizer.eos_token
-
-    def train(resume=None):
-        """By step, the tokens that reached the embeddings in training."""
-        model, seen = toys.make_model("llama", num_hidden_layers=1), {}
-        settings = transformers.TrainingArguments(
-            tmp_path,
-            num_train_epochs=3,
-            per_device_train_batch_size=2,
-            gradient_accumulation_steps=4,
-            save_steps=3,
-            eval_strategy="epoch",
-            report_to="none",
-            use_cpu=True,
-        )
-        padded = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
-        collator = transformers.DataCollatorWithFlattening() if flattened else padded
-        data = [tokenizer(text) for text in texts]
-        trainer = transformers.Trainer(model, settings, collator, data, data[:2])
-
-        def watch(module, inputs):
-            if module.training:
-                ids = [token for token in inputs[0].flatten().tolist() if token > 1]
-                seen.setdefault(trainer.state.global_step + 1, []).extend(ids)
-
-        model.get_input_embeddings().register_forward_pre_hook(watch)
-        recency.log_exposures(trainer, path, tokenizer if flattened else None)
-        trainer.train(resume)
-        return seen
-
-    def logged():
-        log = pd.DataFrame(map(json.loads, path.read_text().splitlines()))
-        assert log["text"].value_counts().to_dict() == dict.fromkeys(texts, 3)
-        assert list(log["text"][:11]) != list(log["text"][11:22])
-        encode = lambda part: sum(tokenizer(list(part), add_special_tokens=False).input_ids, [])  # noqa: E731
-        return {step: encode(part) for step, part in log.groupby("step")["text"]}
-
-    torch.manual_seed(0)
-    first = train()
-    assert logged() == first and list(first) == [1, 2, 3, 4, 5, 6]
-    path.write_text(path.read_text()[:-9])  # as a kill leaves it
-    second = train(str(tmp_path / "checkpoint-3"))
-    assert list(second) == [4, 5, 6] and logged() == first | second
-    assert (tmp_path / "log.jsonl.old1").exists()

@@ -13,6 +13,7 @@ from scipy import stats
 from support import ships, toys
 
 import recency
+from recency.auditing.readers.panel import Panel
 from recency.cli.main import main
 from recency.evidence import permutation
 from recency.evidence.permutation import NO_EVIDENCE, association, design, order_verdict
@@ -120,7 +121,8 @@ def test_losses_and_states_are_the_models_own_and_new_documents_are_dated(
 def test_the_opposite_order_is_reversed_for_entities_too(world, audit):
     log, _, model, _ = world
     backwards = log.assign(step=3 - log["step"])
-    assert audit(model, documents=backwards)["verdict"]["order"] == "reversed"
+    metrics = audit(model, documents=backwards)
+    assert metrics["verdict"]["order"] == "reversed" and "unknown" in metrics["warnings"]["rates"]
     metrics = audit(model, documents=backwards, entities=log[["entity"]], prompt="Who is {entity}?")
     assert metrics["verdict"]["order"] == "reversed" and "last mention" in metrics["order_source"]
 
@@ -149,6 +151,33 @@ def test_a_control_model_takes_content_out_and_a_stranger_is_no_baseline(world, 
     assert "not the model's ancestor" in metrics["warnings"]["baseline"]
 
 
+def test_losses_alone_give_the_same_answers_and_a_killed_audit_goes_on(
+    world, audit, tmp_path, monkeypatch
+):
+    for step, model in ((1, world[3]), (2, world[2])):
+        model.save_pretrained(tmp_path / f"run/checkpoint-{step}")
+    read, runs = Panel.read, []
+
+    def dying(self, target, *more):
+        runs.append(target.name[-12:])
+        if runs.count("checkpoint-2") == 1 and runs[-1] == "checkpoint-2":
+            raise KeyboardInterrupt
+        return read(self, target, *more)
+
+    monkeypatch.setattr(Panel, "read", dying)
+    options = {"checkpoints": tmp_path / "run", "out": tmp_path / "out", "losses_only": True}
+    with pytest.raises(KeyboardInterrupt):
+        audit(world[2], **options)
+    alone = audit(world[2], **options)
+    assert (runs.count("checkpoint-1"), runs.count("checkpoint-2")) == (1, 2)
+    assert not list((tmp_path / "out").glob("*.zarr")) and alone["verdict"]["found"] is None
+    assert not (tmp_path / "out/.recency-losses").exists()
+    whole = audit(world[2], checkpoints=tmp_path / "run")
+    assert alone["checkpoints"] == whole["checkpoints"]
+    assert alone["readers"].items() < whole["readers"].items()
+    assert (alone["verdict"]["log"], alone["verdict"]["order"]) == ("matches", "supported")
+
+
 @pytest.mark.draws
 def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer, tmp_path):
     log, base, in_turn, _ = world
@@ -161,7 +190,8 @@ def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer,
     tokenizer.save_pretrained(tmp_path / "base")
     log.assign(step=log["step"].map({1: 30, 2: 100})).to_csv(tmp_path / "log.csv.xz")
     options = ["--model", "run", "--baseline-model", "base", "--tokenizer", "base", "--out", "out"]
-    options += ["--documents", "log.csv.xz"]
+    ships.documents(1, 60, cargoes=(16, 2))[["text"]].to_csv(tmp_path / "never.csv")
+    options += ["--documents", "log.csv.xz", "--held-out", "never.csv"]
     paths = [text if text.startswith("--") else str(tmp_path / text) for text in options]
     more = ["--dtype", "bf16", "--batch-size", "50", "--device-map", "cpu", "--layer", "1"]
     result = CliRunner().invoke(main, ["audit", *paths, *more], catch_exceptions=False)
@@ -169,4 +199,8 @@ def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer,
     table = pd.read_csv(tmp_path / "out/checkpoints.csv").set_index(["step", "cohort"])
     assert table["mean"][30, 30] > table["mean"][100, 30] < table["mean"][100, 100]
     assert np.isnan(table["value"][30, 30])  # by then, just one cohort had been trained on
-    assert (tmp_path / "out/figures/checkpoints.png").exists()
+    assert "Log: matches" in result.stdout and "Kept: the loss fell" in result.stdout
+    profile = pd.read_csv(tmp_path / "out/profile.csv").set_index(["trained", "measured"])["value"]
+    assert profile[30, 30] > profile[30, 100] < profile[100, 100] > profile[100, 30]
+    for name in ("checkpoints", "imprint", "profile"):
+        assert (tmp_path / f"out/figures/{name}.png").exists()

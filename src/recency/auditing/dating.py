@@ -8,15 +8,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from transformers import PreTrainedTokenizerBase
 
 from recency.activations.prompts import Prompt
-from recency.auditing.inputs.documents import cut
 from recency.auditing.inputs.entities import read_columns
 from recency.auditing.inputs.logs import plain_text
+from recency.auditing.inputs.samples import cut_texts, encode_texts
 from recency.auditing.readers import identity
 from recency.auditing.readers.calibrated import load_probe
-from recency.auditing.readers.reading import Keep, read_names, read_texts
-from recency.auditing.readers.target import Loading, ModelLike, Target, find_target
+from recency.auditing.readers.reading import Keep, read_names, read_samples
+from recency.auditing.readers.target import (
+    DeviceMap,
+    Dtype,
+    Loading,
+    Model,
+    ModelLike,
+    Target,
+    find_target,
+)
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import MANIFEST
 from recency.recipe.schema import MAX_ENTITIES
@@ -32,18 +41,29 @@ def date(
     text_column: str = "text",
     revision: str | None = None,
     force: bool = False,
-    tokenizer: Any = None,
+    tokenizer: PreTrainedTokenizerBase | str | os.PathLike[str] | None = None,
     adapter_base: str | os.PathLike[str] | None = None,
-    dtype: Any = None,
+    dtype: Dtype | None = None,
     batch_size: int | None = None,
     device: str = "auto",
-    device_map: Any = None,
+    device_map: DeviceMap = None,
 ) -> pd.DataFrame:
-    """One row per item: `score` (higher is more recent), the likeliest cohort, and `p_<cohort>`.
+    """Score new entities or documents with the probe that an audit saved.
 
-    `entities` is a table with an `entity` column, or a list of names; a probe of documents takes
-    `documents` instead. `dtype` is by default the audit's. The frame's `attrs` hold the probe's
-    calibration and its audit's verdicts.
+    The arguments that are not listed here are as for `audit`.
+
+    Args:
+        probe: The folder that the audit wrote.
+        model: The model that was audited.
+        entities: For a probe of entities, a table with the column entity, or a list of names.
+        documents: For a probe of documents, a table with `text_column`, or a list of texts.
+        force: Use the probe even if it was fitted on another model.
+        dtype: The weights' type; by default the audit's.
+
+    Returns:
+        One row for each item, with `score` (higher is more recent), the likeliest `cohort` and each
+        cohort's probability as `p_<cohort>`. The frame's `attrs` hold the probe's calibration and
+        its audit's verdicts.
     """
     folder = next(
         (p for p in (Path(probe) / "probe", Path(probe)) if (p / MANIFEST).is_file()), None
@@ -70,9 +90,10 @@ def date(
         if record["prompt"]:
             _, cache = read_names(target, loaded, Prompt(**record["prompt"]), names, keep)
         else:
-            shortened = cut(target.tokenizer, names, record["max_tokens"])
+            shortened = cut_texts(target.tokenizer, names, record["max_tokens"])
             names = [text or whole for text, whole in zip(shortened, names, strict=True)]
-            _, cache = read_texts(target, loaded, names, record["max_tokens"], keep)
+            samples = encode_texts(target.tokenizer, names, record["max_tokens"])
+            _, cache = read_samples(target, loaded, samples, keep)
         if cache is None or cache.data.sizes["hidden"] != fitted.weights.shape[1]:
             raise RecencyError("This probe is for a model of another width. Audit this model.")
         scores = fitted.scores(cache)
@@ -110,7 +131,7 @@ def _texts(given: TableLike | Sequence[str], column: str) -> list[str]:
     return texts
 
 
-def _require_same(folder: Path, record: Mapping[str, Any], target: Target, model: Any) -> None:
+def _require_same(folder: Path, record: Mapping[str, Any], target: Target, model: Model) -> None:
     if identity.FILE in record["files"]:
         differs = identity.difference(folder, identity.respond(model, target.tokenizer))
     else:  # release 0.1 kept only a hash of the weights' files

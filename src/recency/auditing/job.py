@@ -1,155 +1,204 @@
 """The steps of one audit: read the inputs, run each model over them, and judge the results."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from recency.activations.cache import Cache
-from recency.activations.prompts import Prompt, check_prompt, make_prompt
-from recency.auditing.inputs.documents import read_documents
+from recency.activations.prompts import check_prompt, make_prompt
+from recency.auditing.inputs.documents import MAX_TOKENS, read_documents
 from recency.auditing.inputs.entities import read_entities
-from recency.auditing.inputs.items import DOCUMENTS, Items
+from recency.auditing.inputs.items import DOCUMENTS
 from recency.auditing.inputs.mentions import date_by_mentions
 from recency.auditing.options import Inputs, Models, Probing
-from recency.auditing.readers import identity
-from recency.auditing.readers.reading import Keep, Losses, read_names, read_texts
-from recency.auditing.readers.target import Model, Target
-from recency.auditing.verdicts import ordering, probing
+from recency.auditing.readers.panel import Panel, Reading
+from recency.auditing.readers.reading import EACH_DOCUMENT, alias
+from recency.auditing.readers.target import Target
+from recency.auditing.verdicts import keeping, probing, series
 from recency.auditing.verdicts.cautions import cautions
-from recency.auditing.verdicts.series import follow
-from recency.evidence.verdicts import FOUND, judge
-from recency.models.checks import context_length
+from recency.auditing.verdicts.matching import judge_log
+from recency.auditing.verdicts.ordering import Readers, content_differs, judge_order
+from recency.auditing.verdicts.schedule import with_trainer_rates
+from recency.evidence.verdicts import FOUND, NOT_RUN, judge
+from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import versions
 from recency.recipe.results import Result, plain
-
-_CACHES = {"model": "activations.zarr", "baseline": "baseline.zarr"}
 
 
 def prepare(inputs: Inputs, models: Models, settings: Probing) -> "Job":
     """Read the inputs and find the models, so that any mistake shows before a model is run."""
     text, counts, columns = check_prompt(inputs.prompt, inputs.chat), None, inputs.columns
+    if inputs.held_out is not None and models.named["baseline"][0] is None:
+        raise RecencyError("--held-out measures the fall in loss, so it needs --baseline-model.")
     if inputs.documents is None:
         items = read_entities(inputs.entities, inputs.order, columns.covariates, inputs.bins)
     elif inputs.entities is not None:
         items, counts = date_by_mentions(inputs.entities, inputs.documents, columns, inputs.bins)
-    targets, series = models.find()
+    targets, checkpoints = models.find()
     target, prompt = targets["model"], None
     if inputs.entities is None and inputs.documents is not None:
-        sampling = (
-            inputs.max_tokens,
-            inputs.max_documents,
-            inputs.bins,
-            settings.seed,
-            target.steps,
+        sampling = (inputs.max_tokens, inputs.max_documents, inputs.bins, settings.seed)
+        items, counts = read_documents(
+            inputs.documents, columns, target.tokenizer, *sampling, target.steps, inputs.held_out
         )
-        items, counts = read_documents(inputs.documents, columns, target.tokenizer, *sampling)
-        counts["max_tokens"] = inputs.max_tokens
     if items.kind != DOCUMENTS:
         prompt = make_prompt(target.tokenizer, text, inputs.chat, items.names)
-    return Job(items, counts, prompt, targets, series, inputs, settings)
+    items = replace(
+        with_trainer_rates(items, target.run_state),
+        shuffled=items.shuffled or inputs.shuffled,
+        held_out=items.held_out if "baseline" in targets else None,
+    )
+    layers = None if settings.losses_only else settings.layers or "all"
+    panel = Panel(items, target, prompt, (counts or {}).get("max_tokens", MAX_TOKENS), layers)
+    return Job(panel, targets, checkpoints, settings, counts)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
-    """One audit, which holds one model in memory at a time."""
+    """One audit, ready to run.
 
-    items: Items
-    counts: dict[str, int] | None
-    prompt: Prompt | None  # None for documents
+    Attributes:
+        panel: The items, and what runs models over them.
+        targets: The model, and any baseline and control, by role.
+        checkpoints: The checkpoints to follow, by label.
+        settings: The probe's settings, and the seed.
+        counts: What was read from a log, if there is one.
+    """
+
+    panel: Panel
     targets: dict[str, Target]
-    series: dict[str, Target]
-    inputs: Inputs
-    probing: Probing
-    draft: Path = field(init=False)
-    losses: dict[str, Losses] = field(default_factory=dict)
-    caches: dict[str, Cache] = field(default_factory=dict)
-    weights: dict[str, np.ndarray | None] = field(default_factory=dict)
-    vocabulary: dict[str, int] = field(default_factory=dict)  # of the model, which is read first
-    response: identity.Response = field(default_factory=dict)
+    checkpoints: dict[str, Target]
+    settings: Probing
+    counts: dict[str, int] | None
 
-    def run(self, draft: Path) -> Result:
-        """Run every model, write the caches and the probe into `draft`, and return the rest."""
-        self.draft, targets, series = draft, self.targets, self.series
-        items, target, losses = self.items, targets["model"], self.losses
-        for role, part in targets.items():
-            losses[role] = self._read(part, role)
-        lengths = losses["model"].tokens
-        if self.prompt:  # the probe's state lies at the end of the whole prompt
-            lengths = np.array(list(map(len, self.prompt.sequences(target.tokenizer, items.names))))
-        grid, rivals, metrics = probing.measure(self.probing.prober, self.caches, items, lengths)
-        readers = ordering.read_order(items, losses, self.probing.prober.seed)
-        told_apart = any(part and judge(part) == FOUND for part in metrics["baselines"].values())
-        metrics["verdict"] |= ordering.judge_order(items, losses, readers, told_apart)
-        if readers:
-            readers["activations"] = ordering.read_probe(items, losses, grid.nested_scores, rivals)
-        metrics |= {"readers": readers, "items": items.kind, "order_source": items.source}
-        metrics |= {
-            "documents": self.counts,
-            "warnings": cautions(metrics["verdict"], losses, self.weights, self.prompt is None),
+    def run(self, draft: Path, finished: Path) -> Result:
+        """Run every model and return the metrics and tables.
+
+        Args:
+            draft: The folder for the caches and the probe.
+            finished: A folder that outlives a kill, for the losses of each checkpoint.
+        """
+        panel, items = self.panel, self.panel.items
+        readings = {role: panel.read(part, role, draft) for role, part in self.targets.items()}
+        losses = {role: reading.items for role, reading in readings.items()}
+        readers = Readers(items, losses, self.settings.seed)
+        metrics, tables = self._judge(readers, draft)
+        tables["scores"] = tables["scores"].assign(
+            time=items.times, tokens=losses["model"].tokens, **readers.values
+        )
+        if items.rates:
+            tables["scores"]["lr"] = items.rates.last
+        if items.kind == DOCUMENTS:  # `entity` is just the opening, which documents may share
+            tables["scores"] = tables["scores"].assign(
+                entity=list(map(alias, items.names)), text=items.names
+            )
+        followed = {
+            label: panel.read_checkpoint(part, finished) for label, part in self.checkpoints.items()
         }
+        if followed:
+            metrics["checkpoints"], tables["checkpoints"] = series.follow(
+                self.checkpoints, followed, readers
+            )
+        metrics["kept"] = self._kept(readings, followed, tables) if items.held_out else None
+        warnings = cautions(metrics["verdict"], readers, panel.weights, panel.audited.steps)
+        return Result(plain({**metrics, "warnings": warnings, **self._about()}), tables)
 
-        about = {"model": target.name, "revision": target.revision, "weights_hash": target.weights}
+    def _judge(
+        self, readers: Readers, draft: Path
+    ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+        """Give the verdicts, and unless the audit is of losses alone, fit and save the probe."""
+        panel, items, prober = self.panel, self.panel.items, self.settings.prober
+        lengths = readers.losses["model"].tokens
+        if panel.prompt:  # the probe's state lies at the end of the whole prompt
+            prompts = panel.prompt.sequences(panel.audited.tokenizer, items.names)
+            lengths = np.array(list(map(len, prompts)))
+        if panel.caches:
+            grid, rivals, metrics = probing.measure(prober, panel.caches, items, lengths)
+            baselines = [part for part in metrics["baselines"].values() if part]
+        else:
+            reason = "This audit read losses alone."
+            metrics = {"verdict": {"found": None, "label": NOT_RUN, "reason": reason}}
+            baselines = [] if items.shuffled else [probing.text_accuracy(prober, items, lengths)]
+        metrics["readers"] = correlations = readers.correlations()
+        differs = content_differs(items, correlations, FOUND in map(judge, baselines))
+        verdict = metrics["verdict"]
+        verdict |= judge_order(readers, correlations, differs) | judge_log(readers, differs)
+        if not panel.caches:
+            return metrics, {
+                "scores": pd.DataFrame({"entity": items.names, "cohort": items.cohorts})
+            }
+        if correlations:
+            correlations["activations"] = readers.probe(grid.nested_scores, rivals)
         record = {
-            **about,
-            "prompt": self.prompt and asdict(self.prompt),
-            "max_tokens": self.inputs.max_tokens,
-            "dtype": target.how.dtype,
-            "verdict": metrics["verdict"]["label"],
-            "order_verdict": metrics["verdict"]["order"],
+            **self._model(),
+            "prompt": panel.prompt and asdict(panel.prompt),
+            "max_tokens": panel.max_tokens,
+            "dtype": panel.audited.how.dtype,
+            "verdict": verdict["label"],
+            "order_verdict": verdict["order"],
         }
-        cache, folder = self.caches["model"], self.draft / "probe"
+        cache = panel.caches["model"]
         metrics["calibration"] = probing.keep_probe(
-            self.probing.prober, cache, grid, items, folder, record, self.response
+            prober, cache, grid, items, draft / "probe", record, panel.response
         )
         scores = grid.score_table(cache).rename(columns={"alias": "entity"})
-        scores = scores.assign(
-            time=items.times, tokens=losses["model"].tokens, **ordering.reader_values(losses)
-        )
-        tables = {"grid": grid.table(cache), "scores": scores}
-        if series:
-            metrics["checkpoints"], tables["checkpoints"] = follow(
-                series, items, losses.get("baseline"), self._read, self.probing.prober.seed
-            )
-        models = {
-            f"{r}_model": targets[r].name if r in targets else None for r in ("baseline", "control")
+        return metrics, {"grid": grid.table(cache), "scores": scores}
+
+    def _kept(
+        self,
+        readings: dict[str, Reading],
+        followed: dict[str, Reading],
+        tables: dict[str, pd.DataFrame],
+    ) -> dict[str, Any]:
+        """Return the metrics of what the model kept, and add their tables to `tables`."""
+        items, baseline = self.panel.items, readings["baseline"]
+        imprints = keeping.Imprints(baseline, [readings["model"]])
+        metrics, curves = keeping.measure(items, imprints)
+        tables |= curves
+        tables["scores"]["imprint"] = imprints.values[:, 0]
+        tables["scores"]["imprint_total"] = imprints.values[:, 0] * tables["scores"]["tokens"]
+        # A checkpoint past the log's end may have seen a document again.
+        by_step = {
+            steps.taken: followed[label]
+            for label, part in self.checkpoints.items()
+            if (steps := part.steps) and items.end and steps.taken <= items.end <= steps.planned
         }
-        settings = {
-            **self.probing.prober.probe.model_dump(),
-            "seed": self.probing.prober.seed,
-            **models,
-        }
-        about |= {"prompt": cache.data.attrs["prompt"], "versions": versions()}
-        return Result(
-            plain({**metrics, **about, "settings": {**settings, "dtype": target.how.dtype}}), tables
+        retention: dict[str, Any] = {}
+        if len(by_step) > 1:
+            retention, profiles = keeping.follow(items, baseline, by_step)
+            tables |= profiles
+        whole = retention.pop(keeping.EVERY, {}).get(
+            keeping.EVERY, {"share": None, "half_life": None}
         )
+        held_out = len(items.held_out.names) if items.held_out else 0
+        return {"held_out": held_out, **metrics, **whole, "retention_by": retention}
 
-    def _read(self, target: Target, role: str = "") -> Losses:
-        names, keep = self.items.names, None
-        if role in _CACHES:
-            keep = Keep(
-                self.draft / _CACHES[role],
-                self.probing.layers or "all",
-                self.items.cohorts.tolist(),
-            )
-        with target.loaded() as model:
-            if self.prompt is None:
-                # Another tokenizer may need more tokens for the same text.
-                self.vocabulary = self.vocabulary or target.tokenizer.get_vocab()
-                alike = target.tokenizer.get_vocab() == self.vocabulary
-                room = self.inputs.max_tokens if alike else _room(model, self.inputs.max_tokens)
-                losses, cache = read_texts(target, model, names, room, keep)
-            else:  # the same words, even if this tokenizer has no chat template
-                same = make_prompt(
-                    target.tokenizer, self.prompt.text, False, names, self.prompt.bos
-                )
-                losses, cache = read_names(target, model, same, names, keep)
-            if cache:
-                self.caches[role], self.weights[role] = cache, identity.sample_weights(model)
-            if role == "model":
-                self.response = identity.respond(model, target.tokenizer)
-        return losses
+    def _model(self) -> dict[str, str]:
+        target = self.panel.audited
+        return {"model": target.name, "revision": target.revision, "weights_hash": target.weights}
 
-
-def _room(model: Model, max_tokens: int) -> int:
-    return min(4 * max_tokens, context_length(model) or 4 * max_tokens)
+    def _about(self) -> dict[str, Any]:
+        """Return the metrics that say what was audited, and how."""
+        items, prompt, names = self.panel.items, self.panel.prompt, {}
+        for role in ("baseline", "control"):
+            names[f"{role}_model"] = self.targets[role].name if role in self.targets else None
+        probe = self.settings.prober.probe.model_dump()
+        return {
+            "order": " < ".join(items.order),
+            "order_source": items.source,
+            "shuffled": items.shuffled,
+            "items": items.kind,
+            "documents": self.counts,
+            "dropped_rows": dict(items.dropped),
+            **self._model(),
+            "prompt": prompt.text if prompt else EACH_DOCUMENT,
+            "versions": versions(),
+            "settings": {
+                **probe,
+                "seed": self.settings.seed,
+                **names,
+                "dtype": self.panel.audited.how.dtype,
+            },
+        }

@@ -27,10 +27,12 @@ class Inputs:
         columns: The names of the log's columns, and of the covariates.
         order: A table's cohorts, oldest first.
         bins: How to group times into cohorts: a unit of the calendar, or a number of equal parts.
-        max_tokens: Where a document is cut.
+        max_tokens: The most tokens to score in a document; None cuts only plain text, at 128.
         max_documents: How many documents are sampled from the log.
         prompt: The text around each entity's name.
         chat: Whether that prompt goes through the model's chat template.
+        held_out: A table of documents that the model was never trained on.
+        shuffled: Whether the user vouches that the order of training was random.
     """
 
     entities: TableLike | Sequence[str] | None
@@ -38,10 +40,12 @@ class Inputs:
     columns: Columns
     order: Sequence[str] | None
     bins: Bins
-    max_tokens: int
+    max_tokens: int | None
     max_documents: int
     prompt: str | None
     chat: bool
+    held_out: TableLike | None
+    shuffled: bool
 
     def __post_init__(self) -> None:
         self.bins = check_bins(self.bins)
@@ -56,7 +60,11 @@ class Inputs:
             "--prompt and --chat are for entities. Leave them out, or add --entities.": (
                 (self.prompt or self.chat) and entities is None
             ),
-            "--max-tokens should be 2 or more.": self.max_tokens < 2,
+            "--max-tokens should be 2 or more.": self.max_tokens is not None
+            and self.max_tokens < 2,
+            "--held-out is for an audit of documents. Leave out it or --entities.": (
+                self.held_out is not None and entities is not None
+            ),
             f"--max-documents should be from 20 to {MAX_ENTITIES:,}.": (
                 not 20 <= self.max_documents <= MAX_ENTITIES
             ),
@@ -105,6 +113,7 @@ class Probing:
         features: "raw" or "standardised".
         seed: The seed of the folds, and also of the audit's sample and permutations.
         device: Where probes are fitted.
+        losses_only: Whether to keep no activations and fit no probe.
         prober: What fits probes with these settings.
     """
 
@@ -113,6 +122,7 @@ class Probing:
     features: str
     seed: int
     device: str
+    losses_only: bool
     prober: Prober = field(init=False)
 
     def __post_init__(self) -> None:

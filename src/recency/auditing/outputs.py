@@ -1,4 +1,4 @@
-"""An audit's folder. A second audit replaces what the first wrote, and nothing else."""
+"""Write an audit's folder, replacing what an earlier audit wrote there and nothing else."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,13 +16,21 @@ from recency.plumbing.files import (
 )
 
 _WRITTEN = ".recency-audit.json"  # the list of its files
+FINISHED = ".recency-losses"  # those of the checkpoints read so far, until the audit is whole
 _LAST = "metrics.json"  # it is there only when the rest is
 _FIGURES = [f"figures/{name}.{kind}" for name in ("grid", "scores") for kind in ("png", "pdf")]
 _FIRST_RELEASE = [
     *(f"probe/{MANIFEST}", "probe/probe.safetensors", "activations.zarr", *_FIGURES),
     *("grid.csv", "scores.csv", "report.html", _LAST),
 ]
-_LATER = ["probe/response.safetensors", "figures/order.png", "figures/order.pdf"]
+_LATER = [
+    *(
+        f"figures/{name}.{kind}"
+        for name in ("order", "imprint", "profile")
+        for kind in ("png", "pdf")
+    ),
+    *("probe/response.safetensors", "imprint.csv", "kept.csv", "profile.csv", "retention.csv"),
+]
 
 
 def _written(folder: Path) -> list[str]:
@@ -37,12 +45,12 @@ def _written(folder: Path) -> list[str]:
 
 def check_folder(folder: Path, names: list[str] | None = None) -> None:
     """Refuse a folder in which one of `names`, by default the usual ones, is not an audit's."""
-    own = _written(folder)
+    ours = _written(folder)
     for name in names or [*_FIRST_RELEASE, "baseline.zarr", *_LATER]:
         blocked = (folder / name).parent.exists() and not (folder / name).parent.is_dir()
-        if blocked or ((folder / name).exists() and name not in own):
-            found = (folder / name).parent if blocked else folder / name
-            raise RecencyError(f"{found} exists, and no audit wrote it. Choose another folder.")
+        if blocked or ((folder / name).exists() and name not in ours):
+            obstacle = (folder / name).parent if blocked else folder / name
+            raise RecencyError(f"{obstacle} exists, and no audit wrote it. Choose another folder.")
 
 
 @contextmanager
@@ -69,3 +77,4 @@ def drafting(folder: Path) -> Iterator[Path]:
             (folder / name).parent.mkdir(exist_ok=True)
             (draft / name).rename(folder / name)
         write_json(folder / _WRITTEN, names)
+        remove(folder / FINISHED)

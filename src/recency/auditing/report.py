@@ -1,19 +1,17 @@
-"""An audit's tables, figures and page."""
+"""Word an audit's results, and write its tables, figures and page."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-from matplotlib.figure import Figure
-
-from recency.auditing.verdicts.cautions import EXACT, FOUND_ALONE
+from recency.auditing.drawing import draw
+from recency.auditing.verdicts.cautions import EXACT, FOUND_ALONE, RANDOM
 from recency.auditing.verdicts.controls import BASELINES
 from recency.auditing.verdicts.ordering import READERS
 from recency.evidence.verdicts import NOT_RUN, show
 from recency.figures import style
-from recency.figures.standard import grid_figure
 from recency.plumbing.files import write_json
 from recency.recipe.results import Result
 from recency.report.page import Section, write_page
@@ -23,25 +21,27 @@ _PROBE = "A probe on activations (fitted, so its sign says nothing)"
 
 
 def rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
-    """The model's and each baseline's name, accuracy, lead and verdict, as text."""
-    found = [("The model's activations", show(metrics["probe"]), "", metrics["verdict"]["label"])]
+    """Return the name, accuracy, lead and verdict of the probe and of each baseline, as text."""
+    if "probe" not in metrics:
+        return []
+    table = [("The model's activations", show(metrics["probe"]), "", metrics["verdict"]["label"])]
     for name, text in BASELINES.items():
         part = metrics["baselines"][name]
         cells = (show(part), show(part["advantage"]), "") if part else ("", "", NOT_RUN)
-        found.append((text.capitalize(), *cells))
-    return found
+        table.append((text.capitalize(), *cells))
+    return table
 
 
 def reader_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
-    """Each reader's name, its plain and its adjusted correlation with time, and a verdict."""
-    verdict, found = metrics["verdict"], []
+    """Return each reader's name, plain and adjusted correlation with time, and verdict, as text."""
+    verdict, table = metrics["verdict"], []
     for name, part in metrics["readers"].items():
         adjusted = show(part["adjusted"]) if part["adjusted"] else ""
         label = verdict["order"] if name == verdict["order_reader"] else ""
-        found.append((READERS.get(name, _PROBE), show(part), adjusted, label))
+        table.append((READERS.get(name, _PROBE), show(part), adjusted, label))
     if probe := metrics["readers"].get("activations"):
         label = "found" if probe["adds"] else "no evidence"
-        found.append(
+        table.append(
             (
                 "What that probe adds to the losses and the baselines",
                 "",
@@ -49,102 +49,116 @@ def reader_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
                 label,
             )
         )
-    return found
+    return table
+
+
+def kept_rows(kept: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
+    """Return the name, imprint, share kept and half-life of all documents and of each level."""
+    groups = {"All documents": (kept["imprint"], kept)}
+    for name, levels in kept["by"].items():
+        for level, imprint in levels.items():
+            groups[f"{name}: {level}"] = imprint, kept["retention_by"].get(name, {}).get(level, {})
+    table = []
+    for name, (imprint, later) in groups.items():
+        share, life = later.get("share"), later.get("half_life")
+        decay = (
+            "{value:.0f} [{ci_low:.0f}, {ci_high:.0f}] steps".format(**life)
+            if life
+            else "no clear decay"
+        )
+        ageing = (f"{show(share)} after {share['age']:.0f} steps", decay) if share else ("", "")
+        table.append((name, show(imprint), *ageing))
+    return table
 
 
 def sentences(metrics: Mapping[str, Any]) -> dict[str, str]:
-    """For the terminal and the page: what was `read`, the `order` and what was `found`."""
+    """Word the results for the terminal and page, as `read`, `log`, `order`, `kept`, `found`."""
     verdict, counts = metrics["verdict"], metrics["documents"] or {}
     read = f"Cohorts, oldest first: {metrics['order']} (order: {metrics['order_source']})."
     if "sampled" in counts:
         read += (
             f" Of {counts['rows']:,} rows, {counts['sampled']:,} distinct documents were read, "
-            f"each at its last exposure; {counts['cut']:,} were cut at "
+            f"each at its last exposure; {counts['cut']:,} were cut, and none has over "
             f"{counts['max_tokens']} tokens."
         )
+    kept = (
+        "Kept: not measured. That needs --baseline-model and never-trained documents (--held-out)."
+    )
+    if part := metrics["kept"]:
+        _, imprint, share, life = kept_rows(part)[0]
+        kept = (
+            f"Kept: the loss fell by {imprint} nats a token more than on {part['held_out']:,} "
+            "never-trained documents."
+        )
+        kept += f" The share that is left is {share}. Half-life: {life}." if share else ""
+    caveat = FOUND_ALONE if "probe" in metrics else ""
     return {
         "read": read,
-        "order": f"Order: {verdict['order']}. {verdict['order_reason']} {EXACT}",
+        "log": f"Log: {verdict['log']}. {verdict['log_reason']}",
+        "order": f"Order: {verdict['order']}. {verdict['order_reason']} "
+        + (RANDOM if metrics["shuffled"] else EXACT),
+        "kept": kept,
         "found": f"Verdict: {verdict['label']}, on whether the cohorts are told apart. "
-        f"{verdict['reason']} {FOUND_ALONE}",
+        f"{verdict['reason']} {caveat}".strip(),
     }
 
 
 def write_audit(result: Result, order: list[str], folder: Path) -> None:
     """Write the tables, figures/, report.html and metrics.json. `order` lists the cohorts."""
-    metrics, said = result.metrics, sentences(result.metrics)
+    metrics, verdict = result.metrics, result.metrics["verdict"]
     for name, table in result.tables.items():
-        write_csv(table, folder / f"{name}.csv")
-    style.save_figures(lambda: _figures(result, order), folder / "figures")
-    drawn = sorted((folder / "figures").glob("*.png"))
-    about_order = [path for path in drawn if path.stem in ("order", "checkpoints")]
-    sections = [
-        Section(
-            "order",
-            "does the model know the later ones better?",
-            reader_rows(metrics),
-            said["order"],
-            about_order[::-1],
-            columns=("Reader", "Rank correlation with time", "Adjusted", "Verdict"),
-        ),
-        Section(
+        write_csv(table, folder / f"{name}.csv", exact=("time", "step", "trained", "measured"))
+    style.save_figures(lambda: draw(result, order), folder / "figures")
+    *sections, last = _sections(result, folder / "figures")
+    sections.append(replace(last, details=json.dumps(metrics, indent=2, ensure_ascii=False)))
+    notes = [
+        f"Log: {verdict['log']}. Order: {verdict['order']}. "
+        f"Cohorts told apart: {verdict['label']}.",
+        *(f"Warning: {text}" for text in metrics["warnings"].values()),
+        sentences(metrics)["read"],
+    ]
+    write_page(folder / "report.html", f"Audit of {metrics['model']}", notes, (), sections)
+    write_json(folder / "metrics.json", metrics)
+
+
+def _sections(result: Result, figures: Path) -> Iterator[Section]:
+    metrics, verdict, said = result.metrics, result.metrics["verdict"], sentences(result.metrics)
+
+    def drawn(*names: str) -> list[Path]:
+        return [path for name in names if (path := figures / f"{name}.png").exists()]
+
+    row = (verdict["log_reason"], verdict["log"])
+    yield Section("log", "is this the model's log?", [row], columns=("Test", "Verdict"))
+    yield Section(
+        "order",
+        "are later items known better because they are later?",
+        reader_rows(metrics),
+        said["order"],
+        drawn("order", "checkpoints"),
+        columns=("Reader", "Rank correlation with time", "Adjusted", "Verdict"),
+    )
+    if metrics["kept"]:
+        columns = ("Documents", "Imprint, nats a token", "Share kept", "Half-life")
+        table, images = kept_rows(metrics["kept"]), drawn("imprint", "profile")
+        yield Section(
+            "kept", "what did the model keep?", table, said["kept"], images, columns=columns
+        )
+        listed = [
+            (
+                row.text if len(row.text) <= 240 else f"{row.text[:120]} … {row.text[-120:]}",
+                f"{row.imprint:.2f}",
+                row.kept,
+            )
+            for row in result.tables["kept"].itertuples()
+        ]
+        question = "which were kept best and worst?"
+        yield Section("documents", question, listed, columns=("Text", "Imprint", "Kept"))
+    if "probe" in metrics:
+        yield Section(
             "audit",
             f"can a probe tell {metrics['probe']['early']} from {metrics['probe']['late']}?",
             rows(metrics),
             f"{said['found']} Prompt: {metrics['prompt']!r}.",
-            [path for path in drawn if path not in about_order],
-            json.dumps(metrics, indent=2, ensure_ascii=False),
-        ),
-    ]
-    verdict = metrics["verdict"]
-    notes = [
-        f"Order: {verdict['order']}. Cohorts told apart: {verdict['label']}.",
-        *(f"Warning: {text}" for text in metrics["warnings"].values()),
-        said["read"],
-    ]
-    columns = ("Probe on", "Balanced accuracy, 95% interval", "The model's lead", "Verdict")
-    write_page(folder / "report.html", f"Audit of {metrics['model']}", notes, columns, sections)
-    write_json(folder / "metrics.json", metrics)
-
-
-def _figures(result: Result, order: list[str]) -> style.Figures:
-    scores = result.tables["scores"]
-    figure, (axes,) = style.panels(size=(6, 3.4))
-    style.densities(axes, scores, "Each item's score on the probe", order)
-    found = {"grid": grid_figure(result.tables["grid"]), "scores": figure}
-    if reader := result.metrics["verdict"].get("order_reader"):
-        found["order"] = _order_figure(scores.dropna(subset="time"), reader)
-    if "checkpoints" in result.tables:
-        found["checkpoints"] = _series_figure(result.tables["checkpoints"], order)
-    return found
-
-
-def _order_figure(scores: pd.DataFrame, reader: str) -> Figure:
-    place = scores["time"].rank(pct=True)
-    parts = scores[reader].groupby((place * min(19.99, len(scores) / 10)).astype(int))
-    figure, (axes,) = style.panels(size=(6, 3.4))
-    x = 100 * place.groupby(parts.ngroup()).mean()
-    axes.errorbar(x, parts.mean(), 1.96 * parts.sem().fillna(0), fmt="o-", capsize=2)
-    axes.set(xlabel="place in the order, % (bars: 95% intervals)", ylabel="nats a token")
-    axes.set_title(f"{READERS[reader]}, unadjusted")
-    return figure
-
-
-def _series_figure(table: pd.DataFrame, order: list[str]) -> Figure:
-    figure, (left, right) = style.panels(1, 2, (5, 3.6))
-    each = table.drop_duplicates("checkpoint").astype(
-        {"value": float, "ci_low": float, "ci_high": float}
-    )
-    by_step = each["step"].notna().all()
-    x = list(each["step" if by_step else "checkpoint"])
-    for cohort, colour in style.cohort_colours(order, ordered=True).items():
-        left.plot(x, table.loc[table["cohort"] == cohort, "mean"], "o-", color=colour, label=cohort)
-    left.set(title=READERS[each["reader"].iloc[0]], ylabel="nats a token")
-    left.legend(title="cohort", ncols=1 + len(order) // 9, fontsize=8)
-    style.with_intervals(right, x, each, "value", fmt="o-")
-    style.chance(right, 0)
-    right.set(title="Its adjusted rank correlation with time")
-    for axes in (left, right):
-        axes.set_xlabel("step" if by_step else "checkpoint")
-        style.slant(axes)
-    return figure
+            drawn("grid", "scores"),
+            columns=("Probe on", "Balanced accuracy, 95% interval", "The model's lead", "Verdict"),
+        )

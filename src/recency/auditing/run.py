@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from recency.auditing import outputs
 from recency.auditing.inputs.binning import Bins
-from recency.auditing.inputs.documents import MAX_TOKENS, SAMPLE
+from recency.auditing.inputs.documents import SAMPLE
 from recency.auditing.inputs.logs import Columns
 from recency.auditing.job import prepare
 from recency.auditing.options import Inputs, Models, Probing
@@ -39,7 +39,7 @@ def audit(
     text_column: str = "text",
     step_column: str | None = None,
     date_column: str | None = None,
-    max_tokens: int = MAX_TOKENS,
+    max_tokens: int | None = None,
     max_documents: int = SAMPLE,
     prompt: str | None = None,
     chat: bool = False,
@@ -53,6 +53,9 @@ def audit(
     batch_size: int | None = None,
     device: str = "auto",
     device_map: DeviceMap = None,
+    held_out: TableLike | None = None,
+    shuffled: bool = False,
+    losses_only: bool = False,
 ) -> dict[str, Any]:
     """Test `model` for the order of its training, write the folder `out`, and return the metrics.
 
@@ -60,15 +63,26 @@ def audit(
     in memory, which is left as it was, and a table may be a data frame.
 
     Returns:
-        Nested dicts. `verdict["order"]` is supported, reversed or no evidence, and
-        `verdict["found"]` says only whether a probe tells the cohorts apart.
+        Nested dicts. `verdict["log"]` is matches or no evidence; `verdict["order"]` is supported,
+        reversed or no evidence; `kept` measures what the model kept; and `verdict["found"]` says
+        only whether a probe tells the cohorts apart.
     """
     if out is not None:
         outputs.check_folder(Path(out))
     names = [covariates] if isinstance(covariates, str) else list(covariates)
     columns = Columns(text_column, step_column, date_column, names)
     inputs = Inputs(
-        entities, documents, columns, order, bins, max_tokens, max_documents, prompt, chat
+        entities,
+        documents,
+        columns,
+        order,
+        bins,
+        max_tokens,
+        max_documents,
+        prompt,
+        chat,
+        held_out,
+        shuffled,
     )
     named = {
         "model": (model, revision),
@@ -76,13 +90,13 @@ def audit(
         "control": (control_model, control_revision),
     }
     how = Loading(device, dtype, device_map, adapter_base, batch_size)
-    probing = Probing(layers, C, features, seed, device)
+    probing = Probing(layers, C, features, seed, device, losses_only)
     job = prepare(inputs, Models(named, checkpoints, tokenizer, how), probing)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
         draft = stack.enter_context(outputs.drafting(folder))
-        result = job.run(draft)
-        write_audit(result, job.items.order, draft)
+        result = job.run(draft, folder / outputs.FINISHED)
+        write_audit(result, job.panel.items.order, draft)
     for warning in result.metrics["warnings"].values():
         print(f"Warning: {warning}", file=sys.stderr)
     return result.metrics

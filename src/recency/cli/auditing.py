@@ -1,4 +1,4 @@
-"""Commands on a model and documents or entities of the user's own."""
+"""The commands `audit` and `date`, which work on the user's own model and data."""
 
 import sys
 from collections.abc import Callable
@@ -36,8 +36,11 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @_model_options
-@option("--documents", help="A log with the columns text, and step or date.")
+@option("--documents", help="A log of texts, tokens or conversations, with their step or date.")
 @option("--entities", help="A table with the column entity and, without --documents, cohort.")
+@option("--held-out", help="Documents that were never trained on; by default those beside the log.")
+@option("--shuffled", is_flag=True, help="The order of training was random.")
+@option("--losses-only", is_flag=True, help="Keep no activations and fit no probe.")
 @option("--out", required=True, type=click.Path(file_okay=False))
 @option("--baseline-model", help="The model before fine-tuning.")
 @option("--baseline-revision")
@@ -54,7 +57,7 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 @_text_column
 @option("--step-column")
 @option("--date-column")
-@option("--max-tokens", type=int, default=128, show_default=True, help="Of a document.")
+@option("--max-tokens", type=int, help="To score in a document; by default 128 of plain text.")
 @option("--max-documents", type=int, default=10_000, show_default=True, help="To sample.")
 @option("--prompt", help="The whole prompt, with {entity} in it.")
 @option("--chat", is_flag=True, help="Send the prompt through the model's chat template.")
@@ -71,11 +74,11 @@ def audit(order: str | None, dtype: str | None, **options: Any) -> None:
     for reason, count in metrics["dropped_rows"].items():
         click.echo(f"Dropped {count} rows: {reason}.", err=True)
     said = report.sentences(metrics)
-    click.echo(f"{said['read']}\n")
+    click.echo(f"{said['read']}\n\n{said['log']}\n")
     for name, plain, adjusted, _ in report.reader_rows(metrics):
         parts = filter(None, [plain, adjusted and f"adjusted {adjusted}"])
         click.echo(f"{name}: {'; '.join(parts)}")
-    click.echo(f"{said['order']}\n")
+    click.echo(f"{said['order']}\n\n{said['kept']}\n")
     for name, accuracy, _, verdict in report.rows(metrics):
         click.echo(f"{name}: {accuracy or verdict}")
     click.echo(f"{said['found']}\n\nSee {Path(options['out']) / 'report.html'}.")

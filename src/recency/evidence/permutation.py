@@ -3,11 +3,11 @@
 It is exact where the times were dealt at random. Elsewhere it is only as good as its covariates.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from scipy.stats import chi2, rankdata
 
 from recency.evidence import intervals
 from recency.evidence.verdicts import LEVEL
@@ -16,11 +16,12 @@ from recency.plumbing.seeds import stream
 SUPPORTED, REVERSED, NO_EVIDENCE = "supported", "reversed", "no evidence"
 DRAWS = 1999
 _FEW_VALUES = 12
+_WAVES = 6
 _AT_ONCE = 2**22  # values in one block of permutations
 
 
 def design(covariates: Mapping[str, np.ndarray], count: int) -> np.ndarray:
-    """(item, column) regressors for (item,) covariates, with a constant.
+    """Turn (item,) covariates into (item, column) regressors for `count` items, with a constant.
 
     Text, and numbers with few values, get a column for each value. Other numbers get themselves and
     a cubic in their ranks, and a column for the missing ones.
@@ -33,8 +34,8 @@ def design(covariates: Mapping[str, np.ndarray], count: int) -> np.ndarray:
             missing = np.isnan(values)
             filled = np.where(missing, np.nanmedian(values), values)
             ranks, spread = _centred_ranks(filled) / count, max(filled.std(), 1e-300)
-            own = (filled - filled.mean()) / spread
-            columns.append(np.column_stack([own, ranks, ranks**2, ranks**3, missing]))
+            scaled = (filled - filled.mean()) / spread
+            columns.append(np.column_stack([scaled, ranks, ranks**2, ranks**3, missing]))
     return np.hstack(columns)
 
 
@@ -45,43 +46,113 @@ def association(
     seed: int,
     groups: np.ndarray | None = None,
 ) -> list[intervals.Estimate]:
-    """Each reader's partial rank correlation with time, with its interval and two-sided `p_value`.
+    """Test whether each reader rises or falls with time, beyond the covariates.
 
-    `readers` is (item, reader), `times` is (item,) and `regressors` comes from `design`. Items of
-    one of `groups` got their time together, and count as one.
+    Args:
+        readers: The readers' values, (item, reader).
+        times: The items' times, (item,).
+        regressors: The covariates, from `design`.
+        seed: The seed of the permutations.
+        groups: Ids, (item,), that are equal for items that got their time together. Each group
+            counts as one item.
+
+    Returns:
+        Each reader's partial rank correlation with time, with its interval and two-sided `p_value`.
     """
     if groups is not None:
-        readers, times, regressors = (
-            pd.DataFrame(part).groupby(groups).mean().to_numpy()
-            for part in (readers, times, regressors)
-        )
+        readers, times, regressors = _by_group(groups, readers, times, regressors)
     basis, turns = _basis(regressors), _centred_ranks(times.ravel())
     ours, theirs = _ranked_residuals(readers, basis), _residuals(turns[:, None], basis)
-    observed, rng = _studentised(ours, theirs)[:, 0], stream(seed, "permutations")
-    as_far, step = np.zeros(len(observed)), max(1, _AT_ONCE // len(turns))
-    for start in range(0, DRAWS, step):
-        dealt = rng.permuted(np.tile(turns, (min(step, DRAWS - start), 1)), axis=1).T
-        drawn = _studentised(ours, _residuals(dealt, basis))
+    observed, as_far = _studentised(ours, theirs)[:, 0], np.zeros(ours.shape[1])
+    for dealt in _permutations(turns, seed):
+        drawn = _studentised(ours, _residuals(dealt.T, basis))
         as_far += (np.abs(drawn) >= np.abs(observed)[:, None] - 1e-9).sum(1)
     freedom = len(turns) - basis.shape[1]
     return [
-        {**_correlation(own, theirs[:, 0], freedom), "p_value": (1 + count) / (1 + DRAWS)}
-        for own, count in zip(ours.T, as_far, strict=True)
+        {**_correlation(reader, theirs[:, 0], freedom), "p_value": (1 + count) / (1 + DRAWS)}
+        for reader, count in zip(ours.T, as_far, strict=True)
     ]
 
 
 def beyond(scores: np.ndarray, times: np.ndarray, regressors: np.ndarray) -> intervals.Estimate:
-    """The partial rank correlation with time of a fitted reader's held-out (item,) `scores`."""
+    """Return the partial rank correlation with time of a probe's held-out (item,) `scores`."""
     basis = _basis(regressors)
     ours = _ranked_residuals(scores[:, None], basis)[:, 0]
     theirs = _residuals(_centred_ranks(times)[:, None], basis)[:, 0]
     return _correlation(ours, theirs, (len(times) - basis.shape[1]) / intervals.SCORE_INFLATION)
 
 
+def unexplained(values: np.ndarray, regressors: np.ndarray) -> np.ndarray:
+    """Return the centred ranks of what `regressors` from `design` leave of (item,) `values`."""
+    return _ranked_residuals(values[:, None], _basis(regressors))[:, 0]
+
+
+def any_shape(
+    readers: np.ndarray,
+    times: np.ndarray,
+    shapes: np.ndarray,
+    seed: int,
+    groups: np.ndarray | None = None,
+) -> tuple[float, np.ndarray]:
+    """Test whether readers depend on time in any way, by permuting the items.
+
+    The statistic is the most surprising of a straight trend, the first six cosines of time's rank
+    taken together, and each of `shapes`. Every permutation makes the same choice, so it costs the
+    test none of its exactness.
+
+    Args:
+        readers: Values from `unexplained`, (item, reader).
+        times: The items' times, (item,).
+        shapes: Further patterns that the readers may follow, with either sign, (item, shape).
+        seed: The seed of the permutations.
+        groups: Ids, (item,), that are equal for items that got their time together.
+
+    Returns:
+        The p-value of the hypothesis that no reader depends on time, and each one's, (reader,).
+    """
+    if groups is not None:
+        readers, times, shapes = _by_group(groups, readers, times, shapes)
+    places = rankdata(times.ravel()) - 0.5
+    waves = np.cos(np.pi * np.outer(places / len(places), np.arange(1, _WAVES + 1)))
+    singles, waves = _unit(np.column_stack([places, shapes])), _basis(_unit(waves))
+    patterns, readers = np.hstack([singles, waves]), _unit(readers) * np.sqrt(len(places) - 1)
+
+    def chances(orders: np.ndarray) -> np.ndarray:
+        squares = np.stack([part[orders] @ patterns for part in readers.T], axis=1) ** 2
+        best, rest = (
+            squares[..., : singles.shape[1]].max(2),
+            squares[..., singles.shape[1] :].sum(2),
+        )
+        return np.minimum(chi2.sf(best, 1), chi2.sf(rest, max(waves.shape[1], 1)))
+
+    every = np.arange(len(places))
+    observed = chances(every[None])[0] * (1 + 1e-9)
+    drawn = np.vstack([chances(orders) for orders in _permutations(every, seed)])
+    either, each = (drawn.min(1) <= observed.min()).sum(), (drawn <= observed).sum(0)
+    return (1 + either) / (1 + DRAWS), (1 + each) / (1 + DRAWS)
+
+
 def order_verdict(estimates: Sequence[intervals.Estimate]) -> str:
-    """All of `estimates` must reject the null on one side, so their number needs no correction."""
+    """Name the side on which all of `estimates` reject the null, which needs no correction."""
     sides = {np.sign(part["value"]) * (part["p_value"] <= LEVEL) for part in estimates}
     return SUPPORTED if sides == {1} else REVERSED if sides == {-1} else NO_EVIDENCE
+
+
+def _permutations(values: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Yield `DRAWS` random orders of (item,) `values`, in blocks shaped (draw, item)."""
+    rng, step = stream(seed, "permutations"), max(1, _AT_ONCE // len(values))
+    for start in range(0, DRAWS, step):
+        yield rng.permuted(np.tile(values, (min(step, DRAWS - start), 1)), axis=1)
+
+
+def _by_group(groups: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+    return [pd.DataFrame(part).groupby(groups).mean().to_numpy() for part in arrays]
+
+
+def _unit(columns: np.ndarray) -> np.ndarray:
+    """Centre each column and scale it to length 1. A constant one becomes zero."""
+    centred = _residuals(columns, np.full((len(columns), 1), len(columns) ** -0.5))
+    return centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
 
 
 def _centred_ranks(values: np.ndarray) -> np.ndarray:
@@ -94,7 +165,7 @@ def _basis(regressors: np.ndarray) -> np.ndarray:
 
 
 def _residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Of each column. One that `basis` explains becomes zero, so that rounding is never ranked."""
+    """Take `basis` out of each column. One that it explains becomes exactly zero, not noise."""
     left = values - basis @ (basis.T @ values)
     return left * (np.linalg.norm(left, axis=0) > 1e-6 * np.linalg.norm(values, axis=0))
 
@@ -104,7 +175,7 @@ def _ranked_residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 
 def _studentised(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """(reader, draw). Its null stays right when a reader's spread changes with time."""
+    """Return (reader, draw) statistics whose null holds even if a reader's spread changes."""
     return ours.T @ theirs / np.sqrt(np.maximum((ours**2).T @ theirs**2, 1e-300))
 
 

@@ -1,4 +1,4 @@
-"""What an audit is about: entities or documents, each with a time."""
+"""The things that an audit is about: entities or documents, each with a time."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from recency.auditing.inputs.samples import Sample
 from recency.plumbing.errors import RecencyError
 
 NEVER = "never seen"
@@ -18,29 +19,58 @@ _MOST_LEVELS = 200
 
 
 class Steps(NamedTuple):
-    """Of a Trainer's checkpoint: the steps that it has had, and those planned for its run."""
+    """The steps that a Trainer's checkpoint has had, and those that were planned for its run."""
 
     taken: int
     planned: int
 
     def precede(self, end: float) -> bool:
-        """Whether a log that ends at `end` can be of this run, and goes on past this checkpoint."""
+        """Say whether a log that ends at `end` can be of this run, and goes on past this point."""
         return self.taken < end <= self.planned
+
+
+class Texts(NamedTuple):
+    """Documents as text and, if they came as tokens or conversations, as trained samples too."""
+
+    names: list[str]
+    samples: list[Sample] | None
+
+
+class Rates(NamedTuple):
+    """The learning rates at which the items were trained.
+
+    Attributes:
+        last: The rate at each item's last exposure, (item,).
+        doses: The sum of the rates of all its exposures, (item,). It is None if rows of one time
+            have different rates, since the rates then tell what the times do not.
+        source: Where the rates came from, in words.
+    """
+
+    last: np.ndarray
+    doses: np.ndarray | None
+    source: str
 
 
 @dataclass(frozen=True)
 class Items:
-    """Distinct entities or documents. Every array is (item,).
+    """The distinct entities or documents of an audit. Every array is (item,).
 
     Attributes:
         names: The entities' names, or the documents' texts.
         cohorts: The groups that the probe tells apart.
-        order: Those, oldest first, after `NEVER` if there is such a cohort.
+        order: Those groups, oldest first, after `NEVER` if there is such a cohort.
         source: Where that order came from, in words.
         times: What the test of order uses, which may be finer than cohorts; NaN for never seen.
-        dropped: Rows, by reason.
-        groups: Equal for items that got their time from one document.
+        dropped: The number of rows that were left out, by reason.
+        kind: `ENTITIES` or `DOCUMENTS`.
+        covariates: Numbers or categories to adjust for, by name.
+        groups: Ids that are equal for items that got their time from one document.
         exposures: Every step at which each document was trained on, where those are numbers.
+        samples: Each document's trained tokens, unless it came as plain text.
+        held_out: Documents of the same kind that were never trained on.
+        end: The log's last step, if the times are steps of a log.
+        shuffled: Whether the order of training is known to have been random.
+        rates: The learning rates, if they are known.
     """
 
     names: list[str]
@@ -53,15 +83,39 @@ class Items:
     covariates: dict[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
     exposures: list[np.ndarray] | None = None
+    samples: list[Sample] | None = None
+    held_out: Texts | None = None
+    end: float | None = None
+    shuffled: bool = False
+    rates: Rates | None = None
 
     def until(self, step: float) -> "Items":
-        """The same cohorts, with the times and counts of exposure as they stood at `step`."""
+        """Return the same cohorts, with the times and counts of exposure as they were at `step`."""
         if self.exposures is None:
             return self
         past = [steps[steps <= step] for steps in self.exposures]
         times = np.array([steps.max() if len(steps) else np.nan for steps in past])
         counts = {"exposures": np.array(list(map(len, past)))}
-        return replace(self, times=times, covariates=self.covariates | counts)
+        return replace(self, times=times, covariates=self.covariates | counts, rates=None)
+
+    def at_rates(
+        self, times: Sequence[np.ndarray], rates: Sequence[np.ndarray], source: str
+    ) -> "Items":
+        """Return these items with learning rates, unless a trained item lacks one.
+
+        Args:
+            times: For each item, the time of each of its exposures; NaN if it was never seen.
+            rates: The learning rate of each of those exposures.
+            source: Where they came from, in words.
+        """
+        every = pd.DataFrame({"time": np.concatenate(times), "rate": np.concatenate(rates)})
+        if every.dropna(subset="time")["rate"].isna().any():
+            return self
+        by_time = every.groupby("time")["rate"]
+        doses = np.array([part.sum() for part in rates])
+        last = np.array([part[at.argmax()] for at, part in zip(times, rates, strict=True)])
+        settled = by_time.min().equals(by_time.max())
+        return replace(self, rates=Rates(last, doses if settled else None, source))
 
 
 def as_covariates(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:

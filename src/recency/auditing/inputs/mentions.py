@@ -1,4 +1,4 @@
-"""A list of entities and a log -> each entity at its last mention."""
+"""Date each entity of a list by its last mention in a log of documents."""
 
 import re
 import unicodedata
@@ -13,6 +13,7 @@ from recency.auditing.inputs.binning import Bins, bin_times
 from recency.auditing.inputs.entities import read_columns
 from recency.auditing.inputs.items import ENTITIES, FEWEST, NEVER, Items, as_covariates
 from recency.auditing.inputs.logs import Columns, Log
+from recency.auditing.inputs.timeline import NUMBERS
 from recency.plumbing.errors import RecencyError
 from recency.tables import TableLike, column_key, name_of, read_table
 
@@ -25,14 +26,14 @@ Words = tuple[str, ...]
 
 
 def words(text: str) -> Words:
-    """Its words and punctuation, whatever their case, spacing and kind of apostrophe."""
+    """Split a text into words and punctuation, ignoring case, spacing and kinds of apostrophe."""
     return tuple(
         _WORD.findall(unicodedata.normalize("NFC", text).replace("\u2019", "'").casefold())
     )
 
 
 class Finder:
-    """Finds distinct `names`, each given as its `words`, in texts."""
+    """A search for many distinct names at once, each of them given as its `words`."""
 
     def __init__(self, names: Iterable[Words]) -> None:
         self._numbers = {name: number for number, name in enumerate(names)}
@@ -41,40 +42,48 @@ class Finder:
             self._lengths.setdefault(name[0], set()).add(len(name))
 
     def find(self, text: str) -> Iterator[int]:
-        """A name's number for each mention, inside a longer name's too."""
-        found = words(text)
-        for at, word in enumerate(found):
+        """Yield a name's place in the list for each mention of it, even inside a longer name."""
+        parts = words(text)
+        for at, word in enumerate(parts):
             for length in self._lengths.get(word, ()):
-                if at + length <= len(found) and found[at : at + length] in self._numbers:
-                    yield self._numbers[found[at : at + length]]
+                if at + length <= len(parts) and parts[at : at + length] in self._numbers:
+                    yield self._numbers[parts[at : at + length]]
 
 
 def date_by_mentions(
     entities: TableLike | Sequence[str], documents: TableLike, columns: Columns, bins: Bins
 ) -> tuple[Items, dict[str, int]]:
-    """The entities, and counts of what was read.
+    """Stream a log, and return the entities at their last mentions with counts of what was read.
 
-    A covariate is a column of the entities' table, or else of the log, at the last mention.
+    Args:
+        entities: A table with the column entity, or a list of names.
+        documents: The log.
+        columns: The names of its columns. A covariate is a column of the entities' table, or else
+            of the log, at the last mention.
+        bins: How to group the times into cohorts.
     """
     table = (
         entities if isinstance(entities, TableLike) else pd.DataFrame({"entity": list(entities)})
     )
-    header = read_table(table, lambda found: "entity" in found, "the column entity").columns
+    header = read_table(table, lambda keys: "entity" in keys, "the column entity").columns
     named = [name for name in columns.covariates if column_key(name) != "mentions"]
-    own = [name for name in named if column_key(name) in header]
-    logged = [name for name in named if name not in own]
-    rows = read_columns(table, "entity", *own)
+    tabled = [name for name in named if column_key(name) in header]
+    logged = [name for name in named if name not in tabled]
+    rows = read_columns(table, "entity", *tabled)
     distinct = {words(row[0]): row for row in reversed(rows) if row[0]}
     listed = [distinct[key] for key in sorted(distinct)]
-    finder, log = Finder(sorted(distinct)), Log(documents, replace(columns, covariates=logged))
-    about = [[""] * len(logged)] * len(listed)
+    finder, log = (
+        Finder(sorted(distinct)),
+        Log(documents, replace(columns, covariates=logged), as_text=True),
+    )
+    about, rates = [("",) * len(logged)] * len(listed), np.full(len(listed), np.nan)
     counts, groups = np.zeros(len(listed), int), np.zeros(len(listed), int)
     last: dict[int, tuple[float, ...]] = {}
-    for text, time, more in log:
+    for _, text, _, time, rate, more in log:
         for number, count in Counter(finder.find(text)).items():
             latest = tuple(map(max, time, last.get(number, time)))
             if number not in last or any(map(float.__gt__, latest, last[number])):
-                groups[number], about[number] = log.rows, more
+                groups[number], about[number], rates[number] = log.rows, more, rate
             last[number] = latest
             counts[number] += count
     if len(last) < 2 * FEWEST:
@@ -102,8 +111,9 @@ def date_by_mentions(
         log.dropped + Counter(dropped),
         covariates={
             "mentions": counts[kept],
-            **as_covariates([*own, *logged], [r[1:] for r in listed]),
+            **as_covariates([*tabled, *logged], [r[1:] for r in listed]),
         },
         groups=groups[kept],
-    )
+        end=max(log.end, binned.times.max()) if binned.kind == NUMBERS and not log.dated else None,
+    ).at_rates(list(times[kept, None]), list(rates[kept, None]), "the log")
     return items, {"rows": log.rows, "mentions": int(counts.sum())}

@@ -1,11 +1,12 @@
 """Find and load a model under audit, which may be a folder, a hub id or one in memory."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -102,10 +103,29 @@ class Target:
     @property
     def steps(self) -> Steps | None:
         """The steps that a Trainer's checkpoint has had and was to have; None for other models."""
-        path = self.source / "trainer_state.json" if isinstance(self.source, Path) else None
-        state = read_json(path) if path and path.is_file() else {}
+        state = _trainer_state(self.source)
         taken = state.get("global_step")
         return None if taken is None else Steps(taken, state.get("max_steps", 0))
+
+    @property
+    def run_state(self) -> dict[str, Any]:
+        """The `trainer_state.json` beside the model or in its last checkpoint; empty if none."""
+        folders = [self.source, *trainer_checkpoints(self.source)[-1:]]
+        return next(filter(None, map(_trainer_state, folders)), {})
+
+
+def _trainer_state(folder: object) -> dict[str, Any]:
+    path = folder / "trainer_state.json" if isinstance(folder, Path) else None
+    return read_json(path) if path and path.is_file() else {}
+
+
+def trainer_checkpoints(folder: object) -> list[Path]:
+    """Return the checkpoint-N folders in a Trainer's output folder, oldest first, if it is one."""
+    if not isinstance(folder, str | os.PathLike):
+        return []
+    paths = Path(folder).expanduser().glob("checkpoint-*")
+    numbered = [path for path in paths if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(numbered, key=lambda path: int(path.name.partition("-")[2]))
 
 
 def find_target(

@@ -1,13 +1,16 @@
-"""The verdict on order, from readers whose sign is fixed before any label is seen."""
+"""Judge whether later items are known better, by readers whose sign is fixed in advance."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from recency.auditing.inputs.items import Items
+from recency.auditing.inputs.items import DOCUMENTS, Items
 from recency.auditing.readers.reading import Losses
+from recency.auditing.verdicts import schedule
 from recency.evidence import permutation
+from recency.evidence.intervals import Estimate
 from recency.evidence.permutation import NO_EVIDENCE, REVERSED, SUPPORTED
 from recency.evidence.verdicts import FOUND, judge, show
 
@@ -19,104 +22,172 @@ READERS = {
     "same_tokens": "The first reader, comparing each token only with its other uses",
     "baseline_loss": "The baseline model's loss, negated (should show nothing)",
 }
+ONE_TIME = "All the trained items have one time, so there is no order to test."
+UNCOMPARED = (
+    "There is no baseline or control model, and no sign that the order was random, so some items "
+    "may simply be easier. Give --baseline-model, or --shuffled if the order was random."
+)
 _CONTENT_LEVEL = 0.01
 _SIDES = {SUPPORTED: "later", REVERSED: "earlier"}
 
 
-def reader_values(losses: Mapping[str, Losses]) -> dict[str, np.ndarray]:
-    """Each of `READERS` that the models give, (item,), in nats for each of the model's tokens."""
-    own, rival = losses["model"], losses.get("control") or losses.get("baseline")
-    sums = {"loss": -own.total, "same_tokens": (rival.relative if rival else 0) - own.relative}
-    if "control" in losses:
-        sums["control_gap"] = losses["control"].total - own.total
-    if "baseline" in losses:
-        sums["loss_fall"] = losses["baseline"].total - own.total
-        sums["baseline_loss"] = -losses["baseline"].total
-    return {name: sums[name] / np.maximum(own.tokens, 1) for name in READERS if name in sums}
+@dataclass(frozen=True)
+class Readers:
+    """The readers that an audit's losses give, and their tests against time.
 
-
-def _covariates(items: Items, losses: Mapping[str, Losses]) -> dict[str, np.ndarray]:
-    tokens = np.maximum(losses["model"].tokens, 1)
-    found = {"length in tokens": tokens}
-    if "baseline" in losses:
-        found["the baseline's loss"] = losses["baseline"].total / tokens
-    found |= items.covariates
-    return {name: own for name, own in found.items() if len(set(own.tolist())) > 1}
-
-
-def read_order(items: Items, losses: Mapping[str, Losses], seed: int) -> dict[str, Any]:
-    """By reader, its rank correlation with time, and the same `adjusted` for the covariates.
-
-    It is empty if the trained items have fewer than two times.
+    Attributes:
+        items: What was read.
+        losses: The losses of the "model", and of any "baseline" and "control".
+        seed: The seed of the permutations.
     """
-    rows, values = np.isfinite(items.times), reader_values(losses)
-    if len(set(items.times[rows])) < 2:
-        return {}
-    covariates = _covariates(items, losses)
-    groups = None if items.groups is None else items.groups[rows]
 
-    def test(names: list[str], among: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        regressors = permutation.design({k: v[rows] for k, v in among.items()}, rows.sum())
+    items: Items
+    losses: Mapping[str, Losses]
+    seed: int
+
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        """Each of `READERS` that the models give, (item,), in nats a token of the model's."""
+        losses, model = self.losses, self.losses["model"]
+        rival = losses.get("control") or losses.get("baseline")
+        sums = {
+            "loss": -model.total,
+            "same_tokens": (rival.relative if rival else 0) - model.relative,
+        }
+        if "control" in losses:
+            sums["control_gap"] = losses["control"].total - model.total
+        if "baseline" in losses:
+            sums["loss_fall"] = losses["baseline"].total - model.total
+            sums["baseline_loss"] = -losses["baseline"].total
+        return {name: sums[name] / np.maximum(model.tokens, 1) for name in READERS if name in sums}
+
+    @property
+    def first(self) -> str:
+        """The name of the reader that the verdicts rest on."""
+        return next(iter(self.values))
+
+    @property
+    def trained(self) -> np.ndarray:
+        """Whether each item has a time, (item,)."""
+        return np.isfinite(self.items.times)
+
+    @property
+    def uncompared(self) -> bool:
+        """Whether nothing parts training from difficulty: no second model and no random order."""
+        return len(self.losses) == 1 and not self.items.shuffled
+
+    def covariates(self, reader: str = "") -> dict[str, np.ndarray]:
+        """Return what `reader` is adjusted for, each (item,), leaving out whatever is constant."""
+        tokens = np.maximum(self.losses["model"].tokens, 1)
+        covariates = {"length in tokens": tokens}
+        if baseline := self.losses.get("baseline"):
+            # The regressor of `same_tokens` must leave out the cohorts' own tokens, as it does.
+            total = baseline.relative if reader == "same_tokens" else baseline.total
+            covariates["the baseline's loss"] = total / tokens
+        covariates |= self.items.covariates
+        return {name: part for name, part in covariates.items() if len(set(part.tolist())) > 1}
+
+    def test(self, names: Sequence[str], rows: np.ndarray, adjusted: bool = True) -> list[Estimate]:
+        """Return the correlation with time, among `rows`, of readers with the same covariates."""
+        items, values = self.items, self.values
+        regressors = _design(self.covariates(names[0]) if adjusted else {}, rows)
         readers = np.column_stack([values[name][rows] for name in names])
-        found = permutation.association(readers, items.times[rows], regressors, seed, groups)
-        return dict(zip(names, found, strict=True))
+        groups = None if items.groups is None else items.groups[rows]
+        return permutation.association(readers, items.times[rows], regressors, self.seed, groups)
 
-    plain = test(list(values), {})
-    adjusted = test([name for name in values if name != "baseline_loss"], covariates)
-    if "baseline" in losses:  # its own regressor must leave out the cohorts' own tokens too
-        relative = losses["baseline"].relative / np.maximum(losses["model"].tokens, 1)
-        adjusted |= test(["same_tokens"], {**covariates, "the baseline's loss": relative})
-    return {name: {**plain[name], "adjusted": adjusted.get(name)} for name in values}
+    def correlations(self) -> dict[str, Any]:
+        """Return each reader's rank correlation with time, with the `adjusted` one inside it.
+
+        The result is empty if the trained items have fewer than two times.
+        """
+        rows, names = self.trained, list(self.values)
+        if len(set(self.items.times[rows])) < 2:
+            return {}
+        usual = [name for name in names if name not in ("same_tokens", "baseline_loss")]
+        adjusted = dict(zip(usual, self.test(usual, rows), strict=True))
+        (adjusted["same_tokens"],) = self.test(["same_tokens"], rows)
+        plain = zip(names, self.test(names, rows, adjusted=False), strict=True)
+        return {name: {**estimate, "adjusted": adjusted.get(name)} for name, estimate in plain}
+
+    def probe(self, scores: np.ndarray, rivals: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """Treat a probe's held-out (item,) `scores` as a reader, and say what they add to losses.
+
+        The `rivals` are the scores of the text and of the baseline model, which hold what content
+        alone would add.
+        """
+        rows, covariates = self.trained, self.covariates()
+
+        def partial(among: Mapping[str, np.ndarray]) -> Estimate:
+            return permutation.beyond(scores[rows], self.items.times[rows], _design(among, rows))
+
+        others = {f"reader {name}": part for name, part in {**self.values, **rivals}.items()}
+        beyond = partial(covariates | others)
+        adds = judge(beyond, null=0) == FOUND
+        return {**partial({}), "adjusted": partial(covariates), "beyond_loss": beyond, "adds": adds}
 
 
-def read_probe(
-    items: Items, losses: Mapping[str, Losses], scores: np.ndarray, rivals: Mapping[str, np.ndarray]
-) -> dict[str, Any]:
-    """The probe's held-out `scores` beside the other readers, and what they add to the losses.
+def _design(covariates: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
+    return permutation.design({name: part[rows] for name, part in covariates.items()}, rows.sum())
 
-    The `rivals`, probes on the text and on the baseline model, hold what content alone would add.
+
+def content_differs(items: Items, correlations: Mapping[str, Any], told_apart: bool) -> bool:
+    """Say whether content changes with time, by the baseline's loss or by a rival's `told_apart`.
+
+    In an order that is known to be random, that can only be chance.
     """
-    rows, covariates = np.isfinite(items.times), _covariates(items, losses)
-
-    def partial(among: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        regressors = permutation.design({k: v[rows] for k, v in among.items()}, rows.sum())
-        return permutation.beyond(scores[rows], items.times[rows], regressors)
-
-    readers = {f"reader {name}": own for name, own in {**reader_values(losses), **rivals}.items()}
-    beyond = partial(covariates | readers)
-    adds = judge(beyond, null=0) == FOUND
-    return {**partial({}), "adjusted": partial(covariates), "beyond_loss": beyond, "adds": adds}
+    p_value = correlations.get("baseline_loss", {}).get("p_value", 1)
+    return not items.shuffled and bool(told_apart or p_value <= _CONTENT_LEVEL)
 
 
-def judge_order(
-    items: Items, losses: Mapping[str, Losses], readers: Mapping[str, Any], told_apart: bool
-) -> dict[str, Any]:
-    """The `order` part of the verdict. `told_apart`: text or baseline tell the cohorts apart.
+def judge_order(readers: Readers, correlations: Mapping[str, Any], differs: bool) -> dict[str, Any]:
+    """Return the keys of the verdict that concern order.
 
-    Then the order was evidently not random, and content can pass for time. So the reader must also
-    show it among uses of the same tokens. That only removes verdicts, so the test stays exact.
+    The first reader proposes a verdict, and each further check can only withdraw it, so the test
+    keeps its level.
+
+    Args:
+        readers: The audit's readers.
+        correlations: Their `correlations`.
+        differs: Whether content changes with time, so that it could pass for time. The sign must
+            then also show among uses of the same tokens.
     """
-    if not readers:
-        reason = "All the trained items have one time, so there is no order to test."
-        return {"order": NO_EVIDENCE, "order_reason": reason}
-    name = next(iter(readers))
-    first, second = readers[name]["adjusted"], readers["same_tokens"]["adjusted"]
-    differs = told_apart or bool(
-        readers.get("baseline_loss", {}).get("p_value", 1) <= _CONTENT_LEVEL
-    )
-    verdict = permutation.order_verdict([first, second] if differs else [first])
-    adjusted = list(_covariates(items, losses))
-    reason = f"{READERS[name]} has a rank correlation with time of {show(first)}"
-    reason += f", adjusted for {', '.join(adjusted)}." if adjusted else "."
-    if verdict != NO_EVIDENCE:
-        reason += f" The model knows the {_SIDES[verdict]} {items.kind} better."
-    elif permutation.order_verdict([first]) != NO_EVIDENCE:
-        reason += f" Content may explain that: among uses of the same tokens it is {show(second)}."
+    if not correlations:
+        return {"order": NO_EVIDENCE, "order_reason": ONE_TIME}
+    items, name = readers.items, readers.first
+    first, second = correlations[name]["adjusted"], correlations["same_tokens"]["adjusted"]
+    verdict = permutation.order_verdict([first])
+
+    def agree(first: Estimate, second: Estimate) -> bool:
+        # Names share few tokens, so there the second reader need only not point the other way.
+        both = differs or (verdict == REVERSED and items.kind == DOCUMENTS)
+        opposed = verdict == REVERSED and second["value"] > 0
+        return not opposed and permutation.order_verdict([first, second][: 1 + both]) == verdict
+
+    def holds(rows: np.ndarray) -> bool:
+        return agree(*readers.test([name], rows), *readers.test(["same_tokens"], rows))
+
+    doubt = ""
+    if readers.uncompared:
+        doubt = UNCOMPARED
+    elif verdict != NO_EVIDENCE:
+        doubt = schedule.explanation(items, first["value"], holds)
+        if not agree(first, second):
+            cause = "Content may explain that" if differs else "The readers do not agree"
+            doubt = f"{cause}: among uses of the same tokens it is {show(second)}. {doubt}".strip()
+    adjusted = ", ".join(readers.covariates())
+    reason = [f"{READERS[name]} has a rank correlation with time of {show(first)}"]
+    reason[0] += f", adjusted for {adjusted}." if adjusted else "."
+    if doubt or verdict != NO_EVIDENCE:
+        reason.append(doubt or f"The model knows the {_SIDES[verdict]} {items.kind} better.")
+    if not items.rates:
+        reason.append("The learning rates are unknown.")
     return {
-        "order": verdict,
-        "order_reason": reason,
+        "order": NO_EVIDENCE if doubt else verdict,
+        "order_reason": " ".join(reason),
         "order_reader": name,
         "p_value": max(first["p_value"], second["p_value"]) if differs else first["p_value"],
-        "adjusted_for": ", ".join(adjusted),
+        "adjusted_for": adjusted,
         "content_differs": differs,
+        "rates": items.rates.source if items.rates else "unknown",
+        "rate_trend": schedule.rate_trend(items),
     }

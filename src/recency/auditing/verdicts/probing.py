@@ -19,9 +19,16 @@ from recency.recipe.results import plain
 def measure(
     prober: Prober, caches: Mapping[str, Cache], items: Items, lengths: np.ndarray
 ) -> tuple[Grid, dict[str, np.ndarray], dict[str, Any]]:
-    """The grid of `caches["model"]`, the baselines' held-out scores, and the metrics.
+    """Probe the oldest trained cohort against the newest, and score the baselines on its folds.
 
-    `lengths` are in tokens, (item,).
+    Args:
+        prober: What fits the probes.
+        caches: The activations of the "model", and of any "baseline".
+        items: The items and their cohorts.
+        lengths: The length of each item's text or prompt in tokens, (item,).
+
+    Returns:
+        The model's grid of probes, each baseline's held-out (item,) scores, and the metrics.
     """
     early, late = calibrated.ends(items.order)
     task = prober.task(items.cohorts, early, late)
@@ -43,13 +50,18 @@ def measure(
                 "late": late,
             },
             **judge(task, scores, rivals),
-            "order": " < ".join(items.order),
             "cohorts": {
                 k: {"entities": v.sum(), "mean_score": scores[v].mean()} for k, v in members.items()
             },
-            "dropped_rows": dict(items.dropped),
         },
     )
+
+
+def text_accuracy(prober: Prober, items: Items, lengths: np.ndarray) -> intervals.Estimate:
+    """Return how well their text and (item,) `lengths` alone tell the cohorts apart."""
+    task = prober.task(items.cohorts, *calibrated.ends(items.order))
+    scores = text_scores(items.names, lengths.tolist(), task, items.kind == DOCUMENTS)
+    return intervals.accuracy(task, scores)
 
 
 def keep_probe(
@@ -61,7 +73,7 @@ def keep_probe(
     record: Mapping[str, Any],
     response: identity.Response,
 ) -> dict[str, Any]:
-    """Save a probe in the new `folder`. It leaves out one fold, whose calibration is returned."""
+    """Fit a probe on all folds but one, save it in `folder`, and return that fold's calibration."""
     kept_out = grid.task.folds == 0
     fitting, testing = (
         Cache(cache.data.isel(entity=np.flatnonzero(r))) for r in (~kept_out, kept_out)

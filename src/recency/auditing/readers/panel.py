@@ -1,0 +1,114 @@
+"""Run an audit's models over its items, one model at a time."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from recency.activations.cache import Cache
+from recency.activations.prompts import Prompt, make_prompt
+from recency.auditing.inputs.items import Items, Texts
+from recency.auditing.inputs.samples import Sample, encode_texts, translate
+from recency.auditing.readers import identity
+from recency.auditing.readers.reading import Keep, Losses, read_names, read_samples
+from recency.auditing.readers.target import Model, Target
+from recency.models.checks import context_length
+from recency.plumbing.files import hash_files, hash_value, replacing, versions
+
+_CACHES = {"model": "activations.zarr", "baseline": "baseline.zarr"}
+
+
+class Reading(NamedTuple):
+    """One model's losses on the audit's items, and on its held-out documents if it has any."""
+
+    items: Losses
+    held_out: Losses | None = None
+
+
+@dataclass
+class Panel:
+    """Reads models in turn, and collects what else the audit needs of each while it is loaded.
+
+    Attributes:
+        items: What is read.
+        audited: The model under audit, whose tokenizer made any tokens that the items have.
+        prompt: The text around each entity's name; None for documents.
+        max_tokens: Where documents of plain text are cut.
+        layers: The layers to cache, "all", or None to keep no activations.
+        caches: The activations of the model and of the baseline, by role.
+        weights: A sample of the weights of each of those two.
+        response: What identifies the model to a saved probe.
+    """
+
+    items: Items
+    audited: Target
+    prompt: Prompt | None
+    max_tokens: int
+    layers: Sequence[int] | str | None
+    caches: dict[str, Cache] = field(default_factory=dict)
+    weights: dict[str, np.ndarray | None] = field(default_factory=dict)
+    response: identity.Response = field(default_factory=dict)
+
+    def read(self, target: Target, role: str, draft: Path) -> Reading:
+        """Run the model that has `role`, and write its cache, if it needs one, into `draft`."""
+        items, keep, held_out = self.items, None, None
+        if role in _CACHES and self.layers is not None:
+            keep = Keep(draft / _CACHES[role], self.layers, items.cohorts.tolist())
+        with target.loaded() as model:
+            if self.prompt:  # the same words, even if this tokenizer has no chat template
+                text, bos = self.prompt.text, self.prompt.bos
+                prompt = make_prompt(target.tokenizer, text, False, items.names, bos)
+                losses, cache = read_names(target, model, prompt, items.names, keep)
+            else:
+                samples = self._samples(Texts(items.names, items.samples), target, model)
+                losses, cache = read_samples(target, model, samples, keep)
+                if items.held_out and role != "control":
+                    samples = self._samples(items.held_out, target, model)
+                    held_out = read_samples(target, model, samples, None)[0]
+            if role in _CACHES:
+                self.weights[role] = identity.sample_weights(model)
+            if cache:
+                self.caches[role] = cache
+            if cache and role == "model":
+                self.response = identity.respond(model, target.tokenizer)
+        return Reading(losses, held_out)
+
+    def read_checkpoint(self, target: Target, finished: Path) -> Reading:
+        """Run a checkpoint, unless a killed audit left its losses in the folder `finished`."""
+        if not isinstance(target.source, Path):
+            return self.read(target, "checkpoint", finished)
+        path = finished / f"{self._key(target)}.npz"
+        if not path.exists():
+            parts = [part for part in self.read(target, "checkpoint", finished) if part]
+            with replacing(path) as draft:
+                np.savez(draft, *(array for part in parts for array in asdict(part).values()))
+        with np.load(path) as stored:
+            arrays = list(stored.values())
+        return Reading(*(Losses(*arrays[at : at + 3]) for at in range(0, len(arrays), 3)))
+
+    def _key(self, target: Target) -> str:
+        """Hash all that decides a checkpoint's losses."""
+        folders = [part for part in (target.source, target.base) if isinstance(part, Path)]
+        configs = [hash_files(folder, folder.glob("*config.json")) for folder in folders]
+        tokenizers = [part.tokenizer.backend_tokenizer.to_str() for part in (target, self.audited)]
+        parts = [
+            Texts(self.items.names, self.items.samples),
+            self.items.held_out or Texts([], None),
+        ]
+        content = [
+            [hash_value(names), *(hash_value(sample.key.hex()) for sample in samples or ())]
+            for names, samples in parts
+        ]
+        how = [target.how.dtype, self.max_tokens, self.prompt and asdict(self.prompt), versions()]
+        return hash_value([target.weights, configs, tokenizers, content, how])
+
+    def _samples(self, texts: Texts, target: Target, model: Model) -> list[Sample]:
+        source, tokenizer = self.audited.tokenizer, target.tokenizer
+        if texts.samples:
+            return translate(texts.samples, source, tokenizer)
+        room = self.max_tokens
+        if tokenizer.get_vocab() != source.get_vocab():  # it may need more tokens for the same text
+            room = min(4 * room, context_length(model) or 4 * room)
+        return encode_texts(tokenizer, texts.names, room)
