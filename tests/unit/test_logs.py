@@ -1,6 +1,5 @@
 """Logs of documents: as users save them."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

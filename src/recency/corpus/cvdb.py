@@ -35,7 +35,8 @@ def fetch(url: str | None = None, sha256: str = SHA256, folder: Path | None = No
         folder: Where to keep the file, if not in `cache_folder()`.
     """
     pooch.get_logger().setLevel("WARNING")
-    addresses, folder, reasons = [url] if url else sources(), folder or cache_folder(), []
+    addresses, folder = [url] if url else sources(), folder or cache_folder()
+    reasons: list[str] = []
     for address in addresses:
         if reasons:
             print(f"Cannot download CVDB: {reasons[-1]}. Trying {address}.", file=sys.stderr)

@@ -30,7 +30,7 @@ def choose_device(name: str = "auto") -> torch.device:
     if torch.cuda.is_available():
         # torch 2.13 sends some eager matrix products to Triton, which fails with no compiler.
         if hasattr(torch.backends, "python_native") and not _has_compiler():
-            torch.backends.python_native.triton.enabled = False
+            torch.backends.python_native.triton.enabled = False  # type: ignore[attr-defined]
         return torch.device("cuda")
     if name == "cuda":
         raise RecencyError("The device is cuda, but torch finds no GPU. Use auto or cpu.")

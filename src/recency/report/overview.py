@@ -1,12 +1,14 @@
 """The report of a project: the user's own results, beside the shipped ones and the paper's."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from recency.evidence.seeds import Replication
 from recency.evidence.verdicts import NOT_RUN
+from recency.pipeline.chain import check_results
 from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.workspace import current_graph
 from recency.plumbing import layout
@@ -51,10 +53,16 @@ def report_graph(overrides: Sequence[str] = ()) -> Graph:
 
 
 def own_results(graph: Graph) -> dict[str, list[Metrics]]:
-    """Return, by study, the workspace's metrics that are of the present recipe and code."""
+    """Return, by study, the workspace's metrics that are of the present recipe and code.
+
+    All that is on disk behind them must be of that recipe too, or this raises a `RecencyError`.
+    """
     paths = {name: layout.METRICS / f"{name}.json" for name in graph.outlines}
     stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
-    return {name: [run] for name, run in stored.items() if is_current(run, graph.stamp(name))}
+    current = {name: [run] for name, run in stored.items() if is_current(run, graph.stamp(name))}
+    for note in check_results(graph, current):
+        print(note, file=sys.stderr)
+    return current
 
 
 def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: Path) -> None:

@@ -69,7 +69,7 @@ def analyse(prober: Prober, trained: Cache, base: Cache, readers: Arrays) -> Res
         ),
         "time": {
             **explanations.explain(time, None, base, readers, np.isin(cohorts, MANY)),
-            "at_both_exposures": weakest((by_time, *FEW), (by_time, *MANY)),
+            "at_both_exposures": weakest((by_time, "D1", "D3"), (by_time, "D2", "D4")),
             "on_exposures": by_time.auc(contrast(FEW, MANY)),
         },
         "exposures": {
