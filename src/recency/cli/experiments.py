@@ -1,4 +1,4 @@
-"""Commands on a DVC project."""
+"""Define the commands that make, plan, build, report on and compare a DVC project."""
 
 import json
 from pathlib import Path
@@ -46,9 +46,9 @@ def studies() -> None:
     """List the studies, your own included."""
     from recency.recipe.catalogue import load_study, study_modules
 
-    found = {name: load_study(name) for name in study_modules()}
-    for name in sorted(found, key=lambda name: (found[name].place, name)):
-        click.echo(f"{name:<14} {found[name].question}")
+    declared = {name: load_study(name) for name in study_modules()}
+    for name in sorted(declared, key=lambda name: (declared[name].place, name)):
+        click.echo(f"{name:<14} {declared[name].question}")
 
 
 @click.command("new-study")
@@ -87,7 +87,7 @@ def report(out: Path) -> None:
 @click.option("--jobs", type=click.IntRange(1), default=1, help="Seeds to run at once.")
 @click.option("--out", type=_FILE, default="report.html", show_default=True)
 def seeds(count: int, overrides: tuple[str, ...], jobs: int, out: Path) -> None:
-    """Run COUNT seeds, from `seed` up, through DVC's queue and report on them together."""
+    """Run COUNT seeds, from `seed` up, as DVC experiments, and report on them together."""
     from recency.project.replication import run_seeds
     from recency.recipe.catalogue import load_study
     from recency.report.overview import report_graph, write_report

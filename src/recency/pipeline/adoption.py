@@ -1,23 +1,29 @@
-"""Adopt what release 0.1 built, by giving its lock entries today's identities."""
+"""Adopt what releases 0.1 and 0.2 built, by rewriting their lock entries in today's form."""
 
-import re
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
 
-from recency.evidence.verdicts import look_up
 from recency.pipeline import dvcfiles, workspace
-from recency.pipeline.graph import Stage
+from recency.pipeline.graph import Graph, Stage
 from recency.plumbing import layout
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import read_json, replacing
+from recency.plumbing.files import MANIFEST, replacing
 from recency.recipe.resolve import read_params
+from recency.recipe.schema import Recipe
 
-# Release 0.1's fingerprints of its own source, with LF and with CRLF line ends. It computed
-# version 1 of each method.
-_RELEASED = {
+if TYPE_CHECKING:
+    from dvc.repo import Repo
+
+_COMMAND = "PYTHONPATH=src recency stage "  # how every stage of both releases began
+# For each costly kind of stage, release 0.1's fingerprints of its own source, with LF and with CRLF
+# line ends. Both releases computed version 1 of each method.
+_FINGERPRINTS = {
     "base": ("ca7757432dafb", "c1897217aff34"),
     "people": ("cd48fcb29858c", "c1d6667e9872a"),
     "corpus": ("c3118a1f756d9", "cc792b3c3b5c7"),
@@ -27,40 +33,66 @@ _RELEASED = {
 }
 
 
-def unadopted() -> dict[str, Any]:
-    """The lock's entries for corpora, checkpoints and caches that are still in 0.1's form."""
-    if not layout.LOCK.exists() or not re.search(rb" (base|resnet): c", layout.LOCK.read_bytes()):
-        return {}  # parsing the lock would slow every run
-    return {name: entry for name, entry in dvcfiles.Lock().entries.items() if _kind(entry)}
+@dataclass(frozen=True)
+class Built:
+    """The output of an earlier release, as the lock names it. The files on disk may be others.
+
+    Attributes:
+        stage: The stage that would write it today.
+        md5: DVC's hash of it.
+        record: A checkpoint's manifest or a cache's attributes; empty if it was never pulled.
+        by_first_release: Whether release 0.1 made it, even if 0.2 has adopted it since.
+    """
+
+    stage: Stage
+    md5: str
+    record: Mapping[str, Any]
+    by_first_release: bool
 
 
-def _kind(entry: Mapping[str, Any]) -> str | None:
-    return next((k for k in entry.get("params", {}).get("code.json", {}) if k in _RELEASED), None)
+def unadopted() -> bool:
+    """Say whether the lock has entries of an earlier release. Parsing it would slow every run."""
+    return layout.LOCK.exists() and f"cmd: {_COMMAND}".encode() in layout.LOCK.read_bytes()
 
 
-def adopt() -> tuple[list[str], dict[str, str]]:
-    """Write the project's files. Returns the stages adopted, and why each other one was not."""
+def is_released_pipeline() -> bool:
+    """Say whether pipeline/dvc.yaml is that of release 0.1, which was not generated."""
+    return "vars" in dvcfiles.read_yaml(layout.PIPELINE)
+
+
+def adopt(
+    faults: Callable[[Recipe, Mapping[str, Built]], Mapping[str, str]],
+) -> tuple[dict[str, Stage], dict[str, str]]:
+    """Rewrite the lock and the pipeline, keeping the corpus, checkpoints and caches that are right.
+
+    Args:
+        faults: Takes the recipe and the outputs that fit it, by stage. Returns why each of those
+            that an earlier release computed wrongly is wrong.
+
+    Returns:
+        The stages that were adopted, and why each other costly one was not, both by name.
+    """
     lock = dvcfiles.read_yaml(layout.LOCK)
-    old = {name: entry for name, entry in lock.get("stages", {}).items() if _kind(entry)}
-    earlier = read_json(layout.RECIPE) if layout.RECIPE.exists() else {}
-    for stage, key in (("base", "base"), ("people", "data"), ("resnet", "vision")):
-        if stage in old:  # recipe.json may have come from git since, but the lock is the user's own
-            earlier = {**earlier, key: old[stage]["params"]["recipe.json"][key]}
-            earlier.pop("pins", None)
-    present = [] if old or is_released_pipeline() else list(dvcfiles.defined())
-    params = read_params(layout.PARAMS)
-    graph = workspace.make_graph(params, earlier, optional=workspace.studies_among(present))
-    stages, recipe = workspace.stages_named(graph, old), graph.recipe.model_dump()
-    reasons = {name: _objection(entry, stages.get(name), recipe) for name, entry in old.items()}
-    adopted = [name for name, reason in reasons.items() if not reason]
-    for name in old:
-        if name in adopted:
-            # As version 1, even if the user's code has been edited since.
-            params = dvcfiles.lock_params(stages[name], recipe)
-            params["code.json"][f"stages.{name}"] = "v1-" + stages[name].identity.rpartition("-")[2]
-            lock["stages"][name]["params"] = params
-        else:
-            del lock["stages"][name]
+    entries = lock.get("stages") or {}
+    old = {name: entries.pop(name) for name in list(entries) if _kind(entries[name])}
+    costly = {name: entry for name, entry in old.items() if _kind(entry) in _FINGERPRINTS}
+    present = [] if is_released_pipeline() else list(dvcfiles.defined())
+    studies = workspace.studies_among([*present, *old])  # some of them declare rows
+    graph = workspace.make_graph(read_params(layout.PARAMS), _pins(costly), optional=studies)
+    stages = workspace.stages_named(graph, costly)
+    reasons = {name: _objection(entry, stages.get(name), graph) for name, entry in costly.items()}
+    with _repository() as repo:
+        built = {n: _built(stages[n], costly[n], repo) for n, why in reasons.items() if not why}
+    reasons |= faults(graph.recipe, built)
+    adopted = {name: stages[name] for name, reason in reasons.items() if not reason}
+    for name, stage in adopted.items():
+        params = dvcfiles.lock_params(stage)
+        # It has the released identity, even if the user's code has been edited since.
+        params[layout.CODE.name][f"stages.{name}"] = _released_identity(stage)
+        entries[name] = costly[name] | {
+            "cmd": f"{dvcfiles.COMMAND} {stage.command}",
+            "params": params,
+        }
     if old:
         with replacing(layout.LOCK) as draft:
             YAML().dump(lock, draft)
@@ -70,41 +102,86 @@ def adopt() -> tuple[list[str], dict[str, str]]:
     return adopted, {name: reason for name, reason in reasons.items() if reason}
 
 
-def is_released_pipeline() -> bool:
-    """Whether pipeline/dvc.yaml is 0.1's, which was not generated."""
-    return "vars" in dvcfiles.read_yaml(layout.PIPELINE)
+def _kind(entry: Mapping[str, Any]) -> str:
+    """Return the kind of stage that an earlier release's lock entry is of, or "" for today's."""
+    return entry["cmd"].removeprefix(_COMMAND).split()[0] if _COMMAND in entry["cmd"] else ""
 
 
-def _objection(entry: Mapping[str, Any], stage: Stage | None, recipe: Mapping[str, Any]) -> str:
-    kind = _kind(entry) or ""
-    if entry["params"]["code.json"][kind] not in _RELEASED[kind]:
-        return "edited code made it"
+def _fingerprint(entry: Mapping[str, Any]) -> str | None:
+    """Return the fingerprint of the code in an entry of release 0.1, or None in one of 0.2."""
+    return entry["params"][layout.CODE.name].get(_kind(entry))
+
+
+def _released_identity(stage: Stage) -> str:
+    return "v1-" + stage.identity.rpartition("-")[2]
+
+
+def _pins(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the last recipe.json, which may be git's, with the pins of release 0.1's lock."""
+    earlier = workspace.recorded(layout.RECIPE)
+    for name, key in (("base", "base"), ("people", "data"), ("resnet", "vision")):
+        if name in entries and _fingerprint(entries[name]):
+            earlier[key] = entries[name]["params"][layout.RECIPE.name][key]
+            earlier.pop("pins", None)
+    return earlier
+
+
+def _objection(entry: Mapping[str, Any], stage: Stage | None, graph: Graph) -> str:
+    """Return why a lock entry is not of today's `stage`, or "" if it is."""
     if stage is None:
         return "params.yaml no longer has its row"
-    for key, value in entry["params"]["recipe.json"].items():
-        if not _holds(look_up(recipe, key), value):
-            return f"it was made with another {key}"
-    if kind == "train" and stage.settings[0].get("prompt", "mean") != "mean":
-        return "it tracked the default prompt rather than capture.prompt"
-    return ""
+    if fingerprint := _fingerprint(entry):
+        if fingerprint not in _FINGERPRINTS[stage.kind]:
+            return "edited code made it"
+        for key, then in entry["params"][layout.RECIPE.name].items():
+            now: Any = graph.recipe
+            for part in key.split("."):
+                now = dict(now)[part]
+            if graph.methods.settings(now) != then:
+                return f"it was made with another {key}"
+        if stage.kind == "train" and stage.settings[0].get("prompt", "mean") != "mean":
+            return "it tracked the default prompt rather than capture.prompt"
+    elif (identity := entry["params"][layout.CODE.name][f"stages.{stage.name}"]).count("-") > 1:
+        return "edited code made it"
+    elif identity != _released_identity(stage):
+        return "it was made with other settings"
+    version = stage.method.partition("-")[0]
+    if version.startswith("v1."):
+        return "release 0.2 rounded its gradients wrongly under train.precision: bf16"
+    return "" if version == "v1" else "its method has a new version"
 
 
-def _holds(now: Any, then: Any) -> bool:
-    """Settings that came later are left to the identity."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return all(_holds(now.get(key), value) for key, value in then.items())
-    return now == then
+def _repository() -> "Repo":
+    from dvc.repo import Repo
+
+    return Repo(uninitialized=True)
 
 
-def _remember(names: list[str]) -> None:
+def _built(stage: Stage, entry: Mapping[str, Any], repo: "Repo") -> Built:
+    md5 = next(out["md5"] for out in entry["outs"] if out["path"] == stage.outs[0].as_posix())
+    record: dict[str, Any] = {}
+
+    def cached(oid: str) -> Any:
+        return json.loads(Path(repo.cache.local.oid_to_path(oid)).read_bytes())
+
+    if stage.kind in ("train", "capture"):
+        with suppress(FileNotFoundError):
+            files = {file["relpath"]: file["md5"] for file in cached(md5)}
+            record = cached(files.get(MANIFEST) or files["zarr.json"])
+    record = record.get("attributes", record)
+    # Release 0.2 added both of these.
+    later = not record or "checksums" in record or "precision" in record.get("train", {})
+    return Built(stage, md5, record, bool(_fingerprint(entry)) or not later)
+
+
+def _remember(names: Mapping[str, Stage]) -> None:
     """Put adopted stages in DVC's run cache, so that trying other settings does not lose them."""
     if not names:
         return
     from dvc.exceptions import DvcException
-    from dvc.repo import Repo
 
     try:
-        with Repo() as repo, repo.lock:
+        with _repository() as repo, repo.lock:
             for stage in repo.index.stages:
                 if getattr(stage, "name", None) in names:
                     with suppress(FileNotFoundError):  # an input that was never pulled

@@ -14,7 +14,10 @@ _TEMPLATE = Path(__file__).with_name("study.py.txt")
 
 
 def new_study(name: str) -> Path:
-    """Write src/studies/<name>.py and stage it in git, since experiments see only such files."""
+    """Write a working study to src/studies/<name>.py, and return that path.
+
+    The file is also staged in git, since queued and temporary experiments see only tracked files.
+    """
     rows = read_params(layout.PARAMS).get("checkpoints") or {}
     path = layout.OWN_STUDIES / f"{name}.py"
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,79}", name) or "__" in name:

@@ -4,12 +4,14 @@ import contextlib
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
-from recency.pipeline import adoption
+from recency.pipeline import adoption, ownership
 from recency.plumbing import layout
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import back_up, remove, write_text
+from recency.project.faults import find_faults
 from recency.recipe.resolve import draft_recipe, read_params
 
 _REFRESHED = ("dvc.yaml", "pipeline/curves.json", "pipeline/grid.json")
@@ -29,7 +31,10 @@ def _copy(names: tuple[str, ...], folder: Path) -> None:
 
 
 def init_project(folder: Path) -> None:
-    """Set up `folder` with the pipeline, git and DVC. Nothing in it is replaced."""
+    """Set up `folder` with the pipeline, git and DVC, and replace nothing that it holds.
+
+    Inside a git repository, the project becomes a subdirectory of that repository.
+    """
     taken = [name for name in (*_REFRESHED, *_ONCE, ".dvc", "src") if (folder / name).exists()]
     if taken:
         raise RecencyError(
@@ -41,43 +46,55 @@ def init_project(folder: Path) -> None:
     _copy((*_REFRESHED, *_ONCE), folder)
     (folder / "src").mkdir()
     (folder / "src/README.md").write_text(_SRC_NOTE)
+    run = partial(subprocess.run, cwd=folder, capture_output=True, text=True)
+    # git answers 1 if a repository can track the folder, 0 if it ignores it, and 128 outside any.
+    tracked = run(["git", "check-ignore", "--quiet", ".dvc/config"]).returncode == 1
+    below = tracked and not (folder / ".git").exists()
     dvc = (sys.executable, "-m", "dvc")
     for command in (
-        ("git", "init", "--quiet"),
-        (*dvc, "init", "--quiet"),
+        *[("git", "init", "--quiet")] * (not below),
+        (*dvc, "init", "--quiet", *["--subdir"] * below),
         (*dvc, "config", "cache.type", "hardlink,copy"),
     ):
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        if done.returncode:
+        if (done := run(command)).returncode:
             raise RecencyError(f"`{' '.join(command[-3:])}` failed in {folder}: {done.stderr}")
 
 
 def upgrade_project(folder: Path) -> list[str]:
-    """Refresh the pipeline files and adopt what is built. Returns what to tell the user."""
+    """Refresh a project's pipeline files, and adopt what an earlier release built in it.
+
+    Returns:
+        The sentences to show the user. They begin with what will be computed again, and why.
+    """
     if not (folder / layout.PARAMS).is_file() or not (folder / "pipeline").is_dir():
         raise RecencyError(
             f"{folder} is not a recency project. Run `recency init` without --upgrade."
         )
     with contextlib.chdir(folder):
-        if not (layout.package() / "pipeline").is_dir():
+        if not (layout.package() / "plumbing").is_dir():
             raise RecencyError(
                 "src/recency is a copy of an earlier release, and stages would run it. Update it "
                 "(in a clone, with `git pull`), or move it away to use the installed package."
             )
+        ownership.refuse_if_busy()
         draft_recipe(read_params(layout.PARAMS))  # a mistake in it stops this before any change
         changed = [n for n in _REFRESHED if _lines(Path(n)) != _lines(layout.template() / n)]
         replaced = changed + [layout.PIPELINE.as_posix()] * adoption.is_released_pipeline()
-        replaced += [layout.LOCK.as_posix()] * bool(adoption.unadopted())
-        notes = [
+        replaced += [layout.LOCK.as_posix()] * adoption.unadopted()
+        kept = [
             f"Kept the earlier {n} as {back_up(Path(n))}." for n in replaced if Path(n).exists()
         ]
         _copy(tuple(changed), Path())
         _add_rules(Path(".gitignore"), _OLD_RULES)
         _add_rules(Path(".gitattributes"))
-        adopted, refused = adoption.adopt()
+        doubts: list[str] = []
+        adopted, refused = adoption.adopt(partial(find_faults, doubts=doubts))
         remove(layout.PIPELINE.parent / "watch.yaml")
-    notes += [f"{name} will be redone if needed: {reason}." for name, reason in refused.items()]
-    return notes + [f"Adopted the outputs of {len(adopted)} stages."] * bool(adopted)
+    notes = [f"{name} will be redone if needed: {reason}." for name, reason in refused.items()]
+    following = [name for name, stage in adopted.items() if refused.keys() & stage.upstream()]
+    notes += [f"So will what is made from those: {', '.join(following)}."] * bool(following)
+    count = len(adopted) - len(following)
+    return notes + doubts + kept + [f"Adopted the outputs of {count} stages."] * bool(count)
 
 
 def _lines(path: Path) -> list[str]:
@@ -88,5 +105,5 @@ def _add_rules(path: Path, outdated: tuple[str, ...] = ()) -> None:
     """Give the user's file the template's lines that it lacks, and keep the user's own."""
     present, wanted = _lines(path), _lines(layout.template() / path)
     if not set(wanted) <= set(present):
-        own = [line for line in present if line not in (*wanted, *outdated)]
-        write_text(path, "\n".join([*wanted, *own]) + "\n")
+        theirs = [line for line in present if line not in (*wanted, *outdated)]
+        write_text(path, "\n".join([*wanted, *theirs]) + "\n")
