@@ -3,8 +3,9 @@
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from types import ModuleType
 
 import click
 
@@ -35,11 +36,12 @@ def stage() -> None:
         sys.path[:] = [entry for entry in sys.path if entry != os.getcwd()]
 
 
-def _load(module: str) -> ModuleType:
+@contextmanager
+def _uncollected() -> Iterator[None]:
     """Import with the collector off. It would spend seconds on torch's objects, which all stay."""
     gc.disable()
     try:
-        return import_module(module)
+        yield
     finally:
         gc.freeze()
         gc.enable()
@@ -50,9 +52,13 @@ def _command(name: str, arguments: tuple[str, ...], text: str) -> click.Command:
         with import_module("recency.pipeline.ownership").part_of_run():
             if name not in ("recipe", "extend") and layout.REDEFINED.exists():
                 import_module("recency.pipeline.extending").refuse_if_early()
-            if name in SHARING:
-                take_share(_load("recency.recipe.schema").load_recipe().compute.jobs)
-            _load(f"recency.stages.{name}").run(*given.values(), *checkpoints)
+            with _uncollected():
+                if name in SHARING:
+                    take_share(import_module("recency.recipe.schema").load_recipe().compute.jobs)
+                module = import_module(f"recency.stages.{name}")
+            # These three spend most of their time in imports that happen as they run.
+            with _uncollected() if name in ("recipe", "base", "corpus") else nullcontext():
+                module.run(*given.values(), *checkpoints)
 
     params: list[click.Parameter] = [
         click.Argument([key], nargs=-1 if key == "checkpoints" else 1, required=True)

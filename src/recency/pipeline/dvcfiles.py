@@ -60,7 +60,7 @@ def render(
         for study, tables in plots.items()
         for table in tables
     ]
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml, text = YAML(typ="safe"), io.StringIO()
     yaml.width, yaml.sort_base_mapping_type_on_output = 1000, False  # type: ignore[assignment]
     yaml.representer.ignore_aliases = lambda _: True
     yaml.dump({"stages": definitions, **({"plots": drawn} if drawn else {})}, text)
@@ -111,8 +111,8 @@ def defined() -> dict[str, list[str]]:
     return deps
 
 
-def lock_params(stage: Stage, recipe: object = None) -> dict[str, Any]:
-    """Return what DVC records under `params` once `stage` has run, whatever the `recipe`."""
+def lock_params(stage: Stage) -> dict[str, Any]:
+    """Return what DVC records under `params` once `stage` has run."""
     return {layout.CODE.name: {f"stages.{stage.name}": stage.identity}}
 
 

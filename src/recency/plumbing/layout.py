@@ -27,7 +27,7 @@ REDEFINED = SCRATCH / "redefined.txt"
 # All that stages write, but for the checkpoints: models/ may hold the user's own models too.
 OUTPUTS = (PEOPLE, CORPUS, ACTIVATIONS, MEASUREMENTS, CURVES, RESULTS, FIGURES, METRICS, SCRATCH)
 
-_INSTALLED = Path(__file__).parents[1]
+_COPY, _INSTALLED = SOURCE / "recency", Path(__file__).parents[1]
 
 
 def cache_path(name: str) -> Path:
@@ -42,8 +42,7 @@ def measurement_path(kind: str, *checkpoints: str) -> Path:
 
 def package() -> Path:
     """Return the folder of the package that stages run: src/recency, or else the installed one."""
-    copy = SOURCE / "recency"
-    return copy if (copy / "__init__.py").is_file() else _INSTALLED
+    return _COPY if os.path.isfile(f"{_COPY}/__init__.py") else _INSTALLED
 
 
 def template() -> Path:

@@ -38,8 +38,9 @@ def run() -> None:
     if changes := preset_changes(params, earlier, graph.recipe):
         print(changes, file=sys.stderr)
     asked = workspace.needed_for(graph, also)
-    for stage in workspace.stages_named(graph, _targets()).values():
-        asked |= stage.upstream()
+    if targets := _targets():
+        for stage in workspace.stages_named(graph, targets).values():
+            asked |= stage.upstream()
     needed = workspace.needed_for(graph, graph.recipe.studies) | asked
     for note in chain.library_notes(needed.values()):
         print(note, file=sys.stderr)
