@@ -1,6 +1,6 @@
 """Use a toy project carelessly, at random; whatever counts as current must equal a fresh build.
 
-Usage: python tests/workflows/slips.py [STEPS] [SEED]
+Usage: python tests/workflows/slips.py [STEPS] [SEED]. Ctrl-C ends it early, with its counts.
 """
 
 import contextlib
@@ -172,5 +172,7 @@ if __name__ == "__main__":
         with environments.warm(environments.cold(folder)) as environment:
             oracle = Oracle(folder, environment, toys.save_model(folder / "model"))
             session = Session(oracle, folder / "project", given[1], {**CHOICES, "seed": [0, 1]})
-            counts = session.wander(given[0])
-    print(f"Every current result was a fresh build's: {dict(counts)}.")
+            with contextlib.suppress(KeyboardInterrupt):
+                session.wander(given[0])
+            kill_all(session.project)
+    print(f"Every current result was a fresh build's: {dict(session.counts)}.")
