@@ -164,15 +164,19 @@ def altered(stages: Iterable[Stage]) -> list[str]:
 
 
 def dvc(
-    *arguments: str, failure: str = "What finished before it is kept.", **variables: str
+    *arguments: str,
+    failure: str = "What finished before it is kept.",
+    module: str = "dvc",
+    **variables: str,
 ) -> None:
     """Run a DVC command in this project, and raise a `RecencyError` if it fails.
 
     Args:
         *arguments: What follows `dvc` on the command line.
         failure: The sentence that ends the error's message.
+        module: What Python runs as DVC's command line.
         **variables: Further environment variables for the command.
     """
-    command = [sys.executable, "-m", "dvc", *arguments]
+    command = [sys.executable, "-m", module, *arguments]
     if subprocess.run(command, env=child_environment(**variables)).returncode:
         raise RecencyError(f"`dvc {arguments[0]}` failed; its message is above. {failure}")

@@ -11,6 +11,7 @@ from recency.plumbing.errors import RecencyError
 from recency.project.runs import gather, setting_of
 
 Metrics = dict[str, Any]
+_DVC = "recency.project.utf8_dvc"
 
 
 def results_by_seed(graph: Graph, studies: Iterable[str]) -> dict[str, dict[int, Metrics]]:
@@ -49,7 +50,7 @@ def run_seeds(
     def run(seed: int) -> None:
         settings = (f"--set-param={text}" for text in (*overrides, f"seed={seed}"))
         with suppress(RecencyError):  # the other seeds go on, and this one is named below
-            dvc("--wait-for-lock", "exp", "run", "--temp", *settings)
+            dvc("--wait-for-lock", "exp", "run", "--temp", *settings, module=_DVC)
 
     results = results_by_seed(graph, studies)
     if waiting := missing(results):
