@@ -1,14 +1,23 @@
 """Logs of documents: as users save them."""
 
+import json
+from functools import partial
+
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
+from support import toys
 
 import recency
 from recency.auditing.inputs.documents import read_documents
-from recency.auditing.inputs.items import Steps
+from recency.auditing.inputs.items import Steps, as_covariates
 from recency.auditing.inputs.logs import Columns
 from recency.auditing.inputs.mentions import Finder, date_by_mentions, words
+from recency.auditing.inputs.samples import decode
+from recency.auditing.inputs.timeline import Timeline
+from recency.tables import write_csv
+from recency.tables.rows import zstd
 
 TEXTS = [f'Ship {n} said "hi" , then\n\tleft; =é' for n in range(60)]
 LOG = pd.DataFrame({"text": TEXTS, "step": range(60)})
@@ -77,8 +86,12 @@ DAYS = pd.date_range("2023-11-01", periods=60, freq="2D")
         DAYS,
         DAYS.strftime("%d/%m/%Y"),
         DAYS.strftime("%m/%d/%y"),
+        DAYS.strftime("%d.%m.%y"),
         DAYS.strftime("%B %d, %Y"),
         DAYS.strftime("%Y%m%d"),
+        DAYS.strftime("%Y%m%d083000"),
+        DAYS.strftime("%d-%b-%y"),
+        DAYS.strftime("%a %b %d 08:30:00 IST %Y"),
         DAYS.tz_localize("UTC").tz_convert("America/Lima"),
         (DAYS - pd.Timestamp("1899-12-30")).days,
         DAYS.as_unit("s").asi8,
@@ -90,6 +103,134 @@ def test_dates_as_people_write_them(dates, read):
     items = read(log, Columns("body", date="when"), bins="quarter")
     assert sorted(times(items), key=times(items).get) == TEXTS
     assert items.order == ["2023-Q4", "2024-Q1"] and (items.cohorts == "2023-Q4").sum() == 31
+
+
+@pytest.mark.parametrize(
+    ("label", "utc"),
+    [
+        ("Mon Jan 15 2024 12:00:00 GMT+0900 (Japan Standard Time)", "2024-01-15 03:00"),
+        ("2024-01-15 12:00 UTC+09:00", "2024-01-15 03:00"),
+        ("2024-01-15 12:00 GMT-5", "2024-01-15 17:00"),
+        ("15 Jan 2024 12:00 EST", "2024-01-15 17:00"),
+        ("Jan 15, 2024 1:00 PM PST", "2024-01-15 21:00"),
+        ("CC-MAIN-2023-23", "2023-06-05"),
+    ],
+)
+def test_time_zones_and_crawls(label, utc):
+    assert set(Timeline().read(label)[3:6]) == {pd.Timestamp(utc).timestamp()}
+
+
+def test_short_years_need_a_format(read):
+    days = pd.date_range("2021-12-01", periods=60, freq="9D")
+    log = pd.DataFrame({"text": TEXTS, "date": days.strftime("%y-%m-%d"), "step": 1})
+    with pytest.raises(recency.RecencyError, match="--date-format"):
+        read(log, Columns(date="date"))
+    dated = times(read(log, Columns(date_format="%y-%m-%d")))
+    assert [dated[text] for text in TEXTS] == days.as_unit("s").asi8.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["950", "1,200", "12,500"], "thousands or decimals"),
+        (["950", "1,200", "1,200,000"], [950, 1200, 1_200_000]),
+        (["9.5", "1,200.5"], [9.5, 1200.5]),
+        (["950", "1,2", "0,125"], [950, 1.2, 0.125]),
+        (["1", "-", "2.5", ""], [1, np.nan, 2.5, np.nan]),
+        ([*map(str, range(20)), "12 k"], "and also '12 k'"),
+        (["700,5", *(f"1.{n},5" for n in range(100, 120))], "and also '1.100,5'"),
+        (["", "-"], ["", "-"]),
+        (["1", "2", "Other"], ["1", "2", "other"]),
+    ],
+)
+def test_covariates(cells, expected):
+    if isinstance(expected, str):
+        with pytest.raises(recency.RecencyError, match=expected):
+            as_covariates(["size"], [[cell] for cell in cells])
+    else:
+        np.testing.assert_equal(
+            as_covariates(["size"], [[c] for c in cells])["size"].tolist(), expected
+        )
+
+
+def test_indented_text_keeps_its_spaces_and_long_steps_their_digits(read, tmp_path):
+    log = pd.DataFrame(
+        {"step": np.arange(60.0) + 20240105, "text": [f"    x = {n}" for n in range(60)]}
+    )
+    write_csv(log, tmp_path / "a.csv", exact=["step"])
+    assert times(read(tmp_path / "a.csv")) == dict(zip(log["text"], log["step"], strict=True))
+
+
+NESTED = [{"text": text, "meta": {"at": {"step": n}, "more": 1}} for n, text in enumerate(TEXTS)]
+
+
+@pytest.mark.parametrize(
+    "kind", "array frame dataset stream saved arrow feather folder pattern zstd".split()
+)
+def test_containers_and_nested_columns(kind, read, tmp_path):
+    data, frame = datasets.Dataset.from_list(NESTED), pd.DataFrame(NESTED)
+    source = {"frame": frame, "dataset": data.with_format("numpy")}.get(kind, tmp_path)
+    if kind == "array":
+        (source := tmp_path / "a.json").write_text(json.dumps(NESTED, indent=1))
+    elif kind == "stream":
+        source = data.to_iterable_dataset()
+    elif kind in ("saved", "arrow"):
+        data.save_to_disk(tmp_path, num_shards=2)
+        source = tmp_path / "*.arrow" if kind == "arrow" else tmp_path
+    elif kind == "feather":
+        frame.to_feather(source := tmp_path / "a.arrow")
+    elif kind in ("folder", "pattern"):
+        frame[:25].to_parquet(tmp_path / "train-9.parquet")
+        frame[25:][["meta", "text"]].to_parquet(tmp_path / "train-10.parquet")
+        (tmp_path / "README.md").touch()
+    elif kind == "zstd":
+        options = {zstd.CompressionParameter.window_log: 28}
+        with zstd.open(source := tmp_path / "a.jsonl.zst", "wt", options=options) as file:
+            file.write(frame.to_json(orient="records", lines=True))
+    if kind == "pattern":
+        frame[:5].to_parquet(tmp_path / "test-0.parquet")
+        with pytest.raises(recency.RecencyError, match="unlike tables"):
+            read(tmp_path)
+        with pytest.raises(recency.RecencyError, match="splits train"):
+            read(datasets.DatasetDict(train=data))
+        source = tmp_path / "train-*"
+    assert times(read(source, Columns(step="meta.at.step"))) == dict(
+        zip(TEXTS, range(60), strict=True)
+    )
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_conversations_and_token_ids(suffix, tmp_path):
+    tokenizer = toys.make_tokenizer()
+    tokenizer.chat_template = (
+        "<s>{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+        "{% if add_generation_prompt %}[assistant]{% endif %}"
+    )
+
+    def scored(cells):
+        log = pd.DataFrame([{"step": n, **cells(n)} for n in range(30)])
+        as_json = log.map(lambda cell: json.dumps(cell) if isinstance(cell, list) else cell)
+        writers = {
+            "jsonl": partial(log.to_json, orient="records", lines=True),
+            "csv": as_json.to_csv,
+        }
+        writers.get(suffix, log.to_parquet)(tmp_path / f"a.{suffix}")
+        items = read_documents(tmp_path / f"a.{suffix}", Columns(), tokenizer)[0]
+        sample = items.samples[items.times.argmin()]
+        return decode(tokenizer, sample.ids[sample.labelled])
+
+    ask, answer = (
+        [{"role": "user", "content": "Who?"}],
+        lambda n: [{"role": "assistant", "content": f"Ship {n}"}],
+    )
+    ids = [tokenizer(f"Q: Ship {n}").input_ids for n in range(30)]
+    assert scored(lambda n: {"messages": ask + answer(n)}) == "[user]Who?[assistant]Ship 0"
+    assert scored(lambda n: {"prompt": ask, "completion": answer(n)}) == "Ship 0"
+    assert scored(lambda n: {"prompt": "[1]:", "completion": f" Ship {n}"}) == " Ship 0</s>"
+    assert scored(lambda n: {"input_ids": ids[n]}) == ": Ship 0"
+    assert scored(lambda n: {"input_ids": ids[n], "labels": [-100, -100, *ids[n][2:]]}) == " Ship 0"
+    with pytest.raises(recency.RecencyError, match="line [12]: cannot read messages"):
+        scored(lambda n: {"messages": [{"from": "human", "value": str(n)}]})
 
 
 def test_bins(read):
@@ -106,6 +247,8 @@ def test_bins(read):
         (LOG.rename(columns={"step": "when"}), {}, "--date-column"),
         (LOG.assign(step=["01/02/2024", "02/01/2024"] * 30), {}, "more than one way"),
         (LOG.assign(step=[*range(59), "soon"]), {}, "line 60: the step 'soon'"),
+        (LOG[["text"]].assign(date=[1_700_000_000, 1_600_000_000_000] * 30), {}, "different units"),
+        (LOG.assign(step=["2024-01-02 09:00 IST", "2024-01-02 08:00 UTC"] * 30), {}, "zone IST"),
         (LOG.assign(step=7), {}, "has 1 cohorts"),
         (LOG, {"bins": "year"}, "Steps have no year"),
         (LOG.assign(text=[[{"role": "user"}]] * 60), {}, "a list or an object"),

@@ -33,7 +33,9 @@ def prepare(inputs: Inputs, models: Models, settings: Probing) -> "Job":
     if inputs.held_out is not None and models.named["baseline"][0] is None:
         raise RecencyError("--held-out measures the fall in loss, so it needs --baseline-model.")
     if inputs.documents is None:
-        items = read_entities(inputs.entities, inputs.order, columns.covariates, inputs.bins)
+        items = read_entities(
+            inputs.entities, inputs.order, columns.covariates, inputs.bins, columns.date_format
+        )
     elif inputs.entities is not None:
         items, counts = date_by_mentions(inputs.entities, inputs.documents, columns, inputs.bins)
     targets, checkpoints = models.find()

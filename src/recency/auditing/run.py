@@ -53,6 +53,7 @@ def audit(
     batch_size: int | None = None,
     device: str = "auto",
     device_map: DeviceMap = None,
+    date_format: str | None = None,
     held_out: TableLike | None = None,
     shuffled: bool = False,
     losses_only: bool = False,
@@ -70,7 +71,7 @@ def audit(
     if out is not None:
         outputs.check_folder(Path(out))
     names = [covariates] if isinstance(covariates, str) else list(covariates)
-    columns = Columns(text_column, step_column, date_column, names)
+    columns = Columns(text_column, step_column, date_column, names, date_format)
     inputs = Inputs(
         entities,
         documents,

@@ -57,6 +57,7 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 @_text_column
 @option("--step-column")
 @option("--date-column")
+@option("--date-format", help="How dates are written, such as %y-%m-%d.")
 @option("--max-tokens", type=int, help="To score in a document; by default 128 of plain text.")
 @option("--max-documents", type=int, default=10_000, show_default=True, help="To sample.")
 @option("--prompt", help="The whole prompt, with {entity} in it.")

@@ -3,19 +3,20 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import Any, Protocol, TextIO, TypeAlias, runtime_checkable
 
 import pandas as pd
 
 from recency.plumbing.errors import RecencyError, first_line
-from recency.tables.rows import HEADER_WITHIN, Request, Rows, check_rows, column_key, kind_of
-from recency.tables.rows.records import frame_rows, json_rows, parquet_rows
+from recency.tables.rows import HEADER_WITHIN, Line, Request, Rows, check_rows, column_key, kind_of
+from recency.tables.rows.records import arrow_rows, frame_rows, json_rows, parquet_rows, record_rows
 from recency.tables.rows.sheets import sheet_rows
 from recency.tables.rows.text import text_rows
+from recency.tables.shards import find_shards
 
 MAX_CELL = 200  # characters in a name or an answer
 _MISSING = {"", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "?"}
@@ -23,28 +24,44 @@ _READERS = {
     **dict.fromkeys((".xlsx", ".xlsm"), sheet_rows),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_rows),
     ".parquet": parquet_rows,
+    ".arrow": arrow_rows,
 }
 
-TableLike: TypeAlias = str | os.PathLike | pd.DataFrame
+
+@runtime_checkable
+class Dataset(Protocol):
+    """A dataset of the `datasets` library, which is known by its methods and never imported."""
+
+    def with_format(self, kind: None) -> Iterable[Mapping[str, Any]]:
+        """Return the dataset with rows of plain Python values."""
+
+
+TableLike: TypeAlias = str | os.PathLike | pd.DataFrame | Dataset
 
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` yields each non-empty row below the header once, with its line number."""
+    """A table that is being read.
+
+    Attributes:
+        path: Its path, or what else to call it in a message.
+        columns: The `column_key` of each cell of its header.
+        rows: Each non-empty row below the header with its line number, to be iterated over once.
+    """
 
     path: Path | str
-    columns: list[str]  # as `column_key` spells them
+    columns: list[str]
     rows: Rows
 
     def index(self, column: str) -> int:
-        """Where `column` stands; it must stand there alone."""
+        """Return the place of a column, and refuse a table that has two of that name."""
         if self.columns.count(column) > 1:
             raise RecencyError(f"{self.path} has two columns named {column}. Rename or remove one.")
         return self.columns.index(column)
 
 
 def cell_text(row: Sequence[object], index: int) -> str:
-    """A cell as tidy text: "" if absent, 7 for 7.0, single spaces and composed accents."""
+    """Return a cell as tidy text: "" if absent, 7 for 7.0, single spaces and composed accents."""
     value = row[index] if index < len(row) else None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -54,11 +71,11 @@ def cell_text(row: Sequence[object], index: int) -> str:
 
 
 def is_missing(text: str) -> bool:
-    """Whether `text` is one of the ways to write that there is no value."""
+    """Say whether `text` is one of the ways to write that there is no value."""
     return text.casefold() in _MISSING or text == "NA"
 
 
-def check_cell(text: str, path: Path | str, line: int) -> None:
+def check_cell(text: str, path: Path | str, line: Line) -> None:
     """Refuse a name or an answer that is too long or was not UTF-8."""
     if "\ufffd" in text:
         raise RecencyError(f"{path}, line {line}: {text!r:.60} is not UTF-8. Save it as UTF-8.")
@@ -69,8 +86,10 @@ def check_cell(text: str, path: Path | str, line: int) -> None:
 
 
 def name_of(source: TableLike) -> str:
-    """What to call a table in a message."""
-    return "The data frame" if isinstance(source, pd.DataFrame) else str(source)
+    """Return what to call a table in a message."""
+    if isinstance(source, str | os.PathLike):
+        return str(source)
+    return "The data frame" if isinstance(source, pd.DataFrame) else "The dataset"
 
 
 def read_table(
@@ -79,24 +98,53 @@ def read_table(
     wanted: str,
     documents: Sequence[str] = (),
 ) -> Table:
-    """Stream a data frame, xlsx, or CSV, TSV, JSON lines or Parquet, compressed or not.
+    """Find a table's header, and return the table with its rows still to be streamed.
 
-    `wanted` describes the header for a message. `rows.Request` explains the other arguments.
+    Args:
+        source: A data frame, a dataset, or a file, folder or pattern of xlsx, CSV, TSV, JSON,
+            Parquet or Arrow, compressed or not.
+        is_header: Whether a row, given as the `column_key` of each cell, is the header.
+        wanted: The header that is needed, in words for a message.
+        documents: For a log of any length, the keys of the columns that may be needed.
     """
-    path: Path | str
-    if not isinstance(source, TableLike):
-        raise RecencyError(f"Pass a path or a pandas data frame, not a {type(source).__name__}.")
+    request = Request(is_header, documents)
+    if isinstance(source, Mapping) and source and isinstance(source, Dataset):
+        raise RecencyError(f"This dataset has the splits {', '.join(source)}. Pass one of them.")
     if isinstance(source, pd.DataFrame):
-        path, rows = name_of(source), frame_rows(source)
-    elif not (path := Path(source).expanduser()).is_file():
-        raise RecencyError(f"There is no file {path}. Check the path.")
-    else:
-        reader = _READERS.get(kind_of(path), text_rows)
-        rows = _guarded(path, reader(path, Request(is_header, documents)))
-    named = reader not in (text_rows, sheet_rows) if isinstance(path, Path) else True
+        return _table(name_of(source), frame_rows(source), request, wanted, True)
+    if isinstance(source, Dataset):
+        rows = record_rows(enumerate(source.with_format(None), 1))
+        return _table(name_of(source), rows, request, wanted, True)
+    if not isinstance(source, str | os.PathLike):
+        raise RecencyError(f"Pass a path or a pandas data frame, not a {type(source).__name__}.")
+
+    def read(file: Path) -> Table:
+        reader = _READERS.get(kind_of(file), text_rows)
+        named = reader not in (text_rows, sheet_rows)
+        return _table(file, _guarded(file, reader(file, request)), request, wanted, named)
+
+    first, *others = find_shards(path := Path(source).expanduser())
+    table = read(first)
+    if not others:
+        return table
+    return Table(path, table.columns, _joined(chain([table], map(read, others)), table.columns))
+
+
+def _joined(shards: Iterator[Table], columns: list[str]) -> Rows:
+    for shard in shards:
+        name = Path(shard.path).name
+        for line, row in shard.rows:
+            yield (
+                f"{line} of {name}",
+                list(map(dict(zip(shard.columns, row, strict=False)).get, columns)),
+            )
+
+
+def _table(path: Path | str, rows: Rows, request: Request, wanted: str, named: bool) -> Table:
+    """Look for the header among the first rows, or in the very first if the format is `named`."""
     for _, row in islice(rows, 1 if named else HEADER_WITHIN):
-        if is_header(columns := [column_key(cell) for cell in row]):
-            return Table(path, columns, _body(path, rows, columns, bool(documents)))
+        if request.is_header(columns := [column_key(cell) for cell in row]):
+            return Table(path, columns, _body(path, rows, columns, bool(request.documents)))
         if named:
             raise RecencyError(
                 f"{path} needs {wanted}. It has {', '.join(columns[:30]) or 'none'}."
@@ -137,7 +185,7 @@ def _filled(cells: Sequence[object]) -> bool:
 
 
 def _repeats(row: Sequence[object], header: list[str]) -> bool:
-    """Whether `row` is the header again, as where files were joined."""
+    """Say whether `row` is the header again, as where files were joined."""
     cells = (str(cell or "")[:MAX_CELL] if isinstance(cell, str | None) else "0" for cell in row)
     return len(row) >= len(header) and all(map(str.__eq__, map(column_key, cells), header))
 

@@ -1,13 +1,21 @@
-"""Dates or steps -> cohorts, by the calendar or in equal parts."""
+"""Group dates or steps into cohorts, by the calendar or in equal parts."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import numpy as np
 
 from recency.auditing.inputs.items import FEWEST, MOST_COHORTS, check_cohorts
-from recency.auditing.inputs.timeline import DATES, EPOCH, Timeline, agree
+from recency.auditing.inputs.timeline import (
+    DATES,
+    EPOCH,
+    NUMBERS,
+    Timeline,
+    agree,
+    require_one_unit,
+)
 from recency.plumbing.errors import RecencyError
 
 CALENDAR = ("year", "quarter", "month")
@@ -18,7 +26,14 @@ Bins = str | int | None
 
 @dataclass(frozen=True)
 class Binned:
-    """(item,) times and cohorts, the cohorts' order, and how the times were read."""
+    """Times that have been grouped into cohorts.
+
+    Attributes:
+        times: Each item's step, or its date in seconds since 1970, (item,).
+        cohorts: Each item's cohort, (item,).
+        order: The cohorts, oldest first.
+        kind: Whether the times were read as numbers or as dates.
+    """
 
     times: np.ndarray
     cohorts: np.ndarray
@@ -27,7 +42,7 @@ class Binned:
 
 
 def check_bins(bins: Bins) -> Bins:
-    """`bins` as a unit of the calendar, a count, or None."""
+    """Return `bins` as a unit of the calendar, a count or None, and refuse anything else."""
     text = str(bins).strip().lower()
     if bins is None or text in CALENDAR:
         return None if bins is None else text
@@ -39,9 +54,16 @@ def check_bins(bins: Bins) -> Bins:
 def bin_times(
     timeline: Timeline, values: np.ndarray, bins: Bins, where: str, kind: str, dated: bool = True
 ) -> Binned:
-    """`values` is (item, way), from `timeline`. Without `dated`, numbers are steps and not dates.
+    """Group times into cohorts, of which one that would be too small joins the next.
 
-    A cohort that would be too small joins the next one.
+    Args:
+        timeline: The reader of the column.
+        values: What it read, (item, way).
+        bins: A unit of the calendar or a number of equal parts. With None, each time is a cohort
+            if there are at most twelve, and otherwise there are three parts.
+        where: What to call the table in a message.
+        kind: What to call its items.
+        dated: Whether numbers may stand for dates, rather than only for steps.
     """
     ways = timeline.readings(values)
     calendar = [way for way in ways if timeline.kind(way) == DATES]
@@ -49,9 +71,12 @@ def bin_times(
     times, read_as = values[:, ways[0]], timeline.kind(ways[0])
     if not agree(values[:, ways]) or (isinstance(bins, str) and np.ptp(values[:, ways], 1).any()):
         raise RecencyError(
-            f"The times in {where} can be read in more than one way. Write dates as 2024-01-31, "
-            "and numbers with no separator of thousands and equally many decimals."
+            f"The times in {where} can be read in more than one way. For dates, give "
+            "--date-format, such as %y-%m-%d or %d/%m/%Y. Write numbers with no separator of "
+            "thousands and equally many decimals."
         )
+    if dated and read_as == NUMBERS:
+        require_one_unit(times, where)
     distinct, back, sizes = np.unique(times, return_inverse=True, return_counts=True)
     if isinstance(bins, str):
         if read_as != DATES and not dated:
@@ -98,15 +123,20 @@ def _period(moment: datetime, unit: str) -> str:
 
 
 def _from_numbers(sorted_values: np.ndarray, where: str) -> list[datetime]:
-    """The largest says what they count: a spreadsheet's days, 20240131, or Unix time."""
+    """Read numbers as dates: digits such as 20240131, a spreadsheet's days, or Unix time."""
     low, top = sorted_values[0], sorted_values[-1]
-    try:
+    digits = len(f"{low:.0f}")
+    # Unix time begins with 19 or 20 only from 2030 on.
+    if digits in (6, 8) or (digits in (10, 12, 14) and f"{low:.0f}"[:2] in ("19", "20")):
+        with suppress(ValueError):
+            return [
+                datetime.strptime(f"{v:.0f}", "%Y%m%d%H%M%S"[: digits - 2]) for v in sorted_values
+            ]
+    with suppress(ValueError, OverflowError):
         if 3000 <= top < 1e5:
             return _moments((sorted_values - 25_569) * 86_400)
-        if low >= 1e5 and top < 3e7:
-            return [datetime.strptime(f"{v:.0f}01"[:8], "%Y%m%d") for v in sorted_values]
-        if top >= 1e8:
+        if top >= 1e8 and digits != 14:
             return _moments(sorted_values / 1000 ** max(0, (np.log10(top) - 7.5) // 3))
-    except (ValueError, OverflowError):
-        pass
-    raise RecencyError(f"The numbers in {where} are not dates. Give --bins a number.")
+    raise RecencyError(
+        f"The numbers in {where} are not dates. Give --date-format, or --bins a number."
+    )

@@ -1,4 +1,4 @@
-"""A user's table of entities and their cohorts."""
+"""Read a user's table of entities and their cohorts."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from recency.tables import TableLike, cell_text, check_cell, column_key, name_of
 
 
 def read_columns(source: TableLike, *wanted: str) -> list[tuple[str, ...]]:
-    """The text of the `wanted` columns of each row of a table."""
+    """Return, for each row of a table, the text of its `wanted` columns."""
     keys = list(map(column_key, wanted))
     table = read_table(
         source, lambda columns: set(keys) <= set(columns), f"the columns {' and '.join(wanted)}"
@@ -35,10 +35,16 @@ def read_entities(
     order: Sequence[str] | None = None,
     covariates: Sequence[str] = (),
     bins: Bins = None,
+    date_format: str | None = None,
 ) -> Items:
-    """An entity counts once, and not at all if it is in several cohorts.
+    """Read a table of cohorts, in which an entity counts once, or never if it is in several.
 
-    With `bins`, the column `cohort` holds dates or steps, which are grouped.
+    Args:
+        source: A table with the columns entity and cohort.
+        order: The cohorts, oldest first; by default their labels or rows must show that.
+        covariates: Further columns to adjust for.
+        bins: How to group the column cohort, if it holds many dates or steps.
+        date_format: The format of cohorts that are dates.
     """
     dropped: Counter[str] = Counter()
     spellings: dict[str, str] = {}
@@ -48,17 +54,17 @@ def read_entities(
             dropped["no entity or no cohort"] += 1
             continue
         label = spellings.setdefault(label_key(label), tidy(label))
-        if label in (own := seen.setdefault(name.casefold(), (name, more, set()))[2]):
+        if label in (labels := seen.setdefault(name.casefold(), (name, more, set()))[2]):
             dropped["repeats an earlier row"] += 1
-        own.add(label)
-    kept = [(name, more, min(own)) for name, more, own in seen.values() if len(own) == 1]
+        labels.add(label)
+    kept = [(name, more, min(labels)) for name, more, labels in seen.values() if len(labels) == 1]
     dropped["its entity is in several cohorts"] = sum(
         len(x) for *_, x in seen.values() if len(x) > 1
     )
     cohorts = np.array([label for *_, label in kept], object)
     trained, times = cohorts != NEVER, np.full(len(kept), np.nan)
     if bins and trained.any():
-        timeline = Timeline()
+        timeline = Timeline(date_format=date_format)
         try:
             values = np.array([timeline.read(label) for label in cohorts[trained]])
         except ValueError as error:
@@ -71,7 +77,7 @@ def read_entities(
         check_cohorts(Counter(cohorts), name_of(source), ENTITIES)
     else:
         check_cohorts(Counter(cohorts), name_of(source), ENTITIES)
-        ranked, whence = rank_labels(list(cohorts[trained]), order)
+        ranked, whence = rank_labels(list(cohorts[trained]), order, date_format)
         times[trained] = [ranked.index(label) for label in cohorts[trained]]
     return Items(
         [name for name, *_ in kept],

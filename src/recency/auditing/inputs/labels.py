@@ -9,7 +9,7 @@ import numpy as np
 from dateutil.parser import parserinfo
 
 from recency.auditing.inputs.items import NEVER
-from recency.auditing.inputs.timeline import DAYS, Timeline, agree
+from recency.auditing.inputs.timeline import DAYS, NUMBERS, Timeline, agree, require_one_unit
 from recency.plumbing.errors import RecencyError
 from recency.tables import is_missing
 
@@ -37,12 +37,15 @@ def label_key(label: str) -> str:
     return tidy(" ".join(label.split())).casefold()
 
 
-def rank_labels(cohorts: Sequence[str], order: Sequence[str] | None) -> tuple[list[str], str]:
+def rank_labels(
+    cohorts: Sequence[str], order: Sequence[str] | None, date_format: str | None = None
+) -> tuple[list[str], str]:
     """Put the cohorts in order, or refuse if their order is in doubt.
 
     Args:
         cohorts: Each row's label, in the table's order.
         order: The labels as the user listed them, oldest first, if they did.
+        date_format: The format of labels that are dates.
 
     Returns:
         The distinct labels, oldest first, and a phrase that says where that order came from.
@@ -53,14 +56,20 @@ def rank_labels(cohorts: Sequence[str], order: Sequence[str] | None) -> tuple[li
     if len(labels) == 1 and not is_missing(labels[0]):
         return labels, "there is one trained cohort"
     listed = sum(a != b for a, b in zip(cohorts, cohorts[1:], strict=False)) < len(labels)
-    timeline = Timeline(yearless=True)
+    timeline = Timeline(True, date_format)
     try:
         values = np.array([timeline.read(label) for label in labels])
-    except ValueError:
+    except ValueError as error:
+        if date_format:
+            raise RecencyError(
+                f"The cohort {error} does not fit --date-format {date_format}."
+            ) from None
         _require_natural_order(labels, listed)
         return labels, "as the table's rows list them"
     ways = timeline.readings(values)
     times, kind = values[:, ways[0]], timeline.kind(ways[0])
+    if kind == NUMBERS:
+        require_one_unit(times, "the column cohort")
     ranked = [labels[at] for at in np.argsort(times)]
     # December may come before January, so there the rows must say the same.
     if not agree(values[:, ways]) or (kind == DAYS and not (listed and ranked == labels)):

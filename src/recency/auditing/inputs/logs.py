@@ -13,7 +13,7 @@ from recency.auditing.inputs.samples import LOG_FORMAT
 from recency.auditing.inputs.timeline import Timeline
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress
-from recency.tables import TableLike, cell_text, column_key, is_missing, read_table
+from recency.tables import Line, TableLike, cell_text, column_key, is_missing, read_table
 
 _OPTIONAL = ("lr", "learning_rate", "shuffled", "format_version")
 
@@ -27,12 +27,14 @@ class Columns:
         step: The column of steps. With neither this nor `date`, either usual name is looked for.
         date: The column of dates.
         covariates: The columns to adjust for.
+        date_format: The format of its dates, for `datetime.strptime`.
     """
 
     text: str = "text"
     step: str | None = None
     date: str | None = None
     covariates: Sequence[str] = ()
+    date_format: str | None = None
 
 
 class Row(NamedTuple):
@@ -47,7 +49,7 @@ class Row(NamedTuple):
         covariates: The text of each covariate.
     """
 
-    line: int
+    line: Line
     text: str
     cells: list[Any]
     time: tuple[float, ...]
@@ -55,7 +57,7 @@ class Row(NamedTuple):
     covariates: tuple[str, ...]
 
 
-def plain_text(value: object, path: object, line: int) -> str:
+def plain_text(value: object, path: object, line: Line) -> str:
     """Return a cell as a document, with its spaces and line ends as they are, or "" for none."""
     if isinstance(value, list | dict | tuple | np.ndarray):
         raise RecencyError(
@@ -92,10 +94,10 @@ class Log:
     def __init__(
         self, source: TableLike, columns: Columns, timed: bool = True, as_text: bool = False
     ) -> None:
-        if columns.step and columns.date:
+        if columns.step and (columns.date or columns.date_format):
             raise RecencyError("Name a column of steps or one of dates, and not both.")
         named = columns.step or columns.date
-        clocks = ([named] if named else ["step", "date"]) * timed
+        clocks = ([named] if named else ["step", "date"][bool(columns.date_format) :]) * timed
         self._covariates = list(columns.covariates) * timed
         options = [forms.Form((columns.text,))] if as_text else forms.candidates(columns.text)
 
@@ -121,7 +123,7 @@ class Log:
         self.clock = next((name for name in clocks if column_key(name) in self.table.columns), "")
         self.dated = not columns.step and (bool(columns.date) or self.clock == "date")
         self._text = columns.text if not self.form.to_sample or self.form is forms.LOGGED else ""
-        self.timeline, self.rows = Timeline(), 0
+        self.timeline, self.rows = Timeline(date_format=columns.date_format), 0
         self.dropped: Counter[str] = Counter()
         self.end, self.shuffled = -math.inf, True
 
@@ -159,7 +161,7 @@ class Log:
             needs = f"both a text and a {self.clock}" if self.clock else "a text"
             raise RecencyError(f"{path} has no row with {needs}.")
 
-    def _time(self, row: Sequence[object], place: int, line: int) -> tuple[float, ...] | None:
+    def _time(self, row: Sequence[object], place: int, line: Line) -> tuple[float, ...] | None:
         label = cell_text(row, place)
         if is_missing(label) or label == "NaT":
             return None
@@ -170,7 +172,8 @@ class Log:
         except ValueError:
             raise RecencyError(
                 f"{self.table.path}, line {line}: the {self.clock} {label!r:.60} is not a number "
-                "or date like those before it. Write steps as numbers, and dates as 2024-01-31."
+                "or date like those before it, or as --date-format says. Write steps as numbers, "
+                "and dates as 2024-01-31."
             ) from None
 
     def source(self, kind: str) -> str:

@@ -20,33 +20,44 @@ _CALIBRATION_BINS = 10
 
 
 def ends(order: list[str]) -> tuple[str, str]:
-    """The oldest and newest cohorts that were trained on; NEVER stands in if there is just one."""
+    """Return the oldest and newest trained cohorts; with just one, never seen stands in first."""
     return order[1 if order[0] == NEVER and len(order) > 2 else 0], order[-1]
 
 
 @dataclass(frozen=True)
 class CalibratedProbe:
-    """Direction 0 is recency. Direction 1, if any, tells seen entities from never-seen ones."""
+    """Linear probes on activations, and a logistic model from their scores to the cohorts.
+
+    Direction 0 is recency. Direction 1, if there is one, tells seen items from never-seen ones.
+
+    Attributes:
+        order: The cohorts, oldest first.
+        cells: The layer and token that each direction reads.
+        weights: The directions, (direction, hidden).
+        biases: Their intercepts, (direction,).
+        slopes: The map from scores to the cohorts' logits, (cohort, direction).
+        offsets: Its intercepts, (cohort,).
+    """
 
     order: list[str]
     cells: list[Cell]
-    weights: np.ndarray  # (direction, hidden)
+    weights: np.ndarray
     biases: np.ndarray
-    slopes: np.ndarray  # (cohort, direction): from scores to the cohorts' logits
+    slopes: np.ndarray
     offsets: np.ndarray
 
     def scores(self, cache: Cache) -> np.ndarray:
-        """(entity, direction), from a cache that has `cells`."""
+        """Return the (entity, direction) scores of the entities in a cache that has `cells`."""
         parts = zip(self.cells, self.weights, strict=True)
         return np.column_stack([cache.column(cell) @ w for cell, w in parts]) + self.biases
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """(entity, direction) scores -> (entity, cohort), in `order`."""
+        """Turn (entity, direction) scores into (entity, cohort) probabilities, in `order`."""
         return softmax(scores @ self.slopes.T + self.offsets, axis=1)
 
 
 def fit_probe(prober: Prober, cache: Cache, order: list[str]) -> CalibratedProbe:
-    """Fit on all of `cache`, and calibrate on held-out scores. `order` is oldest first."""
+    """Fit a probe on `cache` for the cohorts `order`, and calibrate it on held-out scores."""
     cohorts = cache.cohorts
     tasks = [prober.task(cohorts, *ends(order))]
     if order[0] == NEVER and len(order) > 2:
@@ -74,7 +85,10 @@ def _numbers(cohorts: np.ndarray, order: list[str]) -> np.ndarray:
 
 
 def calibration(probe: CalibratedProbe, cache: Cache) -> dict[str, Any]:
-    """On entities that the probe never saw. `by_shares` answers with the cohorts' shares alone."""
+    """Measure how well a probe's probabilities fit the entities of a cache that it never saw.
+
+    `brier_by_shares` is the Brier score of always answering with the cohorts' shares.
+    """
     truth = np.eye(len(probe.order))[_numbers(cache.cohorts, probe.order)]
     chances = probe.probabilities(probe.scores(cache))
     confidence, right = chances.max(1), chances.argmax(1) == truth.argmax(1)
@@ -90,7 +104,7 @@ def calibration(probe: CalibratedProbe, cache: Cache) -> dict[str, Any]:
 
 
 def save_probe(probe: CalibratedProbe, folder: Path, record: Mapping[str, Any]) -> None:
-    """Write `folder`, with `record` in its manifest."""
+    """Write a probe into `folder`, with `record` in its manifest."""
     folder.mkdir(exist_ok=True)
     names = ("weights", "biases", "slopes", "offsets")
     save_file(
@@ -100,7 +114,7 @@ def save_probe(probe: CalibratedProbe, folder: Path, record: Mapping[str, Any]) 
 
 
 def load_probe(folder: Path) -> tuple[CalibratedProbe, dict[str, Any]]:
-    """The probe in `folder`, and its manifest."""
+    """Return the probe that is stored in `folder`, and its manifest."""
     record = read_manifest(folder, "probe")
     cells = [Cell(*cell) for cell in record["cells"]]
     return CalibratedProbe(record["order"], cells, **load_file(folder / _ARRAYS)), record

@@ -1,12 +1,13 @@
 """Know a model by what it computes: its tokens, its embeddings, and its states on fixed inputs."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from safetensors.numpy import load_file, save_file
+from transformers import PreTrainedTokenizerBase
 
+from recency.auditing.readers.target import Model
 from recency.models.anatomy import blocks, unwrap
 from recency.models.checks import context_length
 from recency.models.runner import Runner
@@ -20,8 +21,8 @@ _TOLERANCE = {True: 1e-3, False: 5e-2}  # by whether both ran in float32
 Response = dict[str, np.ndarray]
 
 
-def respond(model: Any, tokenizer: Any) -> Response:
-    """`model` is in evaluation mode."""
+def respond(model: Model, tokenizer: PreTrainedTokenizerBase) -> Response:
+    """Return the arrays that identify a model, which must be in evaluation mode, and its tokens."""
     vocabulary = sorted(tokenizer.get_vocab().items())
     text = _TEXT + tokenizer.decode([token for _, token in vocabulary[::7]])
     tokens = tokenizer(text, verbose=False)["input_ids"]
@@ -42,12 +43,12 @@ def respond(model: Any, tokenizer: Any) -> Response:
 
 
 def save_response(response: Response, folder: Path) -> None:
-    """Write it into a probe's `folder`."""
+    """Write a model's response into the folder of the probe that was fitted on it."""
     save_file(response, folder / FILE)
 
 
 def difference(folder: Path, now: Response) -> str:
-    """What differs from the response stored in `folder`, in words; "" if nothing does."""
+    """Say in words how a response differs from the one stored in `folder`; "" if it does not."""
     then = load_file(folder / FILE)
     limit = _TOLERANCE[min(then["bytes"][0], now["bytes"][0]) >= 4]
     if not np.array_equal(then["tokenizer"], now["tokenizer"]):
@@ -62,10 +63,10 @@ def difference(folder: Path, now: Response) -> str:
     return "on other weights or settings"
 
 
-def sample_weights(model: Any) -> np.ndarray | None:
-    """Some of the middle block's largest matrix, which a fine-tune leaves nearly as it was."""
-    found = blocks(model)
-    weight = max(found[len(found) // 2].parameters(), key=torch.numel)
+def sample_weights(model: Model) -> np.ndarray | None:
+    """Return some of the middle block's weights, which a fine-tune leaves nearly as they were."""
+    layers = blocks(model)
+    weight = max(layers[len(layers) // 2].parameters(), key=torch.numel)
     if weight.is_meta or not weight.is_floating_point():  # offloaded or quantised
         return None
     return weight.detach().flatten()[:_SAMPLED_WEIGHTS].float().cpu().numpy().copy()

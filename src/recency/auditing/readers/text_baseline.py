@@ -16,7 +16,17 @@ _PENALTIES = (0.1, 1.0, 10.0, 100.0)
 def text_scores(
     names: Sequence[str], token_counts: Sequence[int], task: Task, by_word: bool = False
 ) -> np.ndarray:
-    """Held-out scores on the probe's own folds, with C chosen inside each training fold."""
+    """Classify items by their text and length, choosing the penalty inside each training fold.
+
+    Args:
+        names: Each item's name or text.
+        token_counts: The length of its prompt or text in tokens.
+        task: The two cohorts, and the folds that the probe has too.
+        by_word: Whether the features are words, as for documents, rather than runs of characters.
+
+    Returns:
+        Held-out scores, (item,), which are positive for the later cohort.
+    """
     # The features use no label. Marks at both ends let n-grams see prefixes and suffixes.
     marked = [f"\x02{name}\x03" for name in names]
     grams = TfidfVectorizer(analyzer="char", ngram_range=(1, 4), lowercase=False, min_df=2)

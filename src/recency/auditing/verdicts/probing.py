@@ -1,4 +1,4 @@
-"""Does a probe tell an audit's cohorts apart, beyond their text and the baseline model?"""
+"""Test whether a probe tells the cohorts apart, beyond their text and the baseline model."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,6 +1,7 @@
 """The raw rows of a file that a user brings, one module for each kind of file."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,18 +13,27 @@ from fsspec.utils import infer_compression
 
 from recency.plumbing.errors import RecencyError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_LONG_WINDOW = {"options": {zstd.DecompressionParameter.window_log_max: 31}}  # as by `zstd --long`
 MAX_ROWS = 5_000_000
 HEADER_WITHIN = 50  # rows
 
-Rows = Iterator[tuple[int, Sequence[object]]]  # each with its line number, the header first
+Line = int | str  # a line's number, with its file's name if the table has several
+Rows = Iterator[tuple[Line, Sequence[object]]]  # the header comes first
 
 
 @dataclass(frozen=True)
 class Request:
-    """What to look for. `is_header` takes a row's `column_key`s.
+    """What a reader should look for in a file.
 
-    With `documents`, the file is a log of any length whose cells are long texts, and only those
-    columns are read.
+    Attributes:
+        is_header: Whether a row, given as the `column_key` of each cell, is the header.
+        documents: For a log of any length whose cells are long texts, the keys of the columns that
+            may be needed. Empty for an ordinary table.
     """
 
     is_header: Callable[[list[str]], bool]
@@ -31,7 +41,7 @@ class Request:
 
 
 def column_key(name: object) -> str:
-    """'Birth Year', 'birth_year' and 'birthYear' name one column."""
+    """Return one key for spellings of a column such as 'Birth Year' and 'birth_year'."""
     return re.sub(r"[\W_]+", "", str("" if name is None else name).casefold())
 
 
@@ -42,16 +52,15 @@ def check_rows(count: int, path: object) -> None:
 
 
 def kind_of(path: Path) -> str:
-    """The suffix under any compression's, in lower case."""
+    """Return a file's suffix in lower case, looking past that of any compression."""
     packed = infer_compression(path.name.lower())
     return (Path(path.stem) if packed else path).suffix.lower()
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes, decompressed as its suffix says."""
-    with (
-        path.open("rb") as raw,
-        compr[infer_compression(path.name.lower())](raw, mode="rb") as file,
-    ):
+    """Open a file for its bytes, decompressed as its suffix says."""
+    packing = infer_compression(path.name.lower())
+    options = _LONG_WINDOW if packing == "zstd" else {}
+    with path.open("rb") as raw, compr[packing](raw, mode="rb", **options) as file:
         yield file

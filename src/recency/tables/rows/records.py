@@ -1,12 +1,16 @@
-"""Formats whose rows name their own columns: Parquet, JSON lines and data frames."""
+"""Read formats whose rows name their own columns: Parquet, Arrow, JSON, datasets and frames.
 
+A field of a nested object is a column too, with a name such as `meta.date`.
+"""
+
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -21,9 +25,12 @@ from recency.tables.rows import (
 )
 from recency.tables.rows.text import lines
 
+if TYPE_CHECKING:
+    import pyarrow
+
 
 def parquet_rows(path: Path, request: Request) -> Rows:
-    """A batch at a time."""
+    """Yield a Parquet file's rows, a batch at a time, and for a log only the needed columns."""
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as raw:
@@ -31,25 +38,69 @@ def parquet_rows(path: Path, request: Request) -> Rows:
     with nullcontext(path) if bare else unpacked(path) as source, ParquetFile(source) as file:
         if not request.documents:
             check_rows(file.metadata.num_rows, path)
-        names = file.schema_arrow.names
-        if request.documents and request.is_header(list(map(column_key, names))):
-            names = [name for name in names if column_key(name) in request.documents]
-        columns = (
-            [part.to_pylist() for part in b.columns] for b in file.iter_batches(1024, columns=names)
-        )
-        body = chain.from_iterable(zip(*part, strict=True) for part in columns)
-        yield from enumerate(chain([names], body), 1)
+        empty = file.schema_arrow.empty_table()
+        if request.documents and request.is_header(
+            list(map(column_key, _flat(empty).column_names))
+        ):
+            keys = {
+                name: map(column_key, _flat(empty.select([name])).column_names)
+                for name in empty.column_names
+            }
+            empty = empty.select([name for name in keys if {*keys[name]} & {*request.documents}])
+        yield from _batch_rows(empty, file.iter_batches(1024, columns=empty.column_names))
 
 
-def json_rows(path: Path, request: Request) -> Rows:
-    """One object on each line. The columns are the keys of the first few."""
-    records, key = _objects(path), cache(column_key)
+def arrow_rows(path: Path, _: Request) -> Rows:
+    """Yield the rows of an Arrow file, or of the Arrow stream that `datasets` saves."""
+    from pyarrow import ipc
+
+    with unpacked(path) as source:
+        if source.read(8)[:6] != b"ARROW1":  # the file format is the stream after this mark
+            source.seek(0)
+        stream = ipc.open_stream(source)
+        yield from _batch_rows(stream.schema.empty_table(), stream)
+
+
+def _flat(table: "pyarrow.Table") -> "pyarrow.Table":
+    flatter = table.flatten()
+    return table if flatter.column_names == table.column_names else _flat(flatter)
+
+
+def _batch_rows(empty: "pyarrow.Table", batches: Iterable["pyarrow.RecordBatch"]) -> Rows:
+    tables = (_flat(empty.from_batches([batch])) for batch in batches)
+    parts = (zip(*(column.to_pylist() for column in part.columns), strict=True) for part in tables)
+    yield from enumerate(chain([_flat(empty).column_names], chain.from_iterable(parts)), 1)
+
+
+def json_rows(path: Path, _: Request) -> Rows:
+    """Yield the objects of a file that has one on each line, or that is one array of them."""
+    with unpacked(path) as raw:
+        is_array = raw.read(1000).removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"["
+    if not is_array:
+        yield from record_rows(_objects(path))
+        return
+    with unpacked(path) as raw:
+        records = json.load(io.TextIOWrapper(raw, "utf-8-sig"))
+    if not all(isinstance(record, dict) for record in records):
+        raise RecencyError(f"{path} should be an array of objects, one for each row.")
+    yield from record_rows(enumerate(records, 1))
+
+
+def record_rows(records: Iterator[tuple[int, Mapping[str, Any]]]) -> Rows:
+    """Yield numbered objects as rows, whose columns are the keys of the first few objects."""
+    key = cache(column_key)
+
+    def fields(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+        values = {prefix + key(name): value for name, value in record.items()}
+        for name in [name for name, value in values.items() if isinstance(value, dict)]:
+            values = fields(values[name], name) | values
+        return values
+
     head = list(islice(records, HEADER_WITHIN))
-    columns = list(dict.fromkeys(key(name) for _, record in head for name in record))
+    columns = list(dict.fromkeys(name for _, record in head for name in fields(record)))
     yield 0, columns
     for line, record in chain(head, records):
-        values = {key(name): value for name, value in record.items()}
-        yield line, [values.get(column) for column in columns]
+        yield line, list(map(fields(record).get, columns))
 
 
 def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -68,9 +119,13 @@ def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def frame_rows(frame: pd.DataFrame) -> Rows:
-    """With a named index as a column too. Row numbers count from 1."""
+    """Yield a data frame's rows, numbered from 1, with a named index as a column too."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
+    for name, column in list(frame.select_dtypes(exclude="number").items()):
+        if any(isinstance(cell, dict) for cell in column.iloc[:HEADER_WITHIN]):
+            inner = pd.json_normalize([cell if isinstance(cell, dict) else {} for cell in column])
+            frame = pd.concat([frame, inner.add_prefix(f"{name}.").set_axis(frame.index)], axis=1)
     yield 0, list(frame.columns)
     for line, row in enumerate(frame.itertuples(index=False, name=None), 1):
         yield line, [None if pd.api.types.is_scalar(c) and pd.isna(c) else c for c in row]

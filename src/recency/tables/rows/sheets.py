@@ -1,13 +1,16 @@
-"""Excel workbooks."""
+"""Read Excel workbooks."""
 
 import zipfile
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from recency.plumbing.errors import RecencyError
 from recency.tables.rows import HEADER_WITHIN, Request, Rows, column_key
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 # Real sheets pack 5 to 20 times. A part far beyond that is one letter, or nothing, repeated.
 _MOST_PACKED = 100
@@ -16,7 +19,7 @@ _LARGEST_PART = 2_000_000_000
 
 
 def sheet_rows(path: Path, request: Request) -> Rows:
-    """Of the one visible sheet that holds a table. Cells right of its header are ignored."""
+    """Yield the rows of the one visible sheet with a table, ignoring cells right of its header."""
     from openpyxl import load_workbook
 
     with zipfile.ZipFile(path) as archive:
@@ -43,8 +46,8 @@ def sheet_rows(path: Path, request: Request) -> Rows:
         book.close()
 
 
-def _header_width(sheet: Any, request: Request) -> int:
-    """0 if the sheet has no header."""
+def _header_width(sheet: "ReadOnlyWorksheet", request: Request) -> int:
+    """Return the number of columns in a sheet's header, or 0 if it has no header."""
     sheet.reset_dimensions()  # some writers record a wrong size
     for row in map(_trimmed, islice(sheet.values, HEADER_WITHIN)):
         if request.is_header(list(map(column_key, row))):

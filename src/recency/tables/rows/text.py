@@ -1,4 +1,4 @@
-"""Text separated by commas, tabs, semicolons or bars."""
+"""Read text whose cells are separated by commas, tabs, semicolons or bars."""
 
 import csv
 import io
@@ -27,7 +27,7 @@ _FILLER_LINE = 40  # an empty line takes as long to read as this many separators
 
 
 def lines(path: Path, documents: bool) -> Iterator[str]:
-    """The file's lines, in bounded memory."""
+    """Yield a file's lines in bounded memory. With `documents`, they may be much longer."""
     longest = _LONGEST["document" if documents else "row"]
     with unpacked(path) as raw:
         # CVDB's own file has invalid bytes; `check_cell` refuses them in other tables.
@@ -41,7 +41,7 @@ def lines(path: Path, documents: bool) -> Iterator[str]:
 
 
 def text_rows(path: Path, request: Request) -> Rows:
-    """From the first line that is a header under one of the separators."""
+    """Yield a file's rows, from the first line that is a header under one of the separators."""
     _survey(path, bool(request.documents))
     source = lines(path, bool(request.documents))
     for skipped, text in enumerate(islice(source, HEADER_WITHIN)):
@@ -49,7 +49,10 @@ def text_rows(path: Path, request: Request) -> Rows:
             if request.is_header([column_key(cell) for cell in text.split(separator)]):
                 body: Iterator[str] = chain([text], source)
                 body = body if request.documents else _unpadded(body, separator)
-                yield from _parse(path, body, separator, skipped, text.count(separator) + 1)
+                # A document's leading spaces are its own, unless the header has some too.
+                padded = not request.documents or f"{separator} " in text
+                width = text.count(separator) + 1
+                yield from _parse(path, body, separator, skipped, width, padded)
                 return
 
 
@@ -73,15 +76,17 @@ def _survey(path: Path, documents: bool) -> None:
 
 
 def _unpadded(source: Iterator[str], separator: str) -> Iterator[str]:
-    """Padding after a closing quote is harmless, so strict parsing must not see it."""
+    """Remove spaces after a closing quote, which are harmless but would fail a strict parser."""
     padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|\s*$)')
     return (padding.sub("", text) if '" ' in text else text for text in source)
 
 
-def _parse(path: Path, source: Iterator[str], separator: str, skipped: int, width: int) -> Rows:
+def _parse(
+    path: Path, source: Iterator[str], separator: str, skipped: int, width: int, padded: bool = True
+) -> Rows:
     csv.field_size_limit(_LONGEST["document"])
     source = _stray_quotes_kept(source, width) if separator == "\t" else source
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=padded, strict=True)
     line = skipped
     try:
         for row in reader:
