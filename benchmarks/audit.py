@@ -1,12 +1,17 @@
-"""An audit of documents of 128 tokens on pythia-14m, against both models' plain forward passes.
+"""What an audit costs, on pythia-14m.
 
-The budget is 1.5 times their time, which is a `speedup` of 0.67, in 2 GB.
+audit: documents of 128 tokens, against both models' plain forward passes. The budget is 1.5 times
+their time, which is a `speedup` of 0.67, in 2 GB. With --losses-only it is a `speedup` of 1.
+sampling: a log of --rows samples, against parsing each of its lines. The budget is 1 GB.
+logging: a training step with and without its log. The budget is a `share` of 0.03.
 """
 
 import argparse
+import json
 import re
 import resource
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +20,8 @@ import torch
 from common import DEVICE, finish, preset, summary, timed
 
 import recency
+from recency.auditing.inputs.documents import read_documents
+from recency.auditing.inputs.logs import Columns
 from recency.models.loading import base_folder, load_model, load_tokenizer
 from recency.plumbing.seeds import stream
 
@@ -31,33 +38,81 @@ def plain(folder: Path, ids: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(logits[:, :-1].mT, batch[:, 1:], reduction="none")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--documents", type=int, default=10_000)
-    parser.add_argument("--plain", type=int, help="Time the baseline on this many, and scale it.")
-    parser.add_argument("--model", default="pythia-14m")
-    options = parser.parse_args()
-    folder, count = base_folder(preset(options.model).base), options.documents
-    tokenizer = load_tokenizer(folder)
-    words = sorted(n for text, n in tokenizer.get_vocab().items() if re.fullmatch("Ġ[a-z]+", text))
-    ids = torch.from_numpy(stream(0).choice(words, (count, TOKENS)))
+def random_words(folder: Path, count: int, tokens: int = TOKENS) -> torch.Tensor:
+    vocabulary = load_tokenizer(folder).get_vocab()
+    words = sorted(n for text, n in vocabulary.items() if re.fullmatch("Ġ[a-z]+", text))
+    return torch.from_numpy(stream(0).choice(words, (count, tokens)))
+
+
+def sampling(folder: Path, options: argparse.Namespace) -> None:
+    """Every row is a distinct sample of 32 tokens, and a step has eight."""
+    tokenizer, halves = load_tokenizer(folder), random_words(folder, 4000, 16).tolist()
+    texts = list(map(tokenizer.decode, halves))
+    with tempfile.TemporaryDirectory() as temporary:
+        with (log := Path(temporary) / "log.jsonl").open("w") as file:
+            for row in range(options.rows):
+                a, b = row // 4000 % 4000, row % 4000
+                about = {"step": 1 + row // 8, "lr": 1e-5, "text": texts[a] + texts[b]}
+                tokens = {"input_ids": halves[a] + halves[b], "labelled": [[1, 32]]}
+                file.write(json.dumps(about | tokens) + "\n")
+        ours, (_, counts) = timed(read_documents, log, Columns(), tokenizer)
+        with log.open() as file:
+            theirs, lines = timed(lambda: sum(bool(json.loads(line)) for line in file))
+    finish(summary("cpu", {"ours": ours, "plain": theirs}, counts["rows"] == lines, rows=lines))
+
+
+def logging(folder: Path, _: argparse.Namespace) -> None:
+    """Steps of eight samples of 128 tokens, under AdamW."""
+    model, batches = load_model(folder).to(DEVICE).train(), random_words(folder, 32).split(8)
+    optimizer, seconds = torch.optim.AdamW(model.parameters(), 1e-5, fused=True), np.zeros(2)
+
+    def step(batch: dict[str, torch.Tensor]) -> None:
+        model(**batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with tempfile.TemporaryDirectory() as temporary:
+        log = recency.ExposureLog(path := Path(temporary) / "log.jsonl", load_tokenizer(folder))
+        for at, ids in enumerate(part.to(DEVICE) for part in batches):
+            batch = {"input_ids": ids, "labels": ids, "attention_mask": torch.ones_like(ids)}
+            logged = timed(log.add, batch)[0] + timed(log.step, optimizer)[0]
+            seconds += np.array([timed(step, batch)[0], logged]) * (at > 0)  # the first warms up
+        rows = [json.loads(line)["input_ids"] for line in path.read_text().splitlines()]
+    agree, share = rows == torch.cat(batches).tolist(), round(seconds[1] / seconds[0], 4)
+    finish(summary("cpu", {"ours": seconds.sum(), "plain": seconds[0]}, agree, share=share))
+
+
+def audit(folder: Path, options: argparse.Namespace) -> None:
+    tokenizer, count = load_tokenizer(folder), options.documents
+    ids = random_words(folder, count)
     with tempfile.TemporaryDirectory() as temporary:
         log, out = Path(temporary) / "log.jsonl", Path(temporary) / "audit"
         texts = [tokenizer.decode(row) for row in ids]
         pd.DataFrame({"text": texts, "step": range(count)}).to_json(
             log, orient="records", lines=True
         )
-        ours, _ = timed(
-            lambda: recency.audit(
-                folder, out=out, documents=log, baseline_model=folder, max_documents=count
-            )
-        )
+        how = {"max_documents": count, "losses_only": options.losses_only}
+        run = partial(recency.audit, folder, out=out, documents=log, baseline_model=folder, **how)
+        ours, _ = timed(run)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         scores = pd.read_csv(out / "scores.csv").set_index("time")
     theirs, losses = timed(plain, folder, ids[: options.plain])
     agree = np.allclose(-scores["loss"][np.arange(BATCH)], losses.mean(1).cpu(), rtol=1e-3)
     seconds = {"ours": ours, "plain": theirs * count / len(ids[: options.plain])}
     finish(summary("cpu", seconds, agree, documents=count, audit_memory_gb=round(memory, 2)))
+
+
+def main() -> None:
+    parts = {"audit": audit, "sampling": sampling, "logging": logging}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, default="audit")
+    parser.add_argument("--documents", type=int, default=10_000)
+    parser.add_argument("--plain", type=int, help="Time the baseline on this many, and scale it.")
+    parser.add_argument("--losses-only", action="store_true")
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--model", default="pythia-14m")
+    options = parser.parse_args()
+    parts[options.part](base_folder(preset(options.model).base), options)
 
 
 if __name__ == "__main__":

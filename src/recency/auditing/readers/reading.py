@@ -147,7 +147,10 @@ def _losses(
     with progress(None, label[-40:], total=len(samples), unit=" items") as bar:
         for at in range(0, len(samples), batch):
             some = samples[at : at + batch]
-            ids, starts = [s.ids.tolist() for s in some], [s.labelled.argmax() or 1 for s in some]
+            ids, starts = (
+                [s.ids.tolist() for s in some],
+                [int(s.labelled.argmax()) or 1 for s in some],
+            )
             done = runner.run(ids, pooler.layers if pooler else ())
             scored = np.concatenate([s.labelled[n:] for s, n in zip(some, starts, strict=True)])
             parts.append(token_losses(runner, done, ids, starts).cpu().numpy()[scored])
