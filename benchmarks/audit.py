@@ -9,7 +9,6 @@ logging: a training step with and without its log. The budget is a `share` of 0.
 import argparse
 import json
 import re
-import resource
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 from common import DEVICE, finish, preset, summary, timed
+from peak import peak_bytes
 
 import recency
 from recency.auditing.inputs.documents import read_documents
@@ -94,7 +94,7 @@ def audit(folder: Path, options: argparse.Namespace) -> None:
         how = {"max_documents": count, "losses_only": options.losses_only}
         run = partial(recency.audit, folder, out=out, documents=log, baseline_model=folder, **how)
         ours, _ = timed(run)
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        memory = peak_bytes() / 1e9
         scores = pd.read_csv(out / "scores.csv").set_index("time")
     theirs, losses = timed(plain, folder, ids[: options.plain])
     agree = np.allclose(-scores["loss"][np.arange(BATCH)], losses.mean(1).cpu(), rtol=1e-3)

@@ -6,7 +6,6 @@ from pathlib import Path
 PARAMS = Path("params.yaml")
 RECIPE = Path("recipe.json")
 CODE = Path("code.json")
-ROOT_PIPELINE = Path("dvc.yaml")
 PIPELINE = Path("pipeline/dvc.yaml")
 LOCK = Path("pipeline/dvc.lock")
 PENDING = Path("pipeline/pending.txt")

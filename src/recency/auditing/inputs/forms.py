@@ -66,7 +66,7 @@ def _completed(tokenizer: PreTrainedTokenizerBase, prompt: Any, completion: Any)
     else:
         end = tokenizer.eos_token or ""
         text = f"{prompt}{str(completion).removesuffix(end)}{end}"
-        opening, whole = tokenizer([str(prompt), text])["input_ids"]
+        opening, whole = tokenizer([str(prompt), text], verbose=False)["input_ids"]
     return Sample.of(whole, np.arange(len(whole)) >= len(opening))
 
 

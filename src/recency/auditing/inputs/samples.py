@@ -78,7 +78,9 @@ def cut_texts(
     start = len(default_bos(tokenizer))
     for at in range(0, len(texts), _BATCH):
         part = [text[: max_tokens * CHARACTERS_PER_TOKEN] for text in texts[at : at + _BATCH]]
-        spans = tokenizer(part, add_special_tokens=False, return_offsets_mapping=True)
+        spans = tokenizer(
+            part, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
         for text, offsets in zip(part, spans["offset_mapping"], strict=True):
             if start + len(offsets) > max_tokens:
                 text = text[: offsets[max_tokens - start - 1][1]]
@@ -91,7 +93,8 @@ def encode_texts(
     """Encode texts with one BOS, if the tokenizer adds one by default, no EOS and all labels."""
     start, samples = default_bos(tokenizer), []
     for at in range(0, len(texts), _BATCH):
-        for ids in tokenizer(list(texts[at : at + _BATCH]), add_special_tokens=False)["input_ids"]:
+        part = list(texts[at : at + _BATCH])
+        for ids in tokenizer(part, add_special_tokens=False, verbose=False)["input_ids"]:
             samples.append(Sample.of((ids if ids[:1] == start else start + ids)[:max_tokens]))
     return samples
 
