@@ -33,7 +33,7 @@ def test_training_resumes_to_the_same_weights_unless_a_parameter_changed(project
     assert "Resuming d1_d2 after epoch" in project.run(TRAIN)
     assert project.json("models/d1_d2/recency.json") == unbroken
     interrupt()
-    project.set({"train.lr": 0.002})
+    project.set({"checkpoints.d1_d2.decay": False})
     assert "Resuming" not in project.run(f"recency stage recipe; {TRAIN}")
 
 
