@@ -57,8 +57,8 @@ class Methods:
             )
             version = ".".join(str(versions[name]) for name in (kind, variant) if name in versions)
             counted = self._edited(sources) if version else sources
-            hashes = {name: source.digest for name, source in counted.items()}
-            hashes |= file_hashes(map(Path, key[-1]))
+            hashes = file_hashes(map(Path, key[-1]))
+            hashes |= {name: source.digest for name, source in counted.items()}
             if any(module.startswith("studies.") for module in modules):
                 hashes |= self._beside_studies
             parts = [f"v{version}"] * bool(version) + [f"c{hash_value(hashes)[:12]}"] * bool(hashes)
