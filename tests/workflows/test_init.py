@@ -3,6 +3,8 @@
 import pytest
 from support.projects import TOY, Project, stages_in
 
+import recency
+
 
 def test_a_project_inside_a_repository_belongs_to_it(tmp_path, environment, toy_model):
     outer = Project(tmp_path, environment)
@@ -18,6 +20,8 @@ def test_a_project_inside_a_repository_belongs_to_it(tmp_path, environment, toy_
 
     output = project.run("dvc exp run --temp -S probe.C=1; recency compare --study d1")
     assert stages_in(output) == ["recipe", "analyse d1", "publish d1"] and "probe.C" in output
+    data = recency.open_activations("d1", repo=project.folder, rev="HEAD")
+    assert data.resid[:, 0, -1].values.any()
 
 
 @pytest.mark.parametrize("folder", [".", "ignored/order"])

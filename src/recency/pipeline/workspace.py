@@ -59,7 +59,8 @@ def _with_study(
     module = catalogue.module_of(name, recipe.checkpoints)
     if module == HISTORY:
         recipe = with_twin(recipe, name)
-    if remembered.get("read_from") == _read_from(name, module, recipe, methods):
+    unchanged = remembered.get("read_from") == _read_from(name, module, recipe, methods)
+    if unchanged and "files" not in remembered["outline"]:  # a declaration may read or list those
         outline = Outline.model_validate(remembered["outline"])
     else:
         outline = catalogue.outline_of(name, recipe)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,10 @@ def open_activations(
     where = f"{path} in {location}" + (f" at {rev}" if rev else "")
     try:
         url = str(Path(location).resolve()) if Path(location).is_dir() else location
-        files = DVCFileSystem(url, rev=rev, remote=remote, skip_instance_cache=True)
+        if rev and Path(location).is_dir():  # its paths start at the root of the git repository
+            prefix = subprocess.check_output(["git", "rev-parse", "--show-prefix"], cwd=url)
+            path = os.fsdecode(prefix.strip()) / path
+        files = DVCFileSystem(url, rev=rev, remote=remote, subrepos=True, skip_instance_cache=True)
         files.cat_file(f"/{path.as_posix()}/zarr.json")
     except Exception as error:  # git, DVC and every remote's client have errors of their own
         raise RecencyError(
