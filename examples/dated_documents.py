@@ -1,7 +1,7 @@
 """Fine-tune a small model on dated documents with the plain Trainer, and log what it trains on.
 
 Writes OUT/shuffled, its log OUT/shuffled.jsonl and the never-trained OUT/shuffled.held-out.jsonl.
-OUT/dated.jsonl lists the documents by date, and --dated also trains OUT/dated in that order.
+OUT/dated.jsonl lists the documents by date, and OUT/dated is trained in that order.
 docs/audit.md goes on from there.
 """
 
@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--schedule", default="linear", help="The Trainer's default.")
     parser.add_argument("--lr", type=float, default=5e-5, help="The Trainer's default.")
-    parser.add_argument("--dated", action="store_true", help="Also train in date order.")
+    parser.add_argument("--shuffled-only", action="store_true", help="Leave out OUT/dated.")
     options = parser.parse_args()
 
     every = pd.read_json(options.documents, lines=True, convert_dates=False)
@@ -64,7 +64,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     train(options, list(frame["text"]), never, "shuffled")
     frame.to_json(options.out / "dated.jsonl", orient="records", lines=True)
-    if options.dated:
+    if not options.shuffled_only:
         train(options, list(frame["text"]), never, "dated")
 
 
