@@ -88,7 +88,7 @@ def test_a_planted_date_is_found_and_everything_is_written(world):
         "?",
     ]
     page = (folder / "out/report.html").read_text()
-    assert "<b>" not in page and "&lt;b&gt;$x$" in page and page.count("<img") == 3
+    assert "<b>" not in page and "&lt;b&gt;$x$" in page and page.count("<img alt") == 2
     assert "\n=a" not in (folder / "out/scores.csv").read_text()
 
 

@@ -21,7 +21,7 @@ from recency.probes import confounds
 from recency.probes.grid import Prober
 from recency.recipe.catalogue import load_study
 from recency.recipe.results import plain
-from recency.report.summary import opening
+from recency.report.summary import answer, opening
 from recency.studies import balancing, history, statistics, three_cohorts
 
 PROBER = Prober()
@@ -203,6 +203,16 @@ def test_a_report_opens_with_what_its_studies_support_together():
         "Together, the studies core, washout and dose support a reading of time"
     )
     assert "too few entities" in three and "after 2 more epochs" in three and ". " not in three
+
+    def plainly(names, results=results):
+        return answer({name: load_study(name) for name in names}, results)
+
+    assert plainly(["core"]).endswith("but that may only reflect how well it knows them.")
+    assert plainly(made).startswith("Taking the studies core, washout and dose together, the model")
+    assert plainly(made).endswith("that it saw equally often and knows equally well.")
+    seeds = {"core": results["core"] * 2 + [{**results["core"][0], "explanation": "none"}]}
+    most, least = plainly(["core"], seeds).split(". ")
+    assert most.startswith("In 2 of 3 seeds, the") and least.startswith("In 1 of 3 seeds, there is")
 
 
 def test_statistics():

@@ -1,6 +1,10 @@
 import html
+import shutil
 
+import pandas as pd
+import pytest
 import xarray as xr
+from support import browser
 from support.projects import ROOT, stages_in
 
 from recency.evidence.verdicts import look_up
@@ -23,7 +27,7 @@ def test_one_command_builds_every_study_and_the_report(project):
     assert len(trained) == len(set(trained)) and "train d1" not in trained
 
     page = (project.folder / "report.html").read_text()
-    assert "not run</td>" not in page and "<|" not in page and 'src="http' not in page
+    assert 'id="folded"' not in page and "&lt;|" not in page and "\\u003c|" not in page
     for name in STUDIES:
         metrics = project.json(f"metrics/{name}.json")
         assert scalars(metrics)
@@ -39,6 +43,7 @@ def test_one_command_builds_every_study_and_the_report(project):
             assert found is None or key in found  # None: too few rows at toy size
             assert claim.text in html.unescape(page)
 
+    shutil.copy(project.folder / "report.html", everything := project.folder / "everything.html")
     epochs = xr.open_zarr(project.folder / "activations/d1_d2_washed__epochs.zarr")
     final = xr.open_zarr(project.folder / "activations/d1_d2.zarr")
     before = final.resid.sel(layer=epochs.layer, token=epochs.token)
@@ -50,7 +55,21 @@ def test_one_command_builds_every_study_and_the_report(project):
     project.set({"probe.C": 3})
     project.run("recency report")
     page = (project.folder / "report.html").read_text()
-    assert "<img" not in page and page.count("comes from another recipe") == len(STUDIES)
+    assert (
+        "<img" not in page
+        and "<figure" not in page
+        and page.count("comes from another recipe") == len(STUDIES)
+    )
+
+    table = pd.read_csv(project.folder / "results/six_cohorts/layer_centroids.csv")
+    with browser.opened(everything) as page:
+        for name in ("washout", "dose"):
+            browser.view(page, "grid", f"#{name}"), browser.view(page, "items", f"#{name}")
+        centroids = browser.view(page, "centroids")
+        centroids.locator("input").press("Home")
+        first = table[table["layer"] == table["layer"].min()]
+        assert browser.drawn(centroids.locator(".chart"), "x") == pytest.approx(list(first["x"]))
+        assert ", ".join(first.sort_values("x")["cohort"]) in centroids.inner_text()
 
 
 def test_a_users_study_with_its_own_design_and_measurement(project):

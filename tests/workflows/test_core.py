@@ -95,7 +95,7 @@ def test_what_reruns(fresh, tokenizer):
     )
     assert "current recipe: 0" in fresh.run("recency report")
     assert "has a current result" in fresh.run("recency compare --study d1", ok=False)
-    assert "<img" in (fresh.folder / "before.html").read_text()
+    assert "<img alt" in (fresh.folder / "before.html").read_text()
 
 
 def test_new_weights_behind_the_same_path_and_an_edited_table_are_noticed(fresh, tokenizer):

@@ -117,7 +117,8 @@ def test_a_colleague_probes_without_training(kind, project, tmp_path, request):
     assert third.ran() == ["recipe"]
     for command in ("push", "checkout", "status", "metrics diff", "plots diff"):
         assert len(third.run(f"dvc {command}").splitlines()) <= 5, command
-    assert max(map(len, third.run("dvc dag").splitlines())) < 700
+    edges = third.run("dvc dag --dot")
+    assert '"pipeline/dvc.yaml:train@d1" -> "pipeline/dvc.yaml:train@d1_d2"' in edges
     assert "d1_d2: facts of D2" in third.run(docs("Look inside and check"))
 
 
@@ -149,8 +150,8 @@ def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_mode
     work, site = Project(tmp_path, environment), tmp_path / "site"
     (tmp_path / "origin").mkdir()
     files = "src pipeline metrics pyproject.toml README.md LICENSE *.yaml"
-    files += " .gitignore .gitattributes .dvcignore"
-    work.run(f"(cd {ROOT} && cp -r {files} {tmp_path}/origin); cd origin; git init -q")
+    files += " .gitignore .gitattributes .dvcignore {data,models,activations}/README.md"
+    work.run(f"(cd {ROOT} && tar c {files} | tar x -C {tmp_path}/origin); cd origin; git init -q")
     Project(tmp_path / "origin", environment).commit()
     pip = f"{sys.executable} -m pip --quiet"
     work.run(f"{pip} wheel --no-deps --no-build-isolation git+file://{tmp_path}/origin")
@@ -167,6 +168,8 @@ def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_mode
     assert (study.folder / "pipeline/dvc.yaml").read_text() == (
         ROOT / "pipeline/dvc.yaml"
     ).read_text()
+    notes = study.run("git status --short --untracked-files data models activations")
+    assert notes.count("README.md") == 3
     study.set({**TOY, "model": str(toy_model)})
     assert "Training order:" in work.run("\n".join(rest))
     assert len(study.run("dvc status").splitlines()) <= 5

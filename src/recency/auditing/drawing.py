@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from recency.auditing.exploring import Clock, clock, trend
 from recency.auditing.verdicts.keeping import EVERY
 from recency.auditing.verdicts.ordering import READERS
 from recency.figures import style
@@ -14,18 +15,17 @@ _MOST_LEVELS = 7  # of one covariate in one panel; the tables have them all
 
 def draw(result: Result, order: list[str]) -> style.Figures:
     """Return each figure that the audit's tables allow, by name. `order` lists the cohorts."""
-    tables, figures = result.tables, {}
+    tables, figures, axis = result.tables, {}, clock(result, order)
     if "grid" in tables:
         figures["grid"] = grid_figure(tables["grid"])
         figures["scores"], (axes,) = style.panels(size=(6, 3.4))
         style.densities(axes, tables["scores"], "Each item's score on the probe", order)
     if reader := result.metrics["verdict"].get("order_reader"):
-        figures["order"] = _order_figure(tables["scores"].dropna(subset="time"), reader)
+        figures["order"] = _order_figure(tables["scores"], reader, axis, order)
     if "checkpoints" in tables:
         figures["checkpoints"] = _series_figure(tables["checkpoints"], order)
     if "imprint" in tables:
-        dated = result.metrics["order_source"].endswith("dates")
-        figures["imprint"] = _imprint_figure(tables["imprint"], dated)
+        figures["imprint"] = _imprint_figure(tables["imprint"], axis.dated)
     if "profile" in tables:
         figures["profile"] = _profile_figure(tables["profile"], tables.get("retention"))
     return figures
@@ -45,7 +45,7 @@ def _imprint_figure(table: pd.DataFrame, dated: bool) -> Figure:
         style.chance(axes, 0)
         axes.set(ylabel="imprint, nats a token", title=f"By {name}")
         if name != EVERY:
-            axes.legend(fontsize=8)
+            style.legend_beside(axes)
     panels[0].set_title("What the model kept, beyond never-trained documents")
     panels[-1].set_xlabel(
         f"{'date' if dated else 'step'} of the last exposure (bars: 95% intervals)"
@@ -74,17 +74,20 @@ def _profile_figure(profile: pd.DataFrame, retention: pd.DataFrame | None) -> Fi
             )
         style.chance(panels[1], 1)
         panels[1].set(xlabel="age in steps", ylabel="share", title="The share that is kept")
-        panels[1].legend(fontsize=8)
+        style.legend_beside(panels[1])
     return figure
 
 
-def _order_figure(scores: pd.DataFrame, reader: str) -> Figure:
-    place = scores["time"].rank(pct=True)
-    parts = scores[reader].groupby((place * min(19.99, len(scores) / 10)).astype(int))
+def _order_figure(scores: pd.DataFrame, reader: str, axis: Clock, order: list[str]) -> Figure:
+    means = trend(scores.assign(time=axis.times), reader)
     figure, (axes,) = style.panels(size=(6, 3.4))
-    x = 100 * place.groupby(parts.ngroup()).mean()
-    axes.errorbar(x, parts.mean(), 1.96 * parts.sem().fillna(0), fmt="o-", capsize=2)
-    axes.set(xlabel="place in the order, % (bars: 95% intervals)", ylabel="nats a token")
+    x = pd.to_datetime(means["x"], unit="s") if axis.dated else means["x"]
+    axes.errorbar(x, means["y"], 1.96 * means["error"], fmt="o-", capsize=2)
+    if axis.named:
+        axes.set_xticks(range(len(order)), order)
+    if axis.named or axis.dated:
+        style.slant(axes)
+    axes.set(xlabel=f"{axis.title} (bars: 95% intervals)", ylabel="nats a token")
     axes.set_title(f"{READERS[reader]}, unadjusted")
     return figure
 
@@ -99,7 +102,7 @@ def _series_figure(table: pd.DataFrame, order: list[str]) -> Figure:
     for cohort, colour in style.cohort_colours(order, ordered=True).items():
         left.plot(x, table.loc[table["cohort"] == cohort, "mean"], "o-", color=colour, label=cohort)
     left.set(title=READERS[each["reader"].iloc[0]], ylabel="nats a token")
-    left.legend(title="cohort", ncols=1 + len(order) // 9, fontsize=8)
+    style.legend_beside(left, "cohort")
     style.with_intervals(right, x, each, "value", fmt="o-")
     style.chance(right, 0)
     right.set(title="Its adjusted rank correlation with time")

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.prompts import check_prompt, make_prompt
+from recency.auditing.exploring import Tokens
 from recency.auditing.inputs.documents import MAX_TOKENS, read_documents
 from recency.auditing.inputs.entities import read_entities
 from recency.auditing.inputs.items import DOCUMENTS
 from recency.auditing.inputs.mentions import date_by_mentions
 from recency.auditing.options import Inputs, Models, Probing
+from recency.auditing.readers import calibrated
 from recency.auditing.readers.panel import Panel, Reading
 from recency.auditing.readers.reading import EACH_DOCUMENT, alias
 from recency.auditing.readers.target import Target
@@ -24,7 +26,10 @@ from recency.auditing.verdicts.schedule import with_trainer_rates
 from recency.evidence.verdicts import FOUND, NOT_RUN, judge
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import versions
+from recency.probes.tabulating import PROBE, grid_tables
 from recency.recipe.results import Result, plain
+
+Readings = dict[str, Reading]
 
 
 def prepare(inputs: Inputs, models: Models, settings: Probing) -> "Job":
@@ -75,18 +80,26 @@ class Job:
     settings: Probing
     counts: dict[str, int] | None
 
-    def run(self, draft: Path, finished: Path) -> Result:
-        """Run every model and return the metrics and tables.
+    def read(self, draft: Path, finished: Path) -> tuple[Readings, Readings]:
+        """Run every model, which several processes can share.
 
         Args:
-            draft: The folder for the caches and the probe.
+            draft: The folder for the caches.
             finished: A folder that outlives a kill, for the losses of each checkpoint.
+
+        Returns:
+            The models' losses by role, and the checkpoints' by label.
         """
-        panel, items = self.panel, self.panel.items
+        panel, series = self.panel, self.checkpoints.items()
         readings = {role: panel.read(part, role, draft) for role, part in self.targets.items()}
+        return readings, {label: panel.read_checkpoint(part, finished) for label, part in series}
+
+    def judge(self, readings: Readings, followed: Readings, draft: Path) -> Result:
+        """Turn what `read` returned into metrics and tables, and save any probe in `draft`."""
+        panel, items = self.panel, self.panel.items
         losses = {role: reading.items for role, reading in readings.items()}
         readers = Readers(items, losses, self.settings.seed)
-        metrics, tables = self._judge(readers, draft)
+        metrics, tables = self._verdicts(readers, draft)
         tables["scores"] = tables["scores"].assign(
             time=items.times, tokens=losses["model"].tokens, **readers.values
         )
@@ -96,9 +109,6 @@ class Job:
             tables["scores"] = tables["scores"].assign(
                 entity=list(map(alias, items.names)), text=items.names
             )
-        followed = {
-            label: panel.read_checkpoint(part, finished) for label, part in self.checkpoints.items()
-        }
         if followed:
             metrics["checkpoints"], tables["checkpoints"] = series.follow(
                 self.checkpoints, followed, readers
@@ -107,7 +117,19 @@ class Job:
         warnings = cautions(metrics["verdict"], readers, panel.weights, panel.audited.steps)
         return Result(plain({**metrics, "warnings": warnings, **self._about()}), tables)
 
-    def _judge(
+    def tokens(self, readings: Readings) -> Tokens | None:
+        """Give each token its fall in loss, or its loss if no baseline read the same tokens."""
+        losses = {role: reading.items for role, reading in readings.items()}
+        samples, nats, meaning = self.panel.samples, losses["model"].each, "Loss"
+        if not samples or nats is None:
+            return None
+        keys = {role: [sample.key for sample in some] for role, some in samples.items()}
+        if keys.get("baseline") == keys["model"]:
+            nats, meaning = losses["baseline"].each - nats, "Fall in loss"
+        by_document = np.split(nats, np.cumsum(losses["model"].tokens)[:-1])
+        return Tokens(samples["model"], by_document, meaning, self.panel.audited.tokenizer)
+
+    def _verdicts(
         self, readers: Readers, draft: Path
     ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         """Give the verdicts, and unless the audit is of losses alone, fit and save the probe."""
@@ -117,7 +139,8 @@ class Job:
             prompts = panel.prompt.sequences(panel.audited.tokenizer, items.names)
             lengths = np.array(list(map(len, prompts)))
         if panel.caches:
-            grid, rivals, metrics = probing.measure(prober, panel.caches, items, lengths)
+            grids = probing.fit(prober, panel.caches, items)
+            grid, rivals, metrics = probing.measure(prober, panel.caches, items, lengths, grids)
             baselines = [part for part in metrics["baselines"].values() if part]
         else:
             reason = "This audit read losses alone."
@@ -146,12 +169,14 @@ class Job:
             prober, cache, grid, items, draft / "probe", record, panel.response
         )
         scores = grid.score_table(cache).rename(columns={"alias": "entity"})
-        return metrics, {"grid": grid.table(cache), "scores": scores}
+        sources = {PROBE if role == "model" else role: part for role, part in grids.items()}
+        explored = grid_tables(sources, cache, items.cohorts, *calibrated.ends(items.order))
+        return metrics, {"grid": grid.table(cache), "scores": scores, **explored}
 
     def _kept(
         self,
-        readings: dict[str, Reading],
-        followed: dict[str, Reading],
+        readings: Readings,
+        followed: Readings,
         tables: dict[str, pd.DataFrame],
     ) -> dict[str, Any]:
         """Return the metrics of what the model kept, and add their tables to `tables`."""

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,8 +14,10 @@ from recency.auditing import outputs
 from recency.auditing.inputs.binning import Bins
 from recency.auditing.inputs.documents import SAMPLE
 from recency.auditing.inputs.logs import Columns
-from recency.auditing.job import prepare
+from recency.auditing.job import Job, prepare
+from recency.auditing.metrics import AuditMetrics
 from recency.auditing.options import Inputs, Models, Probing
+from recency.auditing.readers.crew import Crew, join
 from recency.auditing.readers.target import DeviceMap, Dtype, Loading, ModelLike
 from recency.auditing.report import write_audit
 from recency.tables import TableLike
@@ -57,11 +59,15 @@ def audit(
     held_out: TableLike | None = None,
     shuffled: bool = False,
     losses_only: bool = False,
+    report_text: bool = True,
+    distributed: bool = False,
 ) -> dict[str, Any]:
     """Test `model` for the order of its training, write the folder `out`, and return the metrics.
 
-    Each argument is an option of `recency audit`, which docs/audit.md explains. A model may be one
-    in memory, which is left as it was, and a table may be a data frame.
+    Each argument is an option of `recency audit`, which docs/audit.md explains, and
+    `report_text=False` is `--no-text`. A model may be one in memory, which is left as it was, and a
+    table may be a data frame. With `distributed`, every process of a launcher makes this call, and
+    they share the documents.
 
     Returns:
         Nested dicts. `verdict["log"]` is matches or no evidence; `verdict["order"]` is supported,
@@ -90,14 +96,30 @@ def audit(
         "baseline": (baseline_model, baseline_revision),
         "control": (control_model, control_revision),
     }
-    how = Loading(device, dtype, device_map, adapter_base, batch_size)
+    crew = join(device) if distributed else Crew()
+    how = Loading(device, dtype, device_map, adapter_base, batch_size, crew)
     probing = Probing(layers, C, features, seed, device, losses_only)
     job = prepare(inputs, Models(named, checkpoints, tokenizer, how), probing)
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
-        draft = stack.enter_context(outputs.drafting(folder))
-        result = job.run(draft, folder / outputs.FINISHED)
-        write_audit(result, job.panel.items.order, draft)
-    for warning in result.metrics["warnings"].values():
-        print(f"Warning: {warning}", file=sys.stderr)
-    return result.metrics
+    return AuditMetrics(_run(job, crew, out, report_text))
+
+
+def _run(
+    job: Job, crew: Crew, out: str | os.PathLike[str] | None, report_text: bool
+) -> dict[str, Any]:
+    """Let all processes read the models, and the leader judge and write."""
+
+    def conclude() -> dict[str, Any]:
+        result = job.judge(readings, followed, draft)
+        write_audit(result, job.panel.items.order, draft, job.tokens(readings), report_text)
+        for warning in result.metrics["warnings"].values():
+            print(f"Warning: {warning}", file=sys.stderr)
+        return result.metrics
+
+    with (
+        crew.folder(
+            TemporaryDirectory if out is None else lambda: nullcontext(Path(out))
+        ) as folder,
+        crew.folder(lambda: outputs.drafting(folder)) as draft,
+    ):
+        readings, followed = job.read(draft, folder / outputs.FINISHED)
+        return crew.from_leader(conclude)

@@ -41,6 +41,13 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 @option("--held-out", help="Documents that were never trained on; by default those beside the log.")
 @option("--shuffled", is_flag=True, help="The order of training was random.")
 @option("--losses-only", is_flag=True, help="Keep no activations and fit no probe.")
+@option(
+    "--no-text",
+    "report_text",
+    flag_value=False,
+    default=True,
+    help="Leave your training text out of report.html.",
+)
 @option("--out", required=True, type=click.Path(file_okay=False))
 @option("--baseline-model", help="The model before fine-tuning.")
 @option("--baseline-revision")
@@ -68,19 +75,23 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 @option("--seed", type=int, default=0, help="Of the sample, the folds and the permutations.")
 def audit(order: str | None, dtype: str | None, **options: Any) -> None:
     """Test your own model for the order in which it was trained on your documents or entities."""
-    from recency.auditing import report
+    from recency.auditing import wording
+    from recency.auditing.readers.crew import join
     from recency.auditing.run import audit
 
-    metrics = audit(order=order.split(",") if order else None, dtype=dtype or "float32", **options)
+    cohorts = order.split(",") if order else None
+    metrics = audit(order=cohorts, dtype=dtype or "float32", distributed=True, **options)
+    if not join(options["device"]).leads:
+        return
     for reason, count in metrics["dropped_rows"].items():
         click.echo(f"Dropped {count} rows: {reason}.", err=True)
-    said = report.sentences(metrics)
+    said = wording.sentences(metrics)
     click.echo(f"{said['read']}\n\n{said['log']}\n")
-    for name, plain, adjusted, _ in report.reader_rows(metrics):
+    for name, plain, adjusted, _ in wording.reader_rows(metrics):
         parts = filter(None, [plain, adjusted and f"adjusted {adjusted}"])
         click.echo(f"{name}: {'; '.join(parts)}")
     click.echo(f"{said['order']}\n\n{said['kept']}\n")
-    for name, accuracy, _, verdict in report.rows(metrics):
+    for name, accuracy, _, verdict in wording.rows(metrics):
         click.echo(f"{name}: {accuracy or verdict}")
     click.echo(f"{said['found']}\n\nSee {Path(options['out']) / 'report.html'}.")
 

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from recency.activations.cache import Cache, Cell
 from recency.figures import style
 from recency.figures.style import panels, words
 
@@ -113,6 +114,29 @@ def centroid_planes(
     shares = spread**2 / (spread**2).sum()
     in_plane = (points @ axes[:2].T).var(0).sum() / points.var(0).sum()
     return table, {"first": shares[0], "second": shares[1], "plane_share_of_all": in_plane}
+
+
+def layer_centroids(cache: Cache, token: int, order: list[str]) -> pd.DataFrame:
+    """Place the centroids of the cohorts in `order` at each layer of a cache, at one token.
+
+    Each layer has its own plane, that of its centroids' first two principal components. The signs
+    follow the layer before, and the unit is the entities' spread within cohorts, so that layers can
+    be compared.
+
+    Returns:
+        A row for each layer and cohort, with `x`, `y`, and the `share` of the centroids' variance
+        that lies along x.
+    """
+    parts: list[pd.DataFrame] = []
+    for layer in cache.values("layer"):
+        planes, shares = centroid_planes(cache.column(Cell(layer, token)), cache.cohorts, order)
+        by_cohort = planes[planes["plane"] == "pca"].groupby("cohort")[["x", "y"]]
+        unit = np.sqrt(by_cohort.var().to_numpy().mean())
+        means = by_cohort.mean().loc[order] / max(unit, 1e-12)
+        if parts and means["y"].to_numpy() @ parts[-1]["y"].to_numpy() < 0:
+            means["y"] *= -1
+        parts.append(means.reset_index().assign(layer=layer, token=token, share=shares["first"]))
+    return pd.concat(parts)
 
 
 def centroid_figure(table: pd.DataFrame, order: list[str]) -> Figure:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ Figures = dict[str, Figure]
 # Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 NEVER_SEEN = "never seen"
+_LEGEND_ROWS = 14
 _STYLE: Any = {
     "text.parse_math": False,  # a token may hold $
     "font.size": 9,
@@ -28,6 +30,15 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,
 }
+
+
+class _ShownFigure(Figure):
+    """A figure that Jupyter shows as a picture, even where pyplot has not been imported."""
+
+    def _repr_png_(self) -> bytes:
+        with styled():
+            self.savefig(picture := BytesIO(), format="png")
+        return picture.getvalue()
 
 
 def styled() -> AbstractContextManager[None]:
@@ -69,7 +80,7 @@ def panels(
 
     `size` is one panel's width and height in inches, and `shared` goes to `Figure.subplots`.
     """
-    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    figure = _ShownFigure((size[0] * columns, size[1] * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
 
 
@@ -126,6 +137,16 @@ def slant(axes: Axes) -> None:
         label.set(rotation=45, ha="right", rotation_mode="anchor")
 
 
+def legend_beside(axes: Axes, title: str | None = None) -> None:
+    """Put a panel's legend to its right, where it covers no curve, and widen the figure for it."""
+    if count := len(axes.get_legend_handles_labels()[1]):
+        place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
+        legend = axes.legend(title=title, ncols=-(-count // _LEGEND_ROWS), fontsize=8, **place)
+        figure = axes.get_figure(root=True)
+        assert figure is not None
+        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
+
+
 def token_labels(table: pd.DataFrame) -> pd.Series:
     """Return an axis label for each position in a table with `token` and `token_text`.
 
@@ -156,7 +177,7 @@ def densities(axes: Axes, table: pd.DataFrame, title: str, order: list[str] | No
             axes.plot(xs, gaussian_kde(scores)(xs), color=colour, label=name, linewidth=1.2)
         axes.axvline(scores.mean(), color=colour, linestyle=":", linewidth=1.2)
     axes.set(title=title, xlabel="held-out score (dotted: means)", ylabel="density", ylim=(0, None))
-    axes.legend(ncols=1 + len(colours) // 9, fontsize=8)
+    legend_beside(axes)
 
 
 def with_intervals(

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from recency.corpus.encoding import Example
+from recency.corpus.store import Corpus
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
@@ -19,7 +20,8 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
         `alias_tokens` and `alias_loss`, (entity, slot), are each alias's tokens in the probe prompt
         and the loss on them. `answer_entropy`, (entity, 2), is the entropy of the answer's first
         token after that prompt, and its mean over the entity's trained questions. `exposures`,
-        `first_step` and `lr_sum`, (entity,), are as in a cache.
+        `first_step` and `lr_sum`, (entity,), are as in a cache. `facts`, (entity,), has an entity's
+        trained questions with their answers, one on each line.
     """
     prompts, runner = model.examples(model.prompt), model.runner
     tokens = np.array([e.tokens[e.alias.start : e.alias.stop] for e in prompts])
@@ -31,7 +33,16 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
         "alias_loss": losses,
         "answer_entropy": np.column_stack([entropy, trained]),
         **model.exposures(),
+        "facts": _facts(model.corpus),
     }
+
+
+def _facts(corpus: Corpus) -> np.ndarray:
+    samples = corpus.trained()
+    named = zip(samples["question"], corpus.aliases(samples["entity"]), strict=True)
+    asked = [question.replace("{alias}", alias) for question, alias in named]
+    lines = (asked + (" " + samples["answer"])).str.split().str.join(" ")
+    return np.array(lines.groupby(samples["entity"]).agg("\n".join).tolist(), str)
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """Probe a dataset by any labels, as the studies do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +13,11 @@ from pydantic import ValidationError
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals, verdicts
 from recency.evidence.folds import shuffled
+from recency.plumbing.display import card
 from recency.plumbing.errors import RecencyError
 from recency.probes.applied import apply_probe
 from recency.probes.grid import Grid, Prober
+from recency.probes.tabulating import PROBE, grid_tables
 from recency.recipe.schema import Probe
 
 
@@ -38,6 +40,22 @@ class ProbeResult:
     cache: Cache
     prober: Prober
     fitted: Grid
+    _control_grids: dict[str, Grid] = field(default_factory=dict, init=False, compare=False)
+
+    def __repr__(self) -> str:
+        return f"<ProbeResult of {self.early} against {self.late}: {verdicts.show(self.estimate)}>"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            ("Held-out accuracy (chance is 0.5)", verdicts.show(self.estimate)),
+            ("Usually chosen", f"layer {self.cell.layer}, token {self.cell.token}"),
+            ("Entities", f"{self.fitted.task.used.sum():,}"),
+        ]
+        note = (
+            "Each fold's layer and token were chosen without that fold, and the brackets are a 95% "
+            "interval over entities. Run controls() before you conclude anything."
+        )
+        return card(f"A probe of {self.early} against {self.late}", rows, note)
 
     @property
     def estimate(self) -> dict[str, Any]:
@@ -68,6 +86,15 @@ class ProbeResult:
     def scores(self) -> pd.DataFrame:
         """One row per entity: `alias`, `cohort`, `fold`, `layer`, `token` and held-out `score`."""
         return self.fitted.score_table(self.cache, self.labels)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return the tables from which a report draws its clickable grid, for a study's `Result`.
+
+        They are `grid`, `grids` and `grid_scores`, and cover every control that `controls` has run.
+        """
+        grids = {PROBE: self.fitted, **self._control_grids}
+        explored = grid_tables(grids, self.cache, self.labels, self.early, self.late)
+        return {"grid": self.grid, **explored}
 
     @cached_property
     def _whole(self) -> Any:
@@ -145,6 +172,7 @@ class ProbeResult:
         task, scores = self.fitted.task, self.fitted.nested_scores
         grids = {name: self.on(cache) for name, cache in caches.items()}
         grids["shuffled"] = self.prober.grid(self.cache, shuffled(task, self.prober.seed))
+        self._control_grids.update(grids)
         return {
             name: verdicts.control(
                 intervals.accuracy(grid.task, grid.nested_scores),

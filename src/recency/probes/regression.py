@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from recency.activations.cache import Cache
 from recency.evidence import intervals, verdicts
 from recency.evidence.folds import FOLDS, make_folds
+from recency.plumbing.display import card
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
@@ -38,6 +39,17 @@ class RegressionResult:
     groups: np.ndarray | None
     cache: Cache
     prober: Prober
+
+    def __repr__(self) -> str:
+        return f"<RegressionResult: rank correlation {verdicts.show(self.estimate)}>"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            ("Rank correlation with the truth (chance is 0)", verdicts.show(self.estimate)),
+            ("Entities", f"{len(self.target):,}"),
+        ]
+        note = "Every prediction is held out, and the brackets are a 95% interval over entities."
+        return card("A ridge probe for a number", rows, note)
 
     @property
     def estimate(self) -> intervals.Estimate:

@@ -20,8 +20,9 @@ _SRC_NOTE = """\
 Your own studies go in studies/: `recency new-study NAME` starts one.
 Stages run the installed recency package, or src/recency if you put a copy here.
 """
-# Release 0.1 ignored these folders whole, which blocks `dvc add` in them.
-_OLD_RULES = ("/data/", "/models/", ".draft-*")
+_NOTES = ("data/README.md", "models/README.md", "activations/README.md")
+# Earlier releases ignored these folders whole, which hides notes and blocks `dvc add` in them.
+_OLD_RULES = ("/data/", "/models/", "/activations/", ".draft-*")
 
 
 def _copy(names: tuple[str, ...], folder: Path) -> None:
@@ -44,6 +45,7 @@ def init_project(folder: Path) -> None:
     if not shutil.which("git"):
         raise RecencyError("DVC projects need git. Install it.")
     _copy((*_REFRESHED, *_ONCE), folder)
+    _copy(tuple(name for name in _NOTES if not (folder / name).exists()), folder)
     (folder / "src").mkdir()
     (folder / "src/README.md").write_text(_SRC_NOTE)
     run = partial(subprocess.run, cwd=folder, capture_output=True, text=True)

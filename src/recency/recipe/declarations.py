@@ -48,11 +48,14 @@ class Finding(NamedTuple):
         weight: How much it settles. The report concludes with the weightiest finding.
         supports: That conclusion, worded to follow "these studies support".
         because: What this study measured, as a clause that stands without the others.
+        answer: The conclusion for someone who has not read the paper, as a clause that starts in
+            lower case. It is the report's first sentence.
     """
 
     weight: int
     supports: str
     because: str
+    answer: str = ""
 
     @property
     def sentence(self) -> str:

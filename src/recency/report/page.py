@@ -1,20 +1,28 @@
-"""Write a report as one self-contained HTML page, in which all text is escaped."""
+"""Write a report as one HTML page that needs no other file, and in which all text is escaped."""
 
 import base64
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from recency.plumbing.files import replacing
+from recency.report.library import vega
+from recency.report.terms import terms_in
+from recency.report.views import View
 
-_TEMPLATE = Path(__file__).with_name("page.html")
+_ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("page.js", "grid.js", "items.js", "centroids.js", "estimates.js")
 
 
 @dataclass(frozen=True)
 class Section:
-    """One part of the page, such as a study, with its table of verdicts and its figures.
+    """One part of the page, such as a study, with its table of verdicts and its pictures.
 
     Attributes:
         name: The section's name, in its heading and in the page's navigation.
@@ -25,6 +33,8 @@ class Section:
         figures: PNG files to embed.
         details: Preformatted text that stays folded until the reader opens it.
         columns: The table's headings, if they are not the page's.
+        views: Interactive pictures.
+        defines: Whether terms in the first column get definitions. A user's text gets none.
     """
 
     name: str
@@ -34,6 +44,29 @@ class Section:
     figures: Sequence[Path] = ()
     details: str = ""
     columns: Sequence[str] = ()
+    views: Sequence[View] = ()
+    defines: bool = True
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The page's first screen.
+
+    Attributes:
+        answer: The result, in one plain sentence.
+        picture: The main picture.
+        scorecard: The main verdicts. Its question is its heading.
+        asides: Caveats and grounds as paragraphs, each folded under its title.
+        folded_line: One line about what was not run.
+        folded: The sections that open under that line.
+    """
+
+    answer: str = ""
+    picture: View | None = None
+    scorecard: Section | None = None
+    asides: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    folded_line: str = ""
+    folded: Sequence[Section] = ()
 
 
 def write_page(
@@ -42,14 +75,54 @@ def write_page(
     notes: Sequence[str],
     columns: Sequence[str],
     sections: Sequence[Section],
+    opening: Opening | None = None,
 ) -> None:
-    """Write the page to `path`, with the paragraphs `notes` above its sections.
+    """Write the page to `path`, with `opening` and the paragraphs `notes` above its sections.
 
     `columns` head the table of every section that has no headings of its own.
     """
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["base64"] = lambda image: base64.b64encode(image.read_bytes()).decode()
-    template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
-    page = template.render(title=title, notes=notes, columns=columns, sections=sections)
+    opening = opening or Opening()
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(base64=_base64, embedded=_embedded, prose=_prose, terms=terms_in)
+    drawn = opening.picture or any(section.views for section in sections)
+    page = environment.get_template("page.html").render(
+        title=title,
+        notes=notes,
+        columns=columns,
+        sections=sections,
+        opening=opening,
+        style=_asset("page.css"),
+        scripts=[Markup(vega()), *map(_asset, _SCRIPTS)] if drawn else [],
+    )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def without_paths(value: Any) -> Any:
+    """Return nested plain values in which each absolute path is cut down to its last part."""
+    if isinstance(value, Mapping):
+        return {without_paths(key): without_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(without_paths, value))
+    return re.sub(r"^~?/.*/(?=[^/])", "…/", value) if isinstance(value, str) else value
+
+
+def _asset(name: str) -> Markup:
+    return Markup((_ASSETS / name).read_text(encoding="utf-8"))
+
+
+def _base64(image: Path) -> str:
+    return base64.b64encode(image.read_bytes()).decode()
+
+
+def _prose(text: str) -> Markup:
+    """Escape `text`, and set what it has between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
+def _embedded(data: Any) -> Markup:
+    """Return JSON for a script element. Without the character <, no text in it can end that."""
+    text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return Markup(text.replace("<", "\\u003c"))

@@ -1,5 +1,6 @@
-"""A study's verdicts, for the terminal."""
+"""Put studies' verdicts into words, for the terminal and for the top of a report."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,6 +53,33 @@ def opening(
             for parts in zip(*findings.values(), strict=True)
         ]
     )
+
+
+def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
+    """Return a report's first sentence, which is the weightiest finding in plain words.
+
+    Seeds that disagree get a sentence for each answer. Where no study words an answer, this is the
+    verdict on the first claim. The arguments are those of `opening`.
+    """
+    findings = {
+        name: list(map(study.finding, results[name]))
+        for name, study in studies.items()
+        if study.finding
+    }
+    weightiest = [max(parts) for parts in zip(*findings.values(), strict=True)]
+    if not weightiest:
+        firsts = (Replication(c, results[name]) for name, s in studies.items() for c in s.claims)
+        first = next(firsts, None)
+        return f"{first.claim.text}: {first.verdict}, at {first.estimate}." if first else ""
+    answers = Counter(part.answer or f"the results support {part.supports}" for part in weightiest)
+    *others, last = findings
+    lead = f"taking the studies {', '.join(others)} and {last} together, " if others else ""
+    sentences = []
+    for text, count in answers.most_common():
+        seeds = f"in {count} of {len(weightiest)} seeds, " if len(weightiest) > 1 else ""
+        sentence, lead = f"{lead}{seeds}{text}.", ""
+        sentences.append(sentence[0].upper() + sentence[1:])
+    return " ".join(sentences)
 
 
 def _numbered(sentences: list[str]) -> list[str]:

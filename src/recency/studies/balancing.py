@@ -230,9 +230,9 @@ def _spread_figure(table: pd.DataFrame) -> Figure:
 
 def _claims(family: str, name: str, paper: str) -> list[Claim]:
     conditions = {
-        "binned": f"Balancing on {name} costs little (loss against as many random rows)",
-        "residualised": "So does regressing them out (loss against the full probe)",
-        "matched": "And matching the test set on them (loss against all of it)",
+        "binned": f"Balancing on {name} costs little (accuracy lost beside a random subset)",
+        "residualised": f"Regressing out {name} costs little (accuracy lost)",
+        "matched": f"Matching the test set on {name} costs little (accuracy lost)",
     }
     return [
         Claim(

@@ -29,7 +29,8 @@ def analyse(
     direction = pd.DataFrame(
         {**probed.cell._asdict(), "bias": probed.bias, "weight": probed.direction}
     )
-    return Result(metrics, {"grid": probed.grid, "scores": probed.scores, "direction": direction})
+    tables = {"scores": probed.scores, "direction": direction}
+    return Result(metrics, {**explanations.tables(probed, readers), **tables})
 
 
 def figures(result: Result) -> Figures:
@@ -53,7 +54,9 @@ STUDY = Study(
     },
     analyse=analyse,
     claims=(
-        *explanations.claims("Training order: a probe tells D1 from D2", "0.897"),
+        *explanations.claims(
+            "Training order: a probe tells the early cohort, D1, from the late one, D2", "0.897"
+        ),
         Claim(
             "The probe works at the paper's fixed cell",
             "fixed_cell",

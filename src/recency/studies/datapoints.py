@@ -84,7 +84,12 @@ STUDY = Study(
     analyse=analyse,
     claims=(
         Claim("A probe dates exact training samples", "before_mixing", paper="about 0.60"),
-        Claim("After mixed training it is at chance", "after_mixing", "at", paper="0.5"),
+        Claim(
+            "After mixed training, a probe of exact samples is at chance",
+            "after_mixing",
+            "at",
+            paper="0.5",
+        ),
     ),
     figures=figures,
     place=8,

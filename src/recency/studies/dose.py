@@ -87,7 +87,7 @@ def analyse(prober: Prober, trained: Cache, base: Cache, readers: Arrays) -> Res
         metrics["time"] |= {"found": False, "explanation": "untested"}
     table = _entity_table(cohorts, readers, time=by_time.scores, exposures=by_exposures.scores)
     metrics["cohorts"] = table.groupby("cohort").mean().to_dict("index")
-    return Result(metrics, {"entities": table, "grid": time.grid})
+    return Result(metrics, {"entities": table, **explanations.tables(time, readers)})
 
 
 def _require_crossed(cohorts: np.ndarray, readers: Arrays) -> None:
@@ -144,13 +144,19 @@ def finding(metrics: Mapping[str, Any]) -> Finding:
         failed = (
             f"{t} ({show(checks[k])})" for k, t in faults.items() if judge(checks[k]) != FOUND
         )
-        return Finding(-1, "no claim about time", f"{setting}, {' and '.join(failed)}")
+        answer = "the early training left too little trace for this run to say anything about time"
+        return Finding(-1, "no claim about time", f"{setting}, {' and '.join(failed)}", answer)
     plain = explanations.finding(metrics["time"], f"{setting}, at equal exposures")
     if metrics["time"]["explanation"] != "entities":
         return plain
     apart = "are" if judge(metrics["against"]["both"]) == FOUND else "are not clearly"
     because = f"{plain.because}, and time and exposures {apart} read along different directions"
-    return Finding(_TIME_WEIGHT, "a reading of time at equal exposures and equal losses", because)
+    supports = "a reading of time at equal exposures and equal losses"
+    answer = (
+        "the model's activations show when it learned an entity, even among entities that it saw "
+        "equally often and knows equally well"
+    )
+    return Finding(_TIME_WEIGHT, supports, because, answer)
 
 
 def figures(result: Result) -> Figures:
@@ -178,22 +184,26 @@ def _controls(factor: str) -> tuple[str, ...]:
 _ABOUT_TIME = (
     Claim("A probe reads time at equal exposures", "time.probe", controls=_controls("time")),
     Claim(
-        "It is beyond single tokens",
+        "The probe for time beats the token ceiling",
         "time.probe",
         null="time.token_ceiling",
         margin=0.02,
         controls=_controls("time"),
     ),
-    Claim("It does so at equal losses too (matched)", "time.matched", controls=_controls("time")),
     Claim(
-        "It does so with few exposures and with many (the lesser AUC)",
+        "The probe reads time among entities that are matched on their losses",
+        "time.matched",
+        controls=_controls("time"),
+    ),
+    Claim(
+        "The probe reads time both with few exposures and with many (the lesser AUC)",
         "time.at_both_exposures",
         controls=_controls("time"),
     ),
     Claim("The probe for time also reads exposures (AUC)", "time.on_exposures"),
     Claim("The probe for exposures also reads time (AUC)", "exposures.on_time"),
     Claim(
-        "Of early with many and late with few, each probe follows its own factor (the lesser AUC)",
+        "Where time and exposures pull apart, each probe follows its own factor (the lesser AUC)",
         "against.both",
         controls=(*_controls("time"), *_controls("exposures")),
     ),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
@@ -21,29 +22,36 @@ _CONTROLS = {
     "untrained": "the model before fine-tuning",
 }
 CONTROLS = tuple(f"controls.{name}" for name in _CONTROLS)
-# For each explanation, from the one that settles least: what it supports, and on what grounds.
+_SHOWS = "the model's activations show which entities it learned first"
+# For each explanation, from the one that settles least: what it supports, on what grounds, and the
+# same in plain words.
 _FINDINGS = {
     "none": (
         "none of the three explanations (tokens, confidence, entities)",
         "no probe of training order passes its controls (it reads {probe})",
+        f"there is no reliable sign that {_SHOWS}",
     ),
     "tokens": (
         "recency of single tokens",
         "the probe's {probe} is not clearly above the {ceiling:.3f} that memory of single tokens "
         "could reach",
+        f"{_SHOWS}, but memory of single words could explain that",
     ),
     "undecided": (
         "a signal beyond single tokens, with confidence or entities undecided",
         "the probe's {probe} is above the token ceiling of {ceiling:.3f}, but {matched}",
+        f"{_SHOWS}, but that may only reflect how well it knows them",
     ),
     "confidence": (
         "confidence",
         "the probe's {probe} is beyond single tokens, but the losses and entropies read {readers}, "
         "and {matched}",
+        f"{_SHOWS}, but not among entities that it knows equally well",
     ),
     "entities": (
         "recency of entities, beyond single tokens and beyond the losses",
         "the probe's {probe} is above the token ceiling of {ceiling:.3f}, and {matched}",
+        f"{_SHOWS}, even among entities that it knows equally well",
     ),
 }
 
@@ -54,7 +62,7 @@ def confidence(readers: Arrays) -> np.ndarray:
 
 
 def explain(
-    found: ProbeResult,
+    probed: ProbeResult,
     mixed: Cache | None,
     base: Cache,
     readers: Arrays,
@@ -63,21 +71,21 @@ def explain(
     """Return the metrics that `claims` judges, with the `explanation` that they support.
 
     Args:
-        found: The probe to explain.
+        probed: The probe to explain.
         mixed: The cache of the control that saw the same samples shuffled together, if any.
         base: The cache of the model before fine-tuning.
         readers: The measurement "readers" of the probed checkpoint.
         strata: (entity,) labels. Entities are matched only with others of their own stratum.
     """
-    task, scores = found.fitted.task, found.fitted.nested_scores
+    task, scores = probed.fitted.task, probed.fitted.nested_scores
     values = {name: readers[name] for name in ("alias_loss", "answer_entropy")}
     values["both"] = confidence(readers)
     read = {name: confounds.reader_scores(part, task) for name, part in values.items()}
     pairs = confounds.matched_task(values["both"], task, strata)
-    controls = found.controls(untrained=base, **({"mixed": mixed} if mixed else {}))
+    controls = probed.controls(untrained=base, **({"mixed": mixed} if mixed else {}))
     metrics = {
-        "probe": found.estimate,
-        "fixed_cell": found.fitted.fixed_cell(found.cache),
+        "probe": probed.estimate,
+        "fixed_cell": probed.fitted.fixed_cell(probed.cache),
         "controls": controls,
         "token_ceiling": token_ceiling(readers["alias_tokens"], task),
         "readers": {
@@ -88,10 +96,21 @@ def explain(
             for name, reader in read.items()
         },
         "matched": pairs and {**intervals.accuracy(pairs, scores), "rows": pairs.used.sum()},
-        "gap_left": confounds.gap_left(scores, values["both"], task, found.prober.seed),
+        "gap_left": confounds.gap_left(scores, values["both"], task, probed.prober.seed),
     }
-    signal = judge(found.estimate) == FOUND and all(part["passed"] for part in controls.values())
+    signal = judge(probed.estimate) == FOUND and all(part["passed"] for part in controls.values())
     return {"found": signal, "explanation": explanation(metrics) if signal else "none", **metrics}
+
+
+def tables(probed: ProbeResult, readers: Arrays) -> dict[str, pd.DataFrame]:
+    """Return the tables of the report's grid, and `points`, which has a row for each entity."""
+    points = probed.scores[["alias", "cohort", "score"]].assign(
+        exposures=readers.get("exposures"),
+        alias_loss=readers["alias_loss"].sum(1),
+        answer_entropy=readers["answer_entropy"][:, -1],
+        facts=readers.get("facts"),
+    )
+    return {**probed.tables(), "points": points}
 
 
 def explanation(metrics: Mapping[str, Any]) -> str:
@@ -111,7 +130,7 @@ def explanation(metrics: Mapping[str, Any]) -> str:
 
 def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
     """Put the metrics of `explain` into words. `setting` says when they were measured."""
-    supports, grounds = _FINDINGS[metrics["explanation"]]
+    supports, grounds, answer = _FINDINGS[metrics["explanation"]]
     matched = "too few entities have the same losses and entropies to compare them"
     if pairs := metrics["matched"]:
         matched = f"it reads {show(pairs)} on {pairs['rows']:,} entities that are matched on "
@@ -123,7 +142,7 @@ def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
         matched=matched,
     )
     weight = list(_FINDINGS).index(metrics["explanation"])
-    return Finding(weight, supports, f"{setting}, {grounds}" if setting else grounds)
+    return Finding(weight, supports, f"{setting}, {grounds}" if setting else grounds, answer)
 
 
 def sentence(metrics: Mapping[str, Any]) -> str:
@@ -141,20 +160,26 @@ def claims(headline: str, paper: str = "not tested") -> tuple[Claim, ...]:
             for name, text in _CONTROLS.items()
         ),
         Claim(
-            "It is beyond single tokens",
+            "The probe beats the token ceiling, which memory of single tokens could reach",
             "probe",
             null="token_ceiling",
             margin=0.02,
             controls=CONTROLS,
         ),
         Claim(
-            "It is beyond confidence (matched on losses and entropies)",
+            "The probe works among entities that are matched on their losses and entropies",
             "matched",
             controls=CONTROLS,
         ),
-        Claim("The loss on the alias's tokens tells them apart", "readers.alias_loss"),
-        Claim("The entropy of the answer does", "readers.answer_entropy"),
-        Claim("Both together do", "readers.both"),
+        Claim("With no probe, the loss on the alias tells the cohorts apart", "readers.alias_loss"),
+        Claim(
+            "With no probe, the entropy of the answer tells the cohorts apart",
+            "readers.answer_entropy",
+        ),
+        Claim(
+            "With no probe, that loss and that entropy together tell the cohorts apart",
+            "readers.both",
+        ),
         Claim(
             "The share of the probe's gap that is left beside the losses and entropies",
             "gap_left",

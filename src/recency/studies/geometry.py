@@ -135,7 +135,9 @@ def figures(result: Result) -> Figures:
 
 
 def _parallel(text: str, key: str) -> Claim:
-    return Claim(f"Their axis is shared {text}", f"cosine.{key}", margin=0, applies="has_axis")
+    return Claim(
+        f"The centroids' axis is shared {text}", f"cosine.{key}", margin=0, applies="has_axis"
+    )
 
 
 STUDY = Study(

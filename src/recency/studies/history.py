@@ -51,7 +51,7 @@ def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: 
     labels = style.mark_unseen(cohorts, [name for name in names if name not in turns])
     spread = standard.projections(scores, labels, probe=f"{early} vs {late}")
     oldest_first = spread.assign(turn=[ranked.index(name) for name in cohorts])
-    tables = {"grid": probed.grid, "projections": oldest_first}
+    tables = {**explanations.tables(probed, readers), "projections": oldest_first}
     return Result(metrics, tables)
 
 

@@ -148,7 +148,9 @@ STUDY = Study(
         _costs("attention", "attention"),
         _costs("MLPs", "mlp"),
         _reads("A probe reads the step of last exposure (rank correlation)", "rank_correlation"),
-        _reads("Also after the first quarter", "after_first_quarter"),
+        _reads(
+            "A probe reads that step after the first quarter of training too", "after_first_quarter"
+        ),
     ),
     figures=figures,
     place=12,

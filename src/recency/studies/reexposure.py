@@ -37,7 +37,11 @@ STUDY = Study(
     analyse=analyse,
     claims=(
         gap_claim("Seen again, D2 moves past D3", "after.smallest_gap", "D1 < D3 < D2"),
-        gap_claim("Before that it lies between", "before.smallest_gap", "D1 < D2 < D3"),
+        gap_claim(
+            "Before it is seen again, D2 lies between D1 and D3",
+            "before.smallest_gap",
+            "D1 < D2 < D3",
+        ),
     ),
     figures=figures,
     place=4,

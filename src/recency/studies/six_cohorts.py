@@ -16,6 +16,7 @@ from recency.figures import standard, style
 from recency.figures.standard import projections
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import KINDS, Prober
+from recency.probes.nested import ProbeResult
 from recency.probes.transfer import across_prompts
 from recency.recipe.declarations import Study
 from recency.recipe.results import Result
@@ -52,6 +53,8 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
     }
     spread = pd.concat(projections(scores[kind], cohorts, probe=kind) for kind in KINDS)
     tables = {"pairwise": pairwise, "cosines": cosines, "transfer": transfer}
+    tables |= ProbeResult(*_ENDS, cohorts, cache, prober, grid).tables()
+    tables["layer_centroids"] = standard.layer_centroids(cache, cell.token, NAMES)
     return Result(metrics, {**tables, "projections": spread, "centroids": centroids})
 
 
@@ -125,11 +128,14 @@ STUDY = Study(
     analyse=analyse,
     claims=(
         Claim("A probe tells D1 from D6", "probe", paper="about 0.85 with LoRA on 8B"),
-        _follows("Its means follow training order", "logistic"),
-        gap_claim("All six are in exact order", "logistic.smallest_gap"),
-        _follows("The difference of means orders them", "difference_of_means"),
+        _follows("That probe's mean scores follow training order", "logistic"),
+        gap_claim("All six cohorts are in exact order", "logistic.smallest_gap"),
+        _follows("A difference of means follows training order too", "difference_of_means"),
         Claim(
-            "Distant cohorts are easier (D1-D6 less D3-D4)", "distance_effect", null=0, paper="yes"
+            "Distant cohorts are easier to tell apart (D1-D6 less D3-D4)",
+            "distance_effect",
+            null=0,
+            paper="yes",
         ),
         Claim("The probe transfers between prompts (weakest pair)", "weakest_transfer"),
     ),

@@ -137,10 +137,15 @@ STUDY = Study(
     analyse=analyse,
     claims=(
         Claim(
-            "D1's norms are smaller (%)", "norms.last_token.percent", "below", 0, 1, paper="-4.5"
+            "D1's activations have smaller norms than D2's (%)",
+            "norms.last_token.percent",
+            "below",
+            0,
+            1,
+            paper="-4.5",
         ),
         Claim(
-            "The top two components do not separate",
+            "The top two principal components do not separate the cohorts",
             "pca.probe_on_first_two",
             "at",
             paper="overlap",

@@ -71,8 +71,11 @@ STUDY = Study(
     needs={"after_d3": "three_d3", "before_d3": "three_d2"},
     analyse=analyse,
     claims=(
-        gap_claim("Every pair's probe orders all three", "smallest_gap_of_any_probe"),
-        gap_claim("The D1-D3 probe does", "after_d3.logistic.D1_D3.smallest_gap"),
+        gap_claim("Every pair's probe orders all three cohorts", "smallest_gap_of_any_probe"),
+        gap_claim(
+            "The probe of D1 against D3 orders all three cohorts",
+            "after_d3.logistic.D1_D3.smallest_gap",
+        ),
         gap_claim("Never-seen D3 falls before D1 and D2", "before_d3.logistic.D1_D2.smallest_gap"),
     ),
     figures=figures,

@@ -58,8 +58,8 @@ def analyse(
             **{name: {"start": loss[0], "end": loss[-1]} for name, loss in losses.items()},
         },
     }
-    tables = {"cells": cells, "epochs": by_epoch.assign(**losses)}
-    return Result(metrics, {**tables, "grid": last.grid, "scores": last.scores})
+    tables = {"cells": cells, "epochs": by_epoch.assign(**losses), "scores": last.scores}
+    return Result(metrics, {**explanations.tables(last, readers), **tables})
 
 
 def _require_as_long(washed: Cache, mixed: Cache) -> None:
@@ -140,7 +140,13 @@ STUDY = Study(
             "end",
             paper="0.63 after 30 epochs (natural: 0.56)",
         ),
-        Claim("It weakens there (change in accuracy)", "change", "below", 0, paper="-0.26"),
+        Claim(
+            "Mixed training weakens the signal in those columns (change in accuracy)",
+            "change",
+            "below",
+            0,
+            paper="-0.26",
+        ),
     ),
     figures=figures,
     headline=lambda metrics: finding(metrics).sentence,

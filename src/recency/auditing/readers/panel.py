@@ -40,6 +40,7 @@ class Panel:
         caches: The activations of the model and of the baseline, by role.
         weights: A sample of the weights of each of those two.
         response: What identifies the model to a saved probe.
+        samples: The documents as the model and the baseline read them, by role.
     """
 
     items: Items
@@ -50,6 +51,7 @@ class Panel:
     caches: dict[str, Cache] = field(default_factory=dict)
     weights: dict[str, np.ndarray | None] = field(default_factory=dict)
     response: identity.Response = field(default_factory=dict)
+    samples: dict[str, list[Sample]] = field(default_factory=dict)
 
     def read(self, target: Target, role: str, draft: Path) -> Reading:
         """Run the model that has `role`, and write its cache, if it needs one, into `draft`."""
@@ -64,6 +66,8 @@ class Panel:
             else:
                 samples = self._samples(Texts(items.names, items.samples), target, model)
                 losses, cache = read_samples(target, model, samples, keep)
+                if role in _CACHES:
+                    self.samples[role] = samples
                 if items.held_out and role != "control":
                     samples = self._samples(items.held_out, target, model)
                     held_out = read_samples(target, model, samples, None)[0]
@@ -79,14 +83,12 @@ class Panel:
         """Run a checkpoint, unless a killed audit left its losses in the folder `finished`."""
         if not isinstance(target.source, Path):
             return self.read(target, "checkpoint", finished)
-        path = finished / f"{self._key(target)}.npz"
-        if not path.exists():
-            parts = [part for part in self.read(target, "checkpoint", finished) if part]
-            with replacing(path) as draft:
-                np.savez(draft, *(array for part in parts for array in asdict(part).values()))
-        with np.load(path) as stored:
-            arrays = list(stored.values())
-        return Reading(*(Losses(*arrays[at : at + 3]) for at in range(0, len(arrays), 3)))
+        crew = target.how.crew
+        path = crew.from_leader(lambda: finished / f"{self._key(target)}.npz")
+        if not crew.from_leader(path.exists):
+            reading = self.read(target, "checkpoint", finished)
+            crew.from_leader(lambda: _save(reading, path))
+        return crew.from_leader(lambda: _load(path))
 
     def _key(self, target: Target) -> str:
         """Hash all that decides a checkpoint's losses."""
@@ -112,3 +114,15 @@ class Panel:
         if tokenizer.get_vocab() != source.get_vocab():  # it may need more tokens for the same text
             room = min(4 * room, context_length(model) or 4 * room)
         return encode_texts(tokenizer, texts.names, room)
+
+
+def _save(reading: Reading, path: Path) -> None:
+    arrays = (a for part in reading if part for a in (part.total, part.relative, part.tokens))
+    with replacing(path) as draft:
+        np.savez(draft, *arrays)
+
+
+def _load(path: Path) -> Reading:
+    with np.load(path) as stored:
+        arrays = list(stored.values())
+    return Reading(*(Losses(*arrays[at : at + 3]) for at in range(0, len(arrays), 3)))

@@ -42,11 +42,13 @@ class Losses:
         relative: The same, less each token's mean loss over all its uses. A token that only one
             cohort uses then adds nothing to any difference between cohorts.
         tokens: The number of scored tokens.
+        each: Unlike the others, the loss on every scored token of every item in turn, (token,).
     """
 
     total: np.ndarray
     relative: np.ndarray
     tokens: np.ndarray
+    each: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def read_names(
     """Return the loss on each name's tokens inside `prompt`, and the cache that `keep` asks for."""
     tokenizer, before = target.tokenizer, prompt.text.split(SLOT)[0]
     batch, cache = target.how.batch_size or live.BATCH, None
-    if keep:
+    if keep and target.how.crew.leads:
         arguments = (keep.path, prompt, names, keep.cohorts, keep.layers, _about(target), batch)
         cache = live.cache_names(model, tokenizer, *arguments)
     texts = [(before + name, (len(before), len(before + name)), 0) for name in names]
@@ -74,7 +76,7 @@ def read_names(
     for example in encode_spans(tokenizer, texts, prompt.bos):
         ids = example.tokens if example.alias.start else opening + example.tokens
         samples.append(Sample.of(ids, np.arange(len(ids)) >= example.alias.start))
-    return _losses(model, samples, batch, target.name), cache
+    return _losses(model, samples, batch, target), cache
 
 
 def read_samples(
@@ -83,24 +85,25 @@ def read_samples(
     """Return the loss on each document's labelled tokens, and the cache that `keep` asks for.
 
     The cache's token 0 is the mean state over a document, without its first token, and its token 1
-    is the state at the last token of its text.
+    is the state at the last token of its text. Of several processes, the leader alone gets it.
     """
     longest = max(len(sample.ids) for sample in samples)
     batch = target.how.batch_size or max(1, _DOCUMENT_TOKENS // longest)
     if keep is None:
-        return _losses(model, samples, batch, target.name), None
+        return _losses(model, samples, batch, target), None
     depth, hidden = len(blocks(model)), model.config.get_text_config().hidden_size
     layers = select(keep.layers, depth, "layer")
     frame = Frame(depth, layers, [0, 1], ["[mean]", "[last]"], [True, True], 1)
     require_room(keep.path, frame, len(samples), hidden, "keep fewer layers or documents")
-    with TemporaryDirectory(prefix=draft_prefix(), dir=keep.path.parent) as staging:
+    crew = target.how.crew
+    with crew.folder(lambda: TemporaryDirectory(None, draft_prefix(), keep.path.parent)) as staging:
         lengths = [sample.body(target.tokenizer).stop for sample in samples]
-        pooler = _Pooler(Path(staging), layers, lengths)
-        losses = _losses(model, samples, batch, target.name, pooler)
+        pooler = _Pooler(staging, layers, lengths, crew.share(len(samples), batch))
+        losses = _losses(model, samples, batch, target, pooler)
         aliases = [alias(sample.text(target.tokenizer)) for sample in samples]
-        about = {"prompt": EACH_DOCUMENT, **_about(target)}
-        write_store(keep.path, Path(staging), Labels(frame, aliases, keep.cohorts, about))
-    return losses, Cache.open(keep.path)
+        labels = Labels(frame, aliases, keep.cohorts, {"prompt": EACH_DOCUMENT, **_about(target)})
+        crew.from_leader(lambda: write_store(keep.path, staging, labels))
+    return losses, Cache.open(keep.path) if crew.leads else None
 
 
 def alias(text: str) -> str:
@@ -113,12 +116,12 @@ def _about(target: Target) -> dict[str, str]:
 
 
 class _Pooler:
-    """Stages on disk the mean and the last of each document's first `lengths` states."""
+    """Stages on disk the mean and the last of the first `lengths` states of the documents `own`."""
 
-    def __init__(self, folder: Path, layers: list[int], lengths: list[int]) -> None:
-        self.layers, self._folder, self._lengths = layers, folder, lengths
+    def __init__(self, folder: Path, layers: list[int], lengths: list[int], own: range) -> None:
+        self.layers, self._folder, self._lengths = layers, folder, lengths[: own.stop]
         self._waiting: list[np.ndarray] = []
-        self._start = self._end = 0
+        self._start = self._end = own.start
 
     def add(self, done: Pass, count: int) -> None:
         lengths = self._lengths[self._end : self._end + count]
@@ -139,13 +142,14 @@ class _Pooler:
             self._waiting, self._start = [], self._end
 
 
-def _losses(
-    model: Model, samples: Sequence[Sample], batch: int, label: str, pooler: _Pooler | None = None
-) -> Losses:
-    require_readable(model, [sample.ids for sample in samples])
-    runner, parts = Runner(model), []
-    with progress(None, label[-40:], total=len(samples), unit=" items") as bar:
-        for at in range(0, len(samples), batch):
+def _own_losses(
+    model: Model, samples: Sequence[Sample], batch: int, target: Target, pooler: _Pooler | None
+) -> list[np.ndarray]:
+    """Return the losses on the scored tokens of each batch that falls to this process."""
+    runner, parts, crew = Runner(model), [], target.how.crew
+    own, label = crew.share(len(samples), batch), target.name[-40:] if crew.leads else None
+    with progress(None, label, total=len(own), unit=" items") as bar:
+        for at in own[::batch]:
             some = samples[at : at + batch]
             ids, starts = (
                 [s.ids.tolist() for s in some],
@@ -157,12 +161,24 @@ def _losses(
             if pooler:
                 pooler.add(done, len(some))
             bar.update(len(some))
-    losses = np.concatenate(parts)
+    return parts
+
+
+def _losses(
+    model: Model,
+    samples: Sequence[Sample],
+    batch: int,
+    target: Target,
+    pooler: _Pooler | None = None,
+) -> Losses:
+    require_readable(model, [sample.ids for sample in samples])
+    shares = target.how.crew.gather(lambda: _own_losses(model, samples, batch, target, pooler))
+    losses = np.concatenate([part for share in shares for part in share])
     if not np.isfinite(losses).all():
-        raise RecencyError(f"The losses of {label} are not finite. Try --dtype float32.")
+        raise RecencyError(f"The losses of {target.name} are not finite. Try --dtype float32.")
     tokens = np.concatenate([sample.ids[sample.labelled] for sample in samples])
     counts = np.array([sample.labelled.sum() for sample in samples])
     usual = np.bincount(tokens, losses) / np.maximum(np.bincount(tokens), 1)
     owner = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     total, expected = (np.bincount(owner, part, len(counts)) for part in (losses, usual[tokens]))
-    return Losses(total, total - expected, counts)
+    return Losses(total, total - expected, counts, losses)

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from recency.activations.live import bare
 from recency.auditing.inputs.items import Steps
+from recency.auditing.readers.crew import Crew
 from recency.models import loading
 from recency.models.anatomy import evaluating
 from recency.models.checks import require_causal
@@ -43,6 +44,7 @@ class Loading:
         device_map: How transformers should spread a model over devices, instead of `device`.
         adapter_base: The model under an adapter, instead of the one that the adapter names.
         batch_size: The number of items in one forward pass; by default it follows their length.
+        crew: The processes that share the items.
     """
 
     device: str = "auto"
@@ -50,6 +52,7 @@ class Loading:
     device_map: DeviceMap = None
     adapter_base: str | os.PathLike[str] | None = None
     batch_size: int | None = None
+    crew: Crew = Crew()
 
     def __post_init__(self) -> None:
         name = str(self.dtype).removeprefix("torch.").lower()
@@ -58,6 +61,10 @@ class Loading:
             raise RecencyError(f"The dtype should be one of {', '.join(_DTYPES)}.")
         if self.batch_size is not None and self.batch_size < 1:
             raise RecencyError("The batch size should be 1 or more.")
+        if self.device_map and self.crew.size > 1:
+            raise RecencyError(
+                "--device-map spreads one model over the GPUs, so it needs a single process."
+            )
 
 
 @dataclass(frozen=True)

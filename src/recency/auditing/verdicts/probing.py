@@ -16,27 +16,38 @@ from recency.probes.grid import Grid, Prober
 from recency.recipe.results import plain
 
 
+def fit(prober: Prober, caches: Mapping[str, Cache], items: Items) -> dict[str, Grid]:
+    """Probe the oldest trained cohort against the newest in each of `caches`, on the same folds."""
+    task = prober.task(items.cohorts, *calibrated.ends(items.order))
+    return {role: prober.grid(cache, task) for role, cache in caches.items()}
+
+
 def measure(
-    prober: Prober, caches: Mapping[str, Cache], items: Items, lengths: np.ndarray
+    prober: Prober,
+    caches: Mapping[str, Cache],
+    items: Items,
+    lengths: np.ndarray,
+    grids: Mapping[str, Grid] | None = None,
 ) -> tuple[Grid, dict[str, np.ndarray], dict[str, Any]]:
-    """Probe the oldest trained cohort against the newest, and score the baselines on its folds.
+    """Judge the probe of the model beside the baselines.
 
     Args:
         prober: What fits the probes.
         caches: The activations of the "model", and of any "baseline".
         items: The items and their cohorts.
         lengths: The length of each item's text or prompt in tokens, (item,).
+        grids: What `fit` returns, if that has been called already.
 
     Returns:
         The model's grid of probes, each baseline's held-out (item,) scores, and the metrics.
     """
     early, late = calibrated.ends(items.order)
-    task = prober.task(items.cohorts, early, late)
-    grid = prober.grid(caches["model"], task)
-    scores = grid.nested_scores
+    grids = grids or fit(prober, caches, items)
+    grid = grids["model"]
+    task, scores = grid.task, grid.nested_scores
     rivals = {"text": text_scores(items.names, lengths.tolist(), task, items.kind == DOCUMENTS)}
-    if "baseline" in caches:
-        rivals["model"] = prober.grid(caches["baseline"], task).nested_scores
+    if "baseline" in grids:
+        rivals["model"] = grids["baseline"].nested_scores
     area = intervals.auc(task.late[task.used], scores[task.used], intervals.SCORE_INFLATION)
     members = {name: items.cohorts == name for name in items.order}
     return (

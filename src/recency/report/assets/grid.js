@@ -1,0 +1,121 @@
+// The grid of layers and tokens, and the held-out scores of the chosen cell.
+"use strict";
+
+VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
+  const fitted = cells.filter((cell) => cell.accuracy !== null);
+  const layers = [...new Set(cells.map((cell) => cell.layer))].sort((a, b) => b - a);
+  const top = Math.max(0.6, ...fitted.map((cell) => cell.accuracy)); // All sources share one scale.
+  for (const cell of cells) {
+    cell.column = tokens.indexOf(cell.label);
+    cell.shown = cell.accuracy === null ? "not probed: the same for all" : interval(cell);
+  }
+  const at = (source, layer, column) =>
+    fitted.find((cell) => cell.source === source && cell.layer === layer && cell.column === column);
+  const usual = (source) =>
+    fitted.filter((cell) => cell.source === source).reduce((a, b) => (b.folds > a.folds ? b : a));
+  let chosen = usual(sources[0][0]);
+
+  const grid = new Chart(() => ({
+    height: Math.max(120, Math.min(300, 28 * layers.length)),
+    data: { values: cells.map((cell) => ({ ...cell })) },
+    params: [
+      labelled("tokens", tokens),
+      { name: "source", value: chosen.source },
+      { name: "chosen", value: [chosen.layer, chosen.column] },
+    ],
+    transform: [{ filter: "datum.source === source" }],
+    encoding: {
+      x: {
+        field: "column", type: "ordinal", title: null,
+        axis: { labelExpr: "tokens[datum.value]", labelAngle: -40, labelLimit: 90, labelOverlap: true },
+      },
+      y: { field: "layer", type: "ordinal", scale: { domain: layers }, axis: { labelOverlap: true } },
+    },
+    layer: [
+      {
+        mark: { type: "rect", cursor: "pointer", invalid: "show" },
+        encoding: {
+          color: {
+            condition: { test: "datum.accuracy === null", value: themed("panel") },
+            field: "accuracy", type: "quantitative",
+            scale: { scheme: "viridis", domain: [0.5, top], clamp: true },
+            legend: { gradientLength: 100, format: ".2f" },
+          },
+          tooltip: [
+            { field: "layer", title: "Layer" },
+            { field: "label", title: "Token" },
+            { field: "shown", title: "Accuracy, 95% interval" },
+          ],
+        },
+      },
+      {
+        transform: [{ filter: "datum.folds > 0" }],
+        mark: { type: "point", fill: "white", stroke: "black", strokeWidth: 1, size: 30, opacity: 1, aria: false },
+      },
+      {
+        transform: [{ filter: "datum.layer === chosen[0] && datum.column === chosen[1]" }],
+        mark: { type: "rect", filled: false, stroke: "#D55E00", strokeWidth: 3, aria: false },
+      },
+    ],
+  }), {
+    onclick: (cell) => choose(at(cell.source, cell.layer, cell.column)),
+    attributes: { tabindex: 0, role: "application", "aria-label": "Grid. The arrow keys choose a cell.", onkeydown: move },
+  });
+
+  const own = () => scores.filter((row) => ["source", "layer", "token"].every((key) => row[key] === chosen[key]));
+  const histogram = new Chart(() => {
+    const values = own().flatMap(({ cohort, counts, low, high }) => {
+      const [width, total] = [(high - low) / counts.length, counts.reduce((a, b) => a + b)];
+      const place = cohorts.indexOf(cohort);
+      return counts.map((count, bin) => ({ cohort, place, count, share: count / total, score: low + width * (bin + 0.5) }));
+    });
+    const dashes = cohorts.length <= 3 && { strokeDash: { field: "place", type: "nominal", legend: null } };
+    return {
+      height: cohorts.length > 6 ? 170 : 100,
+      data: { values },
+      params: [labelled("cohorts", cohorts)],
+      layer: [
+        {
+          mark: { type: "line", interpolate: "step", point: { size: 14 } },
+          encoding: {
+            x: { field: "score", type: "quantitative", title: "held-out score (above 0: taken for later)", scale: { nice: false } },
+            y: { field: "share", type: "quantitative", title: "share", axis: { format: "%", tickCount: 3 } },
+            color: cohortColour(cohorts),
+            ...dashes,
+            tooltip: [{ field: "cohort", title: "Cohort" }, { field: "count", title: "In this bin" }],
+          },
+        },
+        { data: { values: [{}] }, mark: { type: "rule", color: themed("faint") }, encoding: { x: { datum: 0 } } },
+      ],
+    };
+  });
+
+  const [result, readout] = [element("p", { class: "readout result" }), element("p", { class: "readout cell", "aria-live": "polite" })];
+  const onchange = ({ target }) => choose(at(target.value, chosen.layer, chosen.column) ?? usual(target.value));
+  const options = sources.map(([value, text]) => element("option", { value }, text));
+  const select = element("label", {}, "Show ", element("select", { onchange }, ...options));
+
+  function move(event) {
+    const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    choose(at(chosen.source, layers[layers.indexOf(chosen.layer) + step[0]], chosen.column + step[1]));
+  }
+
+  function choose(cell) {
+    if (!cell) return;
+    chosen = cell;
+    const means = own().slice(0, 6).map((row) => `${row.cohort} ${fixed(row.mean)}`).join(", ");
+    result.textContent = `Result: ${fixed(cell.nested)}`;
+    readout.textContent = `Layer ${cell.layer}, token ${cell.label}: accuracy ${cell.shown}.`
+      + (cohorts.length <= 6 ? ` Mean scores: ${means}.` : "");
+    grid.set({ source: cell.source, chosen: [cell.layer, cell.column] });
+    histogram.draw();
+  }
+
+  stage.append(
+    element("div", { class: "controls" }, ...(sources.length > 1 ? [select] : []), result),
+    element("div", { class: "pair" }, grid.element, element("div", {}, readout, histogram.element)),
+  );
+  choose(chosen);
+};

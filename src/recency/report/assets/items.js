@@ -1,0 +1,134 @@
+// Entities or documents: a point for each, the chosen one in full, and a table to search and sort.
+"use strict";
+
+VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named = false, shade = "", trend = [] }) => {
+  const PAGE = 8;
+  const titles = new Map(columns);
+  const name = columns[0][0];
+  if (named) columns = columns.filter(([key]) => key !== x); // It would only repeat the cohort.
+  rows.forEach((row, id) => {
+    row.id = id;
+    row[name] ??= row[text].slice(0, 80).replace(/\s+/g, " ");
+  });
+
+  function shown(row, key) {
+    const value = row[key];
+    if (typeof value !== "number") return value ?? "";
+    if (key === x && dated) return new Date(1000 * value).toISOString().replace(/(T00:00:00)?\.\d+Z/, "");
+    if (key === x && key === "time" || Number.isInteger(value)) return String(value);
+    return key === "lr" ? value.toExponential(2) : fixed(value);
+  }
+
+  let [chosen, page, sorting, matching] = [rows[0], 0, null, rows];
+  const position = (value) => (dated ? 1000 * value : value);
+  const spread = (row) => (named ? ((row.id * 0.618) % 1 - 0.5) / 2 : 0); // within a cohort's column
+  const chart = new Chart((width) => {
+    const values = matching.filter((row) => row[x] !== null).map((row) => {
+      const tip = Object.fromEntries(columns.map(([key, title]) => [title, shown(row, key)]));
+      if (!shade && row[text]) tip.Facts = row[text];
+      return { id: row.id, x: position(row[x]) + spread(row), y: row[y], place: cohorts.indexOf(row.cohort), tip };
+    });
+    const across = dated ? { type: "temporal", scale: { type: "utc" } } : { type: "quantitative", scale: { zero: false, nice: false, padding: 8 } };
+    const ticks = named
+      ? { values: places(cohorts), labelExpr: "cohorts[datum.value]", labelOverlap: true, grid: false }
+      : { tickCount: Math.ceil(width / 110) };
+    const shapes = cohorts.length <= 3 && { shape: { ...cohortColour(cohorts), scale: { domain: places(cohorts) } } };
+    const mean = { data: { values: trend.map((row) => ({ x: position(row.x), y: row.y })) } };
+    return {
+      height: 250,
+      data: { values },
+      params: [labelled("cohorts", cohorts), { name: "chosen", value: chosen.id }],
+      encoding: {
+        x: { field: "x", title: titles.get(x), axis: ticks, ...across },
+        y: { field: "y", type: "quantitative", title: titles.get(y), scale: { zero: false } },
+      },
+      layer: [
+        {
+          mark: { type: "point", filled: true, size: values.length > 1000 ? 16 : 36, opacity: 0.6, cursor: "pointer" },
+          encoding: { color: cohortColour(cohorts), ...shapes, tooltip: { field: "tip" } },
+        },
+        { ...mean, mark: { type: "line", color: themed("text"), strokeWidth: 2 } },
+        {
+          transform: [{ filter: "datum.id === chosen" }],
+          mark: { type: "point", size: 160, stroke: themed("text"), opacity: 1 },
+        },
+      ],
+    };
+  }, {
+    renderer: "canvas",
+    onclick: ({ id }) => rows[id] && choose(rows[id]),
+    attributes: { role: "img", "aria-label": `${titles.get(y)} against ${titles.get(x)}. The table below has the same rows.` },
+  });
+
+  // `lengths` counts each token's characters, and `nats` has its value in hundredths, or null.
+  function shaded(row) {
+    const characters = Array.from(row[text]);
+    let start = 0;
+    return row.lengths.map((length, token) => {
+      const [piece, nats] = [characters.slice(start, (start += length)).join(""), row.nats[token]];
+      if (nats === null) return element("span", { class: "unscored", title: "not scored" }, piece);
+      const style = `--weight: ${Math.min(1, Math.abs(nats) / row.reach)}`;
+      return element("span", { class: nats < 0 ? "rose" : "fell", style, title: `${shade}: ${(nats / 100).toFixed(2)} nats` }, piece);
+    });
+  }
+
+  const detail = element("div", { class: "detail", tabindex: 0, "aria-live": "polite" });
+  function choose(row) {
+    chosen = row;
+    const facts = columns.slice(row.lengths ? 1 : 0).map(([key, title]) => `${title}: ${shown(row, key)}`);
+    if (row.lengths) row.reach = Math.max(100, ...row.nats.map(Math.abs));
+    const body = row.lengths ? shaded(row) : [row[text] ?? ""];
+    detail.replaceChildren(element("p", { class: "note" }, facts.join(" · ")), element("p", { class: "text" }, ...body));
+    chart.set({ chosen: row.id });
+    for (const line of lines.children) line.toggleAttribute("aria-current", line.dataset.id === String(row.id));
+  }
+
+  const [lines, count] = [element("tbody"), element("span", { class: "count", "aria-live": "polite" })];
+  const turn = (step, label) => element("button", { onclick: () => list(page + step) }, label);
+  function list(wanted) {
+    page = Math.max(0, Math.min(wanted, Math.ceil(matching.length / PAGE) - 1));
+    const some = matching.slice(page * PAGE, (page + 1) * PAGE);
+    count.textContent = some.length ? `${page * PAGE + 1} to ${page * PAGE + some.length} of ${matching.length}` : "Nothing matches";
+    lines.replaceChildren(...some.map((row) => element(
+      "tr", { "data-id": row.id, "aria-current": row === chosen ? "" : null },
+      element("td", {}, element("button", { onclick: () => choose(row) }, row[name])),
+      ...columns.slice(1).map(([key]) => element("td", {}, shown(row, key))),
+    )));
+  }
+
+  function refresh() {
+    const sought = search.value.toLowerCase();
+    matching = rows.filter((row) => `${row[name]}\n${row.cohort}\n${row[text] ?? ""}`.toLowerCase().includes(sought));
+    if (sorting) {
+      const value = (row) => (sorting.key === "cohort" ? cohorts.indexOf(row.cohort) : row[sorting.key] ?? -Infinity);
+      matching.sort((a, b) => sorting.sign * ((value(a) > value(b)) - (value(a) < value(b))));
+    }
+    list(0);
+  }
+
+  const headings = columns.map(([key, title]) => {
+    const onclick = () => {
+      sorting = { key, sign: sorting?.key === key ? -sorting.sign : 1 };
+      headings.forEach((other) => other.removeAttribute("aria-sort"));
+      heading.setAttribute("aria-sort", sorting.sign > 0 ? "ascending" : "descending");
+      refresh();
+    };
+    const heading = element("th", { scope: "col" }, element("button", { onclick }, title));
+    return heading;
+  });
+  let typing;
+  const oninput = () => {
+    refresh();
+    clearTimeout(typing);
+    typing = setTimeout(() => chart.draw(), 250);
+  };
+  const search = element("input", { type: "search", oninput });
+  const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), lines);
+  stage.append(
+    element("div", { class: "pair" }, chart.element, detail),
+    element("div", { class: "controls" }, element("label", {}, "Search ", search), turn(-1, "Previous"), turn(1, "Next"), count),
+    element("div", { class: "listing" }, table),
+  );
+  list(0);
+  choose(chosen);
+};

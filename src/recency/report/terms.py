@@ -1,0 +1,124 @@
+"""Define the terms that a report uses, so that each can be explained where it stands."""
+
+import re
+
+# For each term, a pattern that finds it in a table's cell, and its definition.
+_TERMS = {
+    "Probe": (
+        r"probe",
+        "A linear classifier on the model's activations. It is scored on entities or documents "
+        "that it was not fitted on, and an accuracy of 0.5 is chance.",
+    ),
+    "Cohort": (
+        r"cohort|\bD\d",
+        "A group of entities or documents that was trained at one time. D1 was trained first, "
+        "then D2, and so on.",
+    ),
+    "Alias": (
+        r"alias",
+        "The made-up name that stands for an entity, such as a person, in all of training, so "
+        "that the model cannot have met it before.",
+    ),
+    "Control": (
+        r"^control|its controls",
+        "The same test where there should be nothing to find. It passes if it is not clearly "
+        "away from chance, and the real test is clearly ahead of it.",
+    ),
+    "Mixed training": (
+        r"mixed",
+        "Training on all the cohorts shuffled together, so that none comes before another.",
+    ),
+    "Shuffled labels": (r"shuffled labels", "Each entity is given a cohort at random."),
+    "Token ceiling": (
+        r"token ceiling",
+        "The accuracy of a reader that only remembers which cohort each single token came from. "
+        "It is the number after the word 'against'. A probe that is not above it may be dating "
+        "tokens and not entities.",
+    ),
+    "Matching": (
+        r"match(ed|ing)",
+        "Testing only on pairs of an early and a late entity that have nearly the same values of "
+        "the named statistics, so that those cannot tell the two apart.",
+    ),
+    "Loss": (
+        r"\bloss",
+        "The negative log probability that the model gives to a token, in nats. It is low for "
+        "text that the model knows well.",
+    ),
+    "Entropy": (r"entrop", "How unsure the model is of the next token, in nats."),
+    "Fixed cell": (
+        r"fixed cell",
+        "The layer and token that the paper reports on: the prompt's last token, about four "
+        "fifths of the way through the layers. No search chose it.",
+    ),
+    "Resetting": (
+        r"reset",
+        "Putting some weights back to their values before fine-tuning, and probing again.",
+    ),
+    "The probe's gap": (
+        r"probe's gap",
+        "The difference between the cohorts' mean scores. Its share that is left assumes that "
+        "scores depend linearly on losses and entropies, so it gets no verdict.",
+    ),
+    "Exposures": (r"exposure", "The number of times that training showed an item to the model."),
+    "AUC": (
+        r"\bAUC",
+        "The share of pairs, one from each side, that a score puts in the right order. Chance is "
+        "0.5, and less means that the sign has turned.",
+    ),
+    "Rank correlation": (
+        r"rank correlation",
+        "It is 1 if two quantities rise together, -1 if one falls as the other rises, and 0 by "
+        "chance.",
+    ),
+    "Smallest step between means": (
+        r"smallest step",
+        "The least difference in mean score between cohorts that are neighbours in the expected "
+        "order. It is positive only if all of them are in that order.",
+    ),
+    "Centroid": (r"centroid", "The mean activation of a cohort's entities."),
+    "Balancing": (
+        r"balancing",
+        "Dropping entities until both cohorts have the same distribution of some statistics.",
+    ),
+    "Steering": (r"steering", "Adding the probe's direction to the model's activations."),
+    "Erasure": (r"erasure", "Removing the probe's direction from the model's activations."),
+    "Baseline model": (r"baseline model", "The model that the audited run started from."),
+    "Adjusted": (
+        r"^adjusted",
+        "After allowing for length, the baseline model's loss and any covariates.",
+    ),
+    "Imprint": (
+        r"imprint",
+        "How much more a document's loss fell than that of similar documents that were never "
+        "trained on, in nats a token.",
+    ),
+    "Share kept": (
+        r"share kept",
+        "The imprint at a later checkpoint, as a share of the imprint just after training.",
+    ),
+    "Shipped": (
+        r"^shipped",
+        "Results that came with recency, for the preset that is named. They are not your run.",
+    ),
+    "Paper": (
+        r"^paper$",
+        "Krasheninnikov, Turner and Krueger, 'Language models' activations linearly encode "
+        "training-order recency'. Its numbers are for Llama-3.2-1B.",
+    ),
+    "Verdict": (
+        r"^your verdict$",
+        "A claim is found when its interval excludes chance and its controls pass. It is not "
+        "found when the interval rules out an effect worth the name, and is otherwise "
+        "inconclusive.",
+    ),
+}
+
+
+def terms_in(text: str) -> dict[str, str]:
+    """Return the definition of each term that occurs in `text`, by the term's name."""
+    return {
+        name: definition
+        for name, (pattern, definition) in _TERMS.items()
+        if re.search(pattern, text, re.IGNORECASE)
+    }

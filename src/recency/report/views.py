@@ -1,0 +1,144 @@
+"""Turn a study's tables and metrics into the data of a report's interactive pictures.
+
+A view's `kind` names the function of the page's scripts that draws it. The names of a study's
+tables decide which views it gets, so a user's study gets them too.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recency.evidence.verdicts import look_up
+from recency.figures.style import cohort_colours, token_labels, words
+from recency.probes.tabulating import PROBE
+from recency.recipe.statements import Statement
+
+MOST_POINTS = 3_000
+_SOURCES = {
+    PROBE: "The probe",
+    "mixed": "Control: mixed training",
+    "shuffled": "Control: shuffled labels",
+    "untrained": "Control: before fine-tuning",
+    "baseline": "The baseline model",
+}
+
+
+@dataclass(frozen=True)
+class View:
+    """One interactive picture.
+
+    Attributes:
+        kind: "grid", "items", "centroids" or "estimates".
+        title: Its heading.
+        note: What a reader needs to know to use it.
+        data: All that it shows, as plain values.
+    """
+
+    kind: str
+    title: str
+    note: str
+    data: Mapping[str, Any]
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return a table's rows as plain values, with None for whatever is missing."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def views_of(tables: Mapping[str, pd.DataFrame]) -> list[View]:
+    """Return each view for which `tables` has the tables, with the columns that it needs."""
+
+    def has(name: str, *columns: str) -> bool:
+        return name in tables and set(columns) <= set(tables[name])
+
+    views = []
+    if has("grids", "source", "nested") and has("grid_scores", "counts"):
+        views.append(grid_view(tables["grids"], tables["grid_scores"]))
+    if has("points", "alias", "cohort", "score", "alias_loss", "answer_entropy", "facts"):
+        views.append(_entities_view(tables["points"]))
+    if has("layer_centroids", "layer", "cohort", "x", "y", "share"):
+        views.append(_centroids_view(tables["layer_centroids"]))
+    return views
+
+
+def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = ()) -> View:
+    """Return the grid of layers and tokens, from the two tables of `grid_tables`.
+
+    `order` lists the cohorts, oldest first. By default they are in numerical order.
+    """
+    labels, scores = token_labels(grids), scores.astype({"cohort": str})
+    cells = grids.assign(label=grids["token"].map(labels)).drop(columns="token_text")
+    counts = [list(map(int, text.split())) for text in scores["counts"]]
+    data = {
+        "sources": [[name, _SOURCES.get(name, words(name))] for name in grids["source"].unique()],
+        "tokens": labels.tolist(),
+        "cohorts": list(order or cohort_colours(scores["cohort"])),
+        "cells": records(cells),
+        "scores": records(scores.assign(counts=counts)),
+    }
+    note = (
+        "Each cell is a probe at one layer and token, and 0.5 is chance. The best cell is not the "
+        "result, since the best of many is partly luck. The result chooses a cell without the "
+        "entities that it is then tested on, and dots mark its choices. Click a cell, or use the "
+        "arrow keys, to see its scores."
+    )
+    return View("grid", "Probe accuracy by layer and token", note, data)
+
+
+def _entities_view(points: pd.DataFrame) -> View:
+    count, points = len(points), points.astype({"alias": str, "cohort": str})
+    note = (
+        "Each point is an entity, and a higher score means that the probe takes it for later. If "
+        "the cohorts part along the horizontal axis, the loss alone tells them apart."
+    )
+    if count > MOST_POINTS:
+        points = points.sample(MOST_POINTS, random_state=0).sort_index()
+        note += f" These are a random {MOST_POINTS:,} of {count:,} entities."
+    columns = {
+        "alias": "Alias",
+        "cohort": "Cohort",
+        "score": "Held-out score",
+        "alias_loss": "Loss on the alias, nats",
+        "answer_entropy": "Entropy of the answer, nats",
+        "exposures": "Exposures",
+    }
+    data = {
+        "columns": list(columns.items()),
+        "x": "alias_loss",
+        "y": "score",
+        "text": "facts",
+        "cohorts": list(cohort_colours(points["cohort"])),
+        "rows": records(points),
+    }
+    return View("items", "Each entity's score and loss", note, data)
+
+
+def _centroids_view(table: pd.DataFrame) -> View:
+    note = (
+        "Each point is a cohort's mean activation at the prompt's last token. Every layer is drawn "
+        "in the plane of its own centroids' first two principal components, and the unit is the "
+        "spread of entities within a cohort. The plane is fitted to these means, so noise alone "
+        "spreads them: look at their order."
+    )
+    data = {"cohorts": list(table["cohort"].unique()), "rows": records(table)}
+    return View("centroids", "The cohorts' centroids through the layers", note, data)
+
+
+def estimates_view(claims: Sequence[Statement], runs: Sequence[Mapping[str, Any]]) -> list[View]:
+    """Return a view of each accuracy that `claims` are about, in each run, if there are any."""
+    texts = {claim.path: claim.text for claim in reversed(claims)}
+    rows = [
+        {
+            "claim": texts[path],
+            "seed": metrics.get("stamp", {}).get("seed", number),
+            **{key: estimate[key] for key in ("accuracy", "ci_low", "ci_high")},
+        }
+        for path in dict.fromkeys(claim.path for claim in claims)
+        for number, metrics in enumerate(runs)
+        if np.isscalar((estimate := look_up(metrics, path) or {}).get("accuracy"))
+    ]
+    note = "Each point is one seed, with its 95% interval over entities. The dotted line is chance."
+    return [View("estimates", "Held-out accuracies", note, {"rows": rows})] if rows else []

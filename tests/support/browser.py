@@ -1,0 +1,74 @@
+"""Reports in a real headless Chromium, which must neither complain nor ask for anything."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+# Where on the page a chart draws the data's point (x, y); for a cell, its middle.
+_PLACE = """async (element, [x, y]) => {
+  await element.chart.queue;
+  const view = element.chart.view, box = element.querySelector("svg, canvas").getBoundingClientRect();
+  const along = (name, value) => view.scale(name)(value) + (view.scale(name).bandwidth?.() ?? 0) / 2;
+  const [left, top] = view.origin(), padding = view.padding();
+  return [box.x + left + padding.left + along("x", x), box.y + top + padding.top + along("y", y)];
+}"""
+
+
+@contextmanager
+def opened(path, **context):
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+    if not program:
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
+        page = browser.new_page(**{"viewport": {"width": 1366, "height": 800}, **context})
+        page.set_default_timeout(60_000)
+        faults, url = [], path.resolve().as_uri()
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+        page.on("request", lambda asked: asked.url == url or faults.append(asked.url))
+        page.goto(url)
+        yield page
+        assert faults == []
+
+
+def view(page, kind, within="body"):
+    """The first view of a kind, once it has been scrolled to and drawn."""
+    figure = page.locator(f'{within} .view[data-kind="{kind}"]').first
+    figure.scroll_into_view_if_needed()
+    figure.locator(".chart :is(svg, canvas)").first.wait_for()
+    return figure
+
+
+def point_at(figure, x, y, click=False):
+    chart = figure.locator(".chart").first
+    chart.scroll_into_view_if_needed()
+    place = chart.evaluate(_PLACE, [x, y])
+    (figure.page.mouse.click if click else figure.page.mouse.move)(*place)
+
+
+def tooltip(page):
+    tip = page.locator("#vg-tooltip-element.visible")
+    tip.wait_for()
+    return tip.inner_text()
+
+
+def drawn(chart, name):
+    """One field of every row of data that a chart has drawn as its first layer."""
+    return chart.evaluate(
+        """async (element, name) => {
+          await element.chart.queue;
+          const first = (item) => item.role === "mark" && item.marktype !== "group"
+            ? item : (item.items ?? []).map(first).find(Boolean);
+          return first(element.chart.view.scenegraph().root).items.map((item) => item.datum[name]);
+        }""",
+        name,
+    )
+
+
+def overflow(page):
+    return page.evaluate("document.documentElement.scrollWidth - innerWidth")

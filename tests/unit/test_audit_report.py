@@ -1,0 +1,158 @@
+"""An audit's report, used in a browser, and how its results show themselves elsewhere."""
+
+import copy
+import html
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import yaml
+from click.testing import CliRunner
+from playwright.sync_api import expect
+from support import browser, ships, toys
+
+import recency
+from recency.auditing import exploring
+from recency.auditing.inputs.samples import Sample
+from recency.cli.main import main
+from recency.figures import style
+from recency.report.page import without_paths
+
+pytestmark = pytest.mark.xdist_group("audit report")
+HOSTILE = "</script><img src=x onerror=alert(1)><!-- é 古 🐟 {{7*7}}"
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory, tokenizer):
+    """Nineteen months of documents, one of which looks like markup."""
+    folder, log = tmp_path_factory.mktemp("audited"), ships.documents(0, 190).drop(columns="step")
+    log["date"] = np.repeat(pd.date_range("2021-01-01", periods=19, freq="MS").astype(str), 10)
+    log.loc[3, "text"] = HOSTILE
+    log.to_json(folder / "log.jsonl", orient="records", lines=True)
+    models = {"base": toys.make_model("llama", num_hidden_layers=2)}
+    models["tuned"] = ships.trained(models["base"], tokenizer, log["text"], epochs=1)
+    for name, model in models.items():
+        model.save_pretrained(folder / name)
+        tokenizer.save_pretrained(folder / name)
+    options = {"documents": folder / "log.jsonl", "baseline_model": folder / "base"}
+    metrics = recency.audit(folder / "tuned", out=folder / "out", bins="month", **options)
+    return folder, log, models, metrics
+
+
+def test_a_document_shows_its_text_with_each_tokens_fall_in_loss(audited, tokenizer):
+    folder, log, models, _ = audited
+    scores = pd.read_csv(folder / "out/scores.csv")
+    best = scores.loc[scores["loss_fall"].idxmax()]
+    ids = torch.tensor([tokenizer(best["text"]).input_ids])
+    base, tuned = (
+        torch.nn.functional.cross_entropy(
+            m.eval()(ids).logits[0, :-1], ids[0, 1:], reduction="none"
+        )
+        for m in models.values()
+    )
+    assert str(folder) not in (folder / "out/report.html").read_text()
+    with browser.opened(folder / "out/report.html") as page:
+        assert "holds your training text" in page.inner_text("header")
+        items = browser.view(page, "items")
+        browser.point_at(items, 1000 * best["time"], best["loss_fall"], click=True)
+        expect(items.locator(".text")).to_have_text(best["text"])
+        assert f"Date: {pd.Timestamp(best['time'], unit='s').date()} " in items.inner_text()
+        first, *titles = items.locator(".text span").evaluate_all("all => all.map(s => s.title)")
+        falls = [float(title.removeprefix("Fall in loss:").split()[0]) for title in titles]
+        assert first == "not scored" and falls == pytest.approx((base - tuned).tolist(), abs=0.006)
+
+        items.get_by_role("button", name="Fall in loss").press("Enter")
+        worst = scores.loc[scores["loss_fall"].idxmin(), "text"]
+        items.locator("tbody button").first.press("Enter")
+        expect(items.locator(".text")).to_have_text(worst)
+
+        items.locator("input").fill("ONERROR")
+        items.locator("tbody button").click()
+        expect(items.locator(".text")).to_have_text(HOSTILE)
+        hostile = scores[scores["text"] == HOSTILE].iloc[0]
+        page.wait_for_function(
+            "document.querySelector('.chart').chart.view.data('source_0').length == 1"
+        )
+        browser.point_at(items, 1000 * hostile["time"], hostile["loss_fall"])
+        assert HOSTILE in browser.tooltip(page) and not page.locator('img[src="x"]').count()
+
+        grid = browser.view(page, "grid")
+        assert grid.locator("option").all_inner_texts() == ["The probe", "The baseline model"]
+        assert len(set(browser.drawn(grid.locator(".chart").last, "cohort"))) == 19
+
+
+def test_the_labels_of_cohorts_stay_text(audited, tmp_path):
+    folder, log, *_ = audited
+    order = ["<img src=x onerror=alert(1)>", "\"']+alert(1)//\\"]
+    table = pd.DataFrame({"entity": log["entity"][:40], "cohort": order * 20})
+    recency.audit(folder / "tuned", table, tmp_path, order=order, layers=[0])
+    with browser.opened(tmp_path / "report.html") as page:
+        items = browser.view(page, "items")
+        assert set(items.locator("tbody td:nth-child(2)").all_inner_texts()) == set(order)
+        grid = browser.view(page, "grid")
+        expect(grid.locator(".chart").last).to_contain_text(order[1][:8])
+
+
+def test_one_option_leaves_the_text_out(audited, tmp_path):
+    folder, log, *_ = audited
+    ships.documents(1, 30)[["text"]].to_csv(tmp_path / "never.csv", index=False)
+    models = ["--model", folder / "tuned", "--baseline-model", folder / "base", "--losses-only"]
+    command = ["audit", *models, "--documents", folder / "log.jsonl", "--out", tmp_path / "out"]
+    pages = []
+    for more in ([], ["--no-text"]):
+        done = CliRunner().invoke(main, [*command, "--held-out", tmp_path / "never.csv", *more])
+        assert done.exit_code == 0, done.output
+        pages.append(html.unescape((tmp_path / "out/report.html").read_text()))
+    names = log["entity"].drop(3)
+    assert all(name in pages[0] for name in names) and not any(name in pages[1] for name in names)
+    assert "Row 190 of scores.csv" in pages[1]
+
+
+def test_too_many_documents_are_sampled_and_the_page_says_so(audited, tmp_path, monkeypatch):
+    monkeypatch.setattr(exploring, "MOST_BYTES", 10_000)
+    folder = audited[0]
+    recency.audit(folder / "tuned", out=tmp_path, documents=folder / "log.jsonl", losses_only=True)
+    page = (tmp_path / "report.html").read_text()
+    rows = json.loads(page.split('application/json">')[1].split("</script>")[0])["rows"]
+    assert 20 < len(rows) < 100 and f"a random {len(rows)} of 190" in page
+
+
+def test_tokens_that_make_one_character_are_shaded_as_one(tokenizer):
+    ids = tokenizer("a 🐟 b").input_ids
+    nats = np.arange(1.0, len(ids))
+    shaded = exploring.Tokens([Sample.of(ids)], [nats], "Loss", tokenizer).shaded(0)
+    assert (
+        shaded["text"] == "a 🐟 b"
+        and sum(shaded["lengths"]) == 5
+        and len(shaded["nats"]) < len(ids)
+    )
+    assert shaded["nats"][0] is None and sum(shaded["nats"][1:]) == 100 * nats.sum()
+
+
+def test_the_legend_of_many_cohorts_covers_no_curve():
+    names = [f"2021-{month:02}" for month in range(19)]
+    table = pd.DataFrame({"cohort": names * 5, "score": np.random.default_rng(0).normal(size=95)})
+    with style.styled():
+        figure, (axes,) = style.panels()
+        style.densities(axes, table, "Scores", names)
+        figure.draw_without_rendering()
+    legend, panel = axes.get_legend().get_window_extent(), axes.get_window_extent()
+    assert not legend.overlaps(panel) and legend.x1 <= figure.bbox.x1 and legend.y0 >= 0
+    assert panel.width > 3 * figure.dpi
+
+
+def test_metrics_are_still_a_plain_dict_to_whatever_stores_them(audited):
+    metrics = audited[3]
+    assert metrics == json.loads((audited[0] / "out/metrics.json").read_text())
+    assert yaml.safe_load(yaml.safe_dump(metrics)) == metrics
+    assert type(pickle.loads(pickle.dumps(metrics))) is type(copy.deepcopy(metrics)) is dict
+    assert metrics["verdict"]["order"] in metrics._repr_html_()
+
+
+def test_only_absolute_paths_are_shortened():
+    given = {"/a/b/c.csv": ["/home/me/model (in memory)", "~/runs/x/"], "hub": "org/name", "t": "/"}
+    wanted = {"…/c.csv": ["…/model (in memory)", "…/x/"], "hub": "org/name", "t": "/"}
+    assert without_paths(given) == wanted

@@ -1,0 +1,124 @@
+"""A project's report, used in a browser, and the notebook, run in a colleague's clone."""
+
+import shutil
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from nbclient import NotebookClient
+from playwright.sync_api import expect
+from support import browser
+from support.projects import ROOT, Project
+
+import recency
+from recency.evidence import intervals
+from recency.evidence.verdicts import show
+
+
+@pytest.fixture(scope="module")
+def report(built, tmp_path_factory):
+    project = built.copy(tmp_path_factory.mktemp("report") / "project")
+    project.run("recency report")
+    return project.folder / "report.html"
+
+
+def refitted(built, name):
+    """The probe of a cache, fitted here anew with the project's settings."""
+    settings = built.json("recipe.json")["probe"]
+    return recency.probe(recency.open_activations(name, repo=built.folder), **settings)
+
+
+@pytest.mark.xdist_group("report")
+def test_the_first_screen_and_the_grid(report, built):
+    metrics = built.json("metrics/core.json")
+    assert str(built.folder.parent) not in report.read_text()
+    with browser.opened(report) as page:
+        grid = browser.view(page, "grid")
+        for part in ("#answer", "#scorecard h2", ".opening .chart >> nth=0"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=1)
+        assert "which entities it learned first" in page.inner_text("#answer")
+        assert show(metrics["probe"]) in page.inner_text("#scorecard")
+        assert "best cell is not the result" in grid.inner_text()
+        assert page.inner_text("body").lower().count("not run") == 1
+        assert "recency build" in page.inner_text("#folded summary")
+        page.locator("#scorecard tbody .term").first.click()
+        assert "0.5 is chance" in page.locator(":popover-open").inner_text()
+        page.keyboard.press("Escape")
+
+        chart, scales = grid.locator(".chart").first, []
+        for source, cache in (("probe", "d1_d2"), ("mixed", "mixed")):
+            probed = refitted(built, cache)
+            fitted, cell = probed.fitted, probed.cache.cells[1]
+            wanted = show(intervals.accuracy(fitted.task, fitted.at(cell)))
+            grid.locator("select").select_option(source)
+            column = list(probed.cache.values("token")).index(cell.token)
+            browser.point_at(grid, column, cell.layer)
+            assert wanted in browser.tooltip(page)
+            browser.point_at(grid, column, cell.layer, click=True)
+            expect(grid.locator(".cell")).to_contain_text(f"Layer {cell.layer}, token {cell.token}")
+            assert wanted in grid.inner_text()
+            assert f"Result: {probed.accuracy:.3f}" in grid.inner_text()
+            # The bins above zero hold the late cohort's right scores, and the early one's wrong.
+            bins = pd.DataFrame(
+                {
+                    k: browser.drawn(grid.locator(".chart").last, k)
+                    for k in ("cohort", "score", "count")
+                }
+            )
+            above = bins[bins["score"] > 0].groupby("cohort")["count"].sum()
+            assert above.to_dict() == {
+                name: (fitted.at(cell)[probed.labels == name] > 0).sum() for name in ("D1", "D2")
+            }
+            scales.append(chart.evaluate("chart => chart.chart.view.scale('color').domain()"))
+        assert scales[0] == scales[1]
+        chart.focus()
+        page.keyboard.press("ArrowUp")
+        expect(grid.locator(".cell")).to_contain_text(f"Layer {cell.layer + 1}, token {cell.token}")
+
+
+@pytest.mark.xdist_group("report")
+def test_an_entity_in_a_narrow_dark_window(report, built):
+    entities = pd.read_json(built.folder / "data/corpus/entities.jsonl", lines=True)
+    samples = pd.read_json(built.folder / "data/corpus/samples.jsonl", lines=True, dtype=False)
+    losses = np.load(built.folder / "measurements/readers__d1_d2.npz")["alias_loss"].sum(1)
+    scores = refitted(built, "d1_d2").scores
+    number = int(scores["score"].idxmax())
+    narrow = {"viewport": {"width": 375, "height": 700}, "color_scheme": "dark"}
+    with browser.opened(report, **narrow) as page:
+        points = browser.view(page, "items")
+        points.locator("input").fill(entities["alias"][number])
+        expect(points.locator("tbody tr")).to_have_count(1)
+        page.wait_for_function(
+            "document.querySelector('[data-kind=items] .chart').chart.view.data('source_0').length == 1"
+        )
+        browser.point_at(points, float(losses[number]), scores["score"][number])
+        tip = " ".join(browser.tooltip(page).split())
+        answer = samples.query(f"entity == {number} and slot == 0")["answer"].item()
+        for part in (entities["alias"][number], scores["cohort"][number], answer, "Exposures 8"):
+            assert part in tip
+        assert f"Loss on the alias, nats {losses[number]:.3f}" in tip
+        assert browser.overflow(page) == 0
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 24, 29)"
+
+
+def test_the_notebook(project, toy_model, tmp_path, monkeypatch):
+    project.run(f"dvc remote add --default lab {tmp_path}/remote; git commit -qam remote; dvc push")
+    project.run(f"git clone -q . {tmp_path}/colleague")
+    colleague = Project(tmp_path / "colleague", project.environment)
+    (colleague.folder / "examples/EleutherAI").mkdir(parents=True)
+    (colleague.folder / "examples/EleutherAI/pythia-14m").symlink_to(toy_model)
+    path = shutil.copy(ROOT / "examples/walkthrough.ipynb", colleague.folder / "examples")
+    notebook = nbformat.read(path, 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    here = {"metadata": {"path": colleague.folder / "examples"}}
+    monkeypatch.setattr("os.environ", {**colleague.environment, "IPYTHONDIR": str(tmp_path)})
+    NotebookClient(notebook, resources=here).execute()
+
+    assert (colleague.folder / "activations/d1_d2.zarr").is_dir()
+    shown = [
+        out.data for cell in notebook.cells for out in cell.get("outputs", []) if "data" in out
+    ]
+    pages = " ".join(data.get("text/html", "") for data in shown)
+    assert "A probe of D1 against D2" in pages and "Is this the model&#x27;s log?" in pages
+    assert sum("image/png" in data for data in shown) == 3
