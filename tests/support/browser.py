@@ -10,8 +10,9 @@ _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 # Where on the page a chart draws the data's point (x, y); for a cell, its middle.
 _PLACE = """async (element, [x, y]) => {
   await element.chart.queue;
-  const view = element.chart.view, box = element.querySelector("svg, canvas").getBoundingClientRect();
-  const along = (name, value) => view.scale(name)(value) + (view.scale(name).bandwidth?.() ?? 0) / 2;
+  const view = element.chart.view;
+  const box = element.querySelector("svg, canvas").getBoundingClientRect();
+  const along = (name, at) => view.scale(name)(at) + (view.scale(name).bandwidth?.() ?? 0) / 2;
   const [left, top] = view.origin(), padding = view.padding();
   return [box.x + left + padding.left + along("x", x), box.y + top + padding.top + along("y", y)];
 }"""
@@ -25,7 +26,7 @@ def opened(path, **context):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
         page = browser.new_page(**{"viewport": {"width": 1366, "height": 800}, **context})
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(30_000)
         faults, url = [], path.resolve().as_uri()
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
@@ -33,7 +34,7 @@ def opened(path, **context):
         page.on("request", lambda asked: asked.url == url or faults.append(asked.url))
         page.goto(url)
         yield page
-        assert faults == []
+        assert not faults, faults
 
 
 def view(page, kind, within="body"):
@@ -47,7 +48,7 @@ def view(page, kind, within="body"):
 def point_at(figure, x, y, click=False):
     chart = figure.locator(".chart").first
     chart.scroll_into_view_if_needed()
-    place = chart.evaluate(_PLACE, [x, y])
+    place = chart.evaluate(_PLACE, [float(x), float(y)])
     (figure.page.mouse.click if click else figure.page.mouse.move)(*place)
 
 
@@ -62,9 +63,11 @@ def drawn(chart, name):
     return chart.evaluate(
         """async (element, name) => {
           await element.chart.queue;
-          const first = (item) => item.role === "mark" && item.marktype !== "group"
-            ? item : (item.items ?? []).map(first).find(Boolean);
-          return first(element.chart.view.scenegraph().root).items.map((item) => item.datum[name]);
+          const within = (item) => item.role === "mark" && item.marktype !== "group"
+            ? [item] : (item.items ?? []).flatMap(within);
+          const marks = within(element.chart.view.scenegraph().root);
+          return marks.filter((mark) => mark.name === marks[0].name)
+            .flatMap((mark) => mark.items.map((item) => item.datum[name]));
         }""",
         name,
     )

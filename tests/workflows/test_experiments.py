@@ -6,6 +6,7 @@ import re
 import pandas as pd
 import pytest
 from scipy import stats
+from support import browser
 from support.projects import recipe_from_docs, stages_in
 
 import recency
@@ -80,12 +81,17 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     fresh.run("dvc exp run --queue -S seed=9 -n later")
     fresh.folder = fresh.folder.rename(tmp_path / "café")
     said = fresh.run("recency seeds 4 --jobs 2 -S train.lr=1e-3")  # two of them have run
-    assert "over 4 seeds" in said and re.search(r"found in \d of 4 +Both together do", said)
+    assert "over 4 seeds" in said and re.search(r"found in \d of 4 +With no probe, that loss", said)
     assert re.search(r"not applicable +Training order", said)  # d1 sets D1 against unseen entities
     assert len(fresh.run("dvc exp list --name-only").split()) == 6
     assert re.search(r"later .* Queued", fresh.run("dvc queue status"))
     assert "means over 4 seeds" in (fresh.folder / "report.html").read_text()
     assert "no experiment or revision 'nope'" in fresh.run("recency compare nope", ok=False)
+    with browser.opened(fresh.folder / "report.html") as page:
+        chart = browser.view(page, "estimates").locator(".chart")
+        drawn = browser.drawn(chart, "accuracy")
+        assert browser.drawn(chart, "run")[:4] == [1, 2, 3, 4]
+        assert {accuracy for rate, accuracy in runs if rate == 1e-3} <= set(drawn[:4])
 
 
 def test_a_temporary_run_leaves_the_workspace_alone(project):

@@ -41,7 +41,7 @@ def test_the_first_screen_and_the_grid(report, built):
         assert show(metrics["probe"]) in page.inner_text("#scorecard")
         assert "best cell is not the result" in grid.inner_text()
         assert page.inner_text("body").lower().count("not run") == 1
-        assert "recency build" in page.inner_text("#folded summary")
+        assert page.inner_text("#folded summary code >> nth=0") == "recency build"
         page.locator("#scorecard tbody .term").first.click()
         assert "0.5 is chance" in page.locator(":popover-open").inner_text()
         page.keyboard.press("Escape")
@@ -89,9 +89,8 @@ def test_an_entity_in_a_narrow_dark_window(report, built):
         points = browser.view(page, "items")
         points.locator("input").fill(entities["alias"][number])
         expect(points.locator("tbody tr")).to_have_count(1)
-        page.wait_for_function(
-            "document.querySelector('[data-kind=items] .chart').chart.view.data('source_0').length == 1"
-        )
+        chart = "document.querySelector('[data-kind=items] .chart').chart"
+        page.wait_for_function(f"{chart}.view.data('source_0').length == 1")
         browser.point_at(points, float(losses[number]), scores["score"][number])
         tip = " ".join(browser.tooltip(page).split())
         answer = samples.query(f"entity == {number} and slot == 0")["answer"].item()

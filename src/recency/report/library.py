@@ -20,7 +20,7 @@ def vega() -> str:
         return path.read_text(encoding="utf-8")
     import vl_convert
 
-    script = vl_convert.javascript_bundle()
+    script = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
     with suppress(OSError), replacing(path) as draft:
         draft.write_text(script, encoding="utf-8")
     return script

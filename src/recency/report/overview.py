@@ -135,7 +135,8 @@ def _scorecard(sections: Sequence[Section]) -> Section | None:
 
 
 def _rows(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> list[tuple[str, ...]]:
-    shipped, rows = reference_runs(preset, name), []
+    shipped = reference_runs(preset, name)
+    rows: list[tuple[str, ...]] = []
     for claim in study.claims:
         theirs, ours = Replication(claim, shipped), Replication(claim, runs)
         beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
@@ -163,7 +164,7 @@ def _section(
     if not drawn:
         note = f"Its figures are not here. Pull them, or build them with `recency build {name}`."
     elif len(runs) > 1:
-        note = f"The pictures of one run are of the workspace's seed, {read_json(stamp)['seed']}."
+        note = "The pictures that show a single run are of the one in the workspace."
     replaced = {view.kind for view in views}
     figures = [png for png in sorted(stamp.parent.glob("*.png")) if png.stem not in replaced]
     if len(runs) > 1 or not (views or drawn):

@@ -119,7 +119,7 @@ def _base64(image: Path) -> str:
 
 def _prose(text: str) -> Markup:
     """Escape `text`, and set what it has between backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _embedded(data: Any) -> Markup:

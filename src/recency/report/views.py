@@ -133,11 +133,11 @@ def estimates_view(claims: Sequence[Statement], runs: Sequence[Mapping[str, Any]
     rows = [
         {
             "claim": texts[path],
-            "seed": metrics.get("stamp", {}).get("seed", number),
+            "run": number,
             **{key: estimate[key] for key in ("accuracy", "ci_low", "ci_high")},
         }
         for path in dict.fromkeys(claim.path for claim in claims)
-        for number, metrics in enumerate(runs)
+        for number, metrics in enumerate(runs, 1)
         if np.isscalar((estimate := look_up(metrics, path) or {}).get("accuracy"))
     ]
     note = "Each point is one seed, with its 95% interval over entities. The dotted line is chance."

@@ -5,7 +5,7 @@ VIEWS.estimates = (stage, { rows }) => {
   const claims = [...new Set(rows.map((row) => row.claim))];
   const seeds = rows.length / claims.length;
   const values = rows.map((row) => ({ ...row, place: claims.indexOf(row.claim), shown: interval(row) }));
-  const tooltip = [{ field: "seed", title: "Seed" }, { field: "shown", title: "Accuracy, 95% interval" }];
+  const tooltip = [{ field: "run", title: "Run" }, { field: "shown", title: "Accuracy, 95% interval" }];
   const chart = new Chart((width) => ({
     height: claims.length * (30 + Math.min(4 * seeds, 24)),
     params: [labelled("claims", claims)],
@@ -21,7 +21,7 @@ VIEWS.estimates = (stage, { rows }) => {
               labelPadding: -2, labelLimit: width - 30, ticks: false, domain: false,
             },
           },
-          yOffset: { field: "seed", type: "ordinal" },
+          yOffset: { field: "run", type: "ordinal" },
           tooltip,
         },
         layer: [

@@ -30,6 +30,11 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
         axis: { labelExpr: "tokens[datum.value]", labelAngle: -40, labelLimit: 90, labelOverlap: true },
       },
       y: { field: "layer", type: "ordinal", scale: { domain: layers }, axis: { labelOverlap: true } },
+      tooltip: [
+        { field: "layer", title: "Layer" },
+        { field: "label", title: "Token" },
+        { field: "shown", title: "Accuracy, 95% interval" },
+      ],
     },
     layer: [
       {
@@ -41,11 +46,6 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
             scale: { scheme: "viridis", domain: [0.5, top], clamp: true },
             legend: { gradientLength: 100, format: ".2f" },
           },
-          tooltip: [
-            { field: "layer", title: "Layer" },
-            { field: "label", title: "Token" },
-            { field: "shown", title: "Accuracy, 95% interval" },
-          ],
         },
       },
       {
@@ -78,7 +78,7 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
         {
           mark: { type: "line", interpolate: "step", point: { size: 14 } },
           encoding: {
-            x: { field: "score", type: "quantitative", title: "held-out score (above 0: taken for later)", scale: { nice: false } },
+            x: { field: "score", type: "quantitative", title: "held-out score (above 0: taken for later)", axis: { tickCount: 7 }, scale: { nice: false } },
             y: { field: "share", type: "quantitative", title: "share", axis: { format: "%", tickCount: 3 } },
             color: cohortColour(cohorts),
             ...dashes,

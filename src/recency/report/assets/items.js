@@ -22,13 +22,20 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named
   let [chosen, page, sorting, matching] = [rows[0], 0, null, rows];
   const position = (value) => (dated ? 1000 * value : value);
   const spread = (row) => (named ? ((row.id * 0.618) % 1 - 0.5) / 2 : 0); // within a cohort's column
+  const placed = (row) => row[x] !== null && row[y] !== null;
+  const across = (row) => position(row[x]) + spread(row);
+  // The axes span all rows, so that they stay still during a search.
+  const [xs, ys] = [across, (row) => row[y]].map((read) => {
+    const values = rows.filter(placed).map(read).sort((a, b) => a - b);
+    return { domain: [values[0], values.at(-1)], zero: false, nice: false, padding: 8 };
+  });
   const chart = new Chart((width) => {
-    const values = matching.filter((row) => row[x] !== null).map((row) => {
+    const values = matching.filter(placed).map((row) => {
       const tip = Object.fromEntries(columns.map(([key, title]) => [title, shown(row, key)]));
       if (!shade && row[text]) tip.Facts = row[text];
-      return { id: row.id, x: position(row[x]) + spread(row), y: row[y], place: cohorts.indexOf(row.cohort), tip };
+      return { id: row.id, x: across(row), y: row[y], place: cohorts.indexOf(row.cohort), tip };
     });
-    const across = dated ? { type: "temporal", scale: { type: "utc" } } : { type: "quantitative", scale: { zero: false, nice: false, padding: 8 } };
+    const along = dated ? { type: "temporal", scale: { type: "utc", domain: xs.domain, padding: 8 } } : { type: "quantitative", scale: xs };
     const ticks = named
       ? { values: places(cohorts), labelExpr: "cohorts[datum.value]", labelOverlap: true, grid: false }
       : { tickCount: Math.ceil(width / 110) };
@@ -39,8 +46,8 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named
       data: { values },
       params: [labelled("cohorts", cohorts), { name: "chosen", value: chosen.id }],
       encoding: {
-        x: { field: "x", title: titles.get(x), axis: ticks, ...across },
-        y: { field: "y", type: "quantitative", title: titles.get(y), scale: { zero: false } },
+        x: { field: "x", title: titles.get(x), axis: ticks, ...along },
+        y: { field: "y", type: "quantitative", title: titles.get(y), scale: ys },
       },
       layer: [
         {
@@ -50,7 +57,7 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named
         { ...mean, mark: { type: "line", color: themed("text"), strokeWidth: 2 } },
         {
           transform: [{ filter: "datum.id === chosen" }],
-          mark: { type: "point", size: 160, stroke: themed("text"), opacity: 1 },
+          mark: { type: "point", size: 160, fill: null, stroke: themed("text"), opacity: 1 },
         },
       ],
     };
