@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--shuffled-only", action="store_true", help="Leave out OUT/dated.")
     options = parser.parse_args()
 
-    every = pd.read_json(options.documents, lines=True, convert_dates=False)
+    every = pd.read_json(options.documents, lines=True, dtype=False)
     frame = every.sample(options.count, random_state=0).sort_values("date", kind="stable")
     never = list(every.drop(frame.index).sample(frac=1, random_state=0)["text"][: len(frame) // 4])
     options.out.mkdir(parents=True, exist_ok=True)

@@ -136,8 +136,9 @@ def test_a_copy_of_the_project_has_the_same_identities(measured, tmp_path_factor
 
 def test_a_file_that_goes_missing_stops_its_study_only_if_that_is_listed(measured):
     measured.write_text(MEASURED % '"data/words.txt"')
-    before = identities()
+    identities()
     Path("data/words.txt").unlink()
     with pytest.raises(recency.RecencyError, match="mine.py: The study names data/words.txt"):
         identities()
-    assert identities("[core]")["mine"] != before["mine"]
+    # Without an outline, the study's old result cannot count as current.
+    assert set(workspace.current_graph(["studies=[core]"], optional=["mine"]).outlines) == {"core"}

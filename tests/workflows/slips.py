@@ -21,6 +21,7 @@ if __name__ == "__main__":
 from support import environments, projects, toys
 
 from recency.pipeline.workspace import current_graph
+from recency.plumbing.errors import RecencyError
 from recency.report.overview import own_results
 
 # Their one metric is a hash of the activations, so that any other weights show.
@@ -85,7 +86,12 @@ class Session:
         """Compare the current results with fresh builds. Tell whether all listed are current."""
         with contextlib.chdir(self.project.folder):
             graph = current_graph(optional=STUDIES)
-            current = own_results(graph)
+            try:
+                current = own_results(graph)
+            except RecencyError as error:  # The other branch's files are still on disk.
+                assert "dvc checkout" in str(error)
+                self.counts["reports refused"] += 1
+                return False
         for study, (metrics,) in current.items():
             assert metrics == self.oracle.metrics(graph.recipe.train.lr, graph.recipe.seed, study)
             self.counts["results compared"] += 1

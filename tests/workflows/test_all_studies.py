@@ -9,6 +9,7 @@ from support.projects import ROOT, stages_in
 
 from recency.evidence.verdicts import look_up
 from recency.recipe.catalogue import load_study, study_modules
+from recency.report.library import vega
 
 STUDIES = list(study_modules())
 
@@ -27,7 +28,7 @@ def test_one_command_builds_every_study_and_the_report(project):
     assert len(trained) == len(set(trained)) and "train d1" not in trained
 
     page = (project.folder / "report.html").read_text()
-    assert 'id="folded"' not in page and "&lt;|" not in page and "\\u003c|" not in page
+    assert 'id="folded"' not in page and "<|" not in page.replace(vega(), "")
     for name in STUDIES:
         metrics = project.json(f"metrics/{name}.json")
         assert scalars(metrics)

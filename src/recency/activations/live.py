@@ -111,7 +111,8 @@ def cache_names(
     config, depth = model.config.get_text_config(), len(blocks(model))
     sequences, tokens = prompt.sequences(tokenizer, names), range(len(prompt.tail) + 1)
     require_readable(model, sequences)
-    texts = ["[entity end]", *(tokenizer.decode([token]) for token in prompt.tail)]
+    tail = [tokenizer.decode([token], clean_up_tokenization_spaces=False) for token in prompt.tail]
+    texts = ["[entity end]", *tail]
     kept = select(layers, depth, "layer")
     frame = Frame(depth, kept, list(tokens), texts, [True] * len(tokens), tokens[-1])
     positions = np.array([[len(s) - len(tokens) + t for t in tokens] for s in sequences])

@@ -71,7 +71,7 @@ def prompt_frame(
     texts = [
         f"[alias {at - first.alias.start + 1}]"
         if at in first.alias
-        else tokenizer.decode(first.tokens[at : at + 1])
+        else tokenizer.decode(first.tokens[at : at + 1], clean_up_tokenization_spaces=False)
         for at in kept
     ]
     varies = [at >= first.alias.start for at in kept]

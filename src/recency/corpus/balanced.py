@@ -109,7 +109,8 @@ def _candidates(tokenizer: "PreTrainedTokenizerBase", rng: np.random.Generator) 
     ids = sorted(set(tokenizer.get_vocab().values()))
     anchor = tokenizer("a", add_special_tokens=False)["input_ids"]
     # After another token, since decoders drop the space that starts a text.
-    texts = [text[1:] for text in tokenizer.batch_decode([[*anchor, token] for token in ids])]
+    pairs = [[*anchor, token] for token in ids]
+    texts = [text[1:] for text in tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)]
     words = [text[1:] for text in texts if re.fullmatch(" [a-z]{3,}", text)][:_COMMON]
     pieces = [text.strip() for text in texts if re.fullmatch(" ?[A-Za-z]+", text)]
     return list(dict.fromkeys([*rng.permutation(words).tolist(), *pieces]))

@@ -144,6 +144,7 @@ def legend_beside(axes: Axes, title: str | None = None) -> None:
         legend = axes.legend(title=title, ncols=-(-count // _LEGEND_ROWS), fontsize=8, **place)
         figure = axes.get_figure(root=True)
         assert figure is not None
+        _spell_out(figure)
         figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
 
 

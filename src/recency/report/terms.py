@@ -78,7 +78,7 @@ _TERMS = {
     ),
     "Centroid": (r"centroid", "The mean activation of a cohort's entities."),
     "Balancing": (
-        r"balancing",
+        r"\bbalancing",
         "Dropping entities until both cohorts have the same distribution of some statistics.",
     ),
     "Steering": (r"steering", "Adding the probe's direction to the model's activations."),

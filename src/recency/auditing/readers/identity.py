@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from recency.auditing.readers.target import Model
 from recency.models.anatomy import blocks, unwrap
 from recency.models.checks import context_length
+from recency.models.loading import quiet
 from recency.models.runner import Runner
 from recency.plumbing.files import hash_value
 
@@ -21,6 +22,7 @@ _TOLERANCE = {True: 1e-3, False: 5e-2}  # by whether both ran in float32
 Response = dict[str, np.ndarray]
 
 
+@quiet()
 def respond(model: Model, tokenizer: PreTrainedTokenizerBase) -> Response:
     """Return the arrays that identify a model, which must be in evaluation mode, and its tokens."""
     vocabulary = sorted(tokenizer.get_vocab().items())
