@@ -96,6 +96,16 @@ def test_the_labels_of_cohorts_stay_text(audited, tmp_path):
         expect(grid.locator(".chart").last).to_contain_text(order[1][:8])
 
 
+def test_documents_that_share_a_prompt_are_listed_by_their_scored_text(audited, tmp_path):
+    folder, log, *_ = audited
+    pairs = {"prompt": "The same 🐟 prompt. " * 5, "completion": log["text"][4:44]}
+    documents = pd.DataFrame(pairs).assign(step=range(40))
+    recency.audit(folder / "tuned", out=tmp_path, documents=documents, losses_only=True)
+    with browser.opened(tmp_path / "report.html") as page:
+        names = browser.view(page, "items").locator("tbody button").all_inner_texts()
+    assert len(set(names)) == 8 and not any("prompt" in name for name in names)
+
+
 def test_one_option_leaves_the_text_out(audited, tmp_path):
     folder, log, *_ = audited
     ships.documents(1, 30)[["text"]].to_csv(tmp_path / "never.csv", index=False)

@@ -102,7 +102,7 @@ def answer(metrics: Mapping[str, Any]) -> str:
     record = "log" if metrics["documents"] else "order of cohorts"
     log = f"This {record} matches the model"
     if verdict["log"] != MATCHES:
-        log = f"Nothing shows that this {record} is the model's"
+        log = f"The test cannot confirm that this {record} is the model's"
     order = {
         SUPPORTED: f"the model knows later {items} better than earlier ones",
         REVERSED: f"the model knows earlier {items} better than later ones",

@@ -85,7 +85,9 @@ def write_page(
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters.update(base64=_base64, embedded=_embedded, prose=_prose, terms=terms_in)
+    environment.filters.update(
+        base64=_base64, embedded=_embedded, prose=_prose, terms=terms_in, unbroken=_unbroken
+    )
     drawn = opening.picture or any(section.views for section in sections)
     page = environment.get_template("page.html").render(
         title=title,
@@ -120,6 +122,11 @@ def _base64(image: Path) -> str:
 def _prose(text: str) -> Markup:
     """Escape `text`, and set what it has between backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _unbroken(text: str) -> Markup:
+    """Escape `text`, and keep each interval in it on one line."""
+    return Markup(re.sub(r"\[[-\d., ]+\]", r'<span class="whole">\g<0></span>', str(escape(text))))
 
 
 def _embedded(data: Any) -> Markup:

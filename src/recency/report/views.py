@@ -16,7 +16,7 @@ from recency.figures.style import cohort_colours, token_labels, words
 from recency.probes.tabulating import PROBE
 from recency.recipe.statements import Statement
 
-MOST_POINTS = 3_000
+MOST_POINTS = 4_000
 _SOURCES = {
     PROBE: "The probe",
     "mixed": "Control: mixed training",

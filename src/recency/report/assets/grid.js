@@ -15,7 +15,7 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
     fitted.filter((cell) => cell.source === source).reduce((a, b) => (b.folds > a.folds ? b : a));
   let chosen = usual(sources[0][0]);
 
-  const grid = new Chart(() => ({
+  const grid = new Chart((width) => ({
     height: Math.max(120, Math.min(300, 28 * layers.length)),
     data: { values: cells.map((cell) => ({ ...cell })) },
     params: [
@@ -27,7 +27,7 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
     encoding: {
       x: {
         field: "column", type: "ordinal", title: null,
-        axis: { labelExpr: "tokens[datum.value]", labelAngle: -40, labelLimit: 90, labelOverlap: true },
+        axis: { labelExpr: "tokens[datum.value]", labelAngle: -40, labelLimit: 90, labelOverlap: 18 * tokens.length > width - 110 },
       },
       y: { field: "layer", type: "ordinal", scale: { domain: layers }, axis: { labelOverlap: true } },
       tooltip: [
@@ -67,24 +67,37 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
     const values = own().flatMap(({ cohort, counts, low, high }) => {
       const [width, total] = [(high - low) / counts.length, counts.reduce((a, b) => a + b)];
       const place = cohorts.indexOf(cohort);
-      return counts.map((count, bin) => ({ cohort, place, count, share: count / total, score: low + width * (bin + 0.5) }));
+      return counts.map((count, bin) => {
+        const [from, to] = [low + width * bin, low + width * (bin + 1)];
+        return { cohort, place, count, share: count / total, score: (from + to) / 2, from, to };
+      });
     });
+    const x = { type: "quantitative", title: "held-out score (above 0: taken for later)", axis: { tickCount: 7 }, scale: { nice: false } };
+    const share = { field: "share", type: "quantitative", title: "share" };
+    const tooltip = [{ field: "cohort", title: "Cohort" }, { field: "count", title: "In this bin" }];
     const dashes = cohorts.length <= 3 && { strokeDash: { field: "place", type: "nominal", legend: null } };
+    const curves = {
+      mark: { type: "line", interpolate: "step", point: { size: 14 } },
+      encoding: { x: { field: "score", ...x }, y: { ...share, axis: { format: "%", tickCount: 3 } }, color: cohortColour(cohorts), ...dashes, tooltip },
+    };
+    // Many curves would hide each other, so each cohort then gets a shaded row.
+    const strips = {
+      mark: "rect",
+      encoding: {
+        x: { field: "from", ...x },
+        x2: { field: "to" },
+        y: { field: "place", type: "ordinal", title: null, axis: { labelExpr: "cohorts[datum.value]", labelOverlap: true, labelLimit: 90 } },
+        color: { ...share, scale: { scheme: "viridis" }, legend: { format: ".0%", gradientLength: 100 } },
+        tooltip,
+      },
+    };
+    const many = cohorts.length > 6;
     return {
-      height: cohorts.length > 6 ? 170 : 100,
+      height: many ? Math.min(300, 14 * cohorts.length) : 100,
       data: { values },
       params: [labelled("cohorts", cohorts)],
       layer: [
-        {
-          mark: { type: "line", interpolate: "step", point: { size: 14 } },
-          encoding: {
-            x: { field: "score", type: "quantitative", title: "held-out score (above 0: taken for later)", axis: { tickCount: 7 }, scale: { nice: false } },
-            y: { field: "share", type: "quantitative", title: "share", axis: { format: "%", tickCount: 3 } },
-            color: cohortColour(cohorts),
-            ...dashes,
-            tooltip: [{ field: "cohort", title: "Cohort" }, { field: "count", title: "In this bin" }],
-          },
-        },
+        many ? strips : curves,
         { data: { values: [{}] }, mark: { type: "rule", color: themed("faint") }, encoding: { x: { datum: 0 } } },
       ],
     };

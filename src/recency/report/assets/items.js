@@ -8,8 +8,16 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named
   if (named) columns = columns.filter(([key]) => key !== x); // It would only repeat the cohort.
   rows.forEach((row, id) => {
     row.id = id;
-    row[name] ??= row[text].slice(0, 80).replace(/\s+/g, " ");
+    row[name] ??= opening(row);
   });
+
+  // Conversations may share their prompt, so a document is named by the start of its scored text.
+  function opening(row) {
+    const first = row.nats.findIndex((nats) => nats !== null);
+    const skipped = first > 1 ? row.lengths.slice(0, first).reduce((a, b) => a + b) : 0;
+    const start = Array.from(row[text].slice(0, 2 * (skipped + 80))).slice(skipped, skipped + 80);
+    return (skipped ? "…" : "") + start.join("").replace(/\s+/g, " ");
+  }
 
   function shown(row, key) {
     const value = row[key];
