@@ -39,15 +39,17 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def claims(folder: str, study: str) -> str:
-    """Each claim that the shipped seeds measured, over all of them."""
+    """Tabulate each claim that the shipped seeds measured, over all of them."""
     runs = reference_runs(folder, study)
-    found = (Replication(claim, runs) for claim in load_study(study).claims)
-    rows = ((f.claim.text, f.claim.paper, f.estimate, f.verdict) for f in found if f.measured)
+    replications = (Replication(claim, runs) for claim in load_study(study).claims)
+    rows = (
+        (r.claim.text, r.claim.paper, r.estimate, r.verdict) for r in replications if r.measured
+    )
     return markdown(("Claim", "Paper", "Here", "Verdict"), rows)
 
 
 def paper(studies: Iterable[str]) -> str:
-    """Each claim that the paper makes, with its verdict on single words and on entities."""
+    """Tabulate each claim of the paper, with its verdict on single words and on entities."""
     rows = (
         (f"[{name}](#{name})", claim.text, claim.paper)
         + tuple(Replication(claim, reference_runs(p, name)).verdict for p in (DEFAULT, ENTITIES))
@@ -59,7 +61,7 @@ def paper(studies: Iterable[str]) -> str:
 
 
 def seeds(folder: str) -> str:
-    """The core study's claims, with a column for each seed."""
+    """Tabulate the core study's claims, with a column for each seed."""
     runs = reference_runs(folder, "core")
     rows = (
         (claim.text, *map(claim.shown, runs), Replication(claim, runs).verdict)
@@ -72,51 +74,74 @@ def seeds(folder: str) -> str:
 
 
 def headline() -> str:
-    """The README's figures: the paper's, and each preset's over its seeds."""
+    """Tabulate the README's figures: the paper's, and each preset's over its seeds."""
     runs = {preset: reference_runs(preset, "core") for preset in (DEFAULT, ENTITIES)}
 
     def mean(path: str) -> list[str]:
-        return [Replication(Claim("", path), own).estimate for own in runs.values()]
+        return [Replication(Claim("", path), seeded).estimate for seeded in runs.values()]
 
-    ceilings = (f"{fmean(m['token_ceiling'] for m in own):.3f}" for own in runs.values())
-    passed = (
-        f"{sum(c['passed'] for m in own for c in m['controls'].values())} of {3 * len(own)} passed"
-        for own in runs.values()
+    ceilings = (f"{fmean(m['token_ceiling'] for m in seeded):.3f}" for seeded in runs.values())
+    controls = (
+        [control["passed"] for m in seeded for control in m["controls"].values()]
+        for seeded in runs.values()
     )
+    passed = (f"{sum(outcomes)} of {len(outcomes)} passed" for outcomes in controls)
+    untested = "not tested"
     rows = [
-        ("Held-out probe accuracy", "0.897", *mean("probe")),
-        ("Controls: mixed, shuffled, untrained", "0.5", *passed),
-        ("What memory of single tokens could score", "0.66, by our count", *ceilings),
-        ("With the input embeddings reset", "not tested", *mean("embeddings_reset")),
+        ("A linear probe on the activations, which is the main result", "0.897", *mean("probe")),
         (
-            "The loss on the alias's tokens, with no probe",
-            "not tested",
+            "Three controls, which must be at chance: both cohorts trained together, shuffled "
+            "labels, and the model before fine-tuning",
+            "0.5",
+            *passed,
+        ),
+        (
+            "The most that knowing each single token's cohort could score",
+            "0.66, by our count",
+            *ceilings,
+        ),
+        (
+            "The probe after the input embeddings are put back as they were, which removes what "
+            "was stored in single words",
+            untested,
+            *mean("embeddings_reset"),
+        ),
+        (
+            "No probe, only how well the model predicts the alias's tokens",
+            untested,
             *mean("readers.alias_loss"),
         ),
     ]
-    columns = (f"`{preset}`, {len(own)} seeds" for preset, own in runs.items())
-    return markdown(("Early or late entity?", "Paper: Llama-3.2-1B", *columns), rows)
+    columns = (f"`{preset}`, {len(seeded)} seeds" for preset, seeded in runs.items())
+    return markdown(("What tells early from late", "Paper: Llama-3.2-1B", *columns), rows)
 
 
 def sizes() -> str:
-    """The probe and the simpler readers on each model."""
+    """Tabulate the probe and the simpler readers on each model."""
     runs = {model: reference_runs(folder, "core") for model, folder in SIZES.items()}
     rows = (
-        (model, len(own), *(Replication(Claim("", p), own).estimate for p in READERS.values()))
-        for model, own in runs.items()
+        (
+            model,
+            len(seeded),
+            *(Replication(Claim("", p), seeded).estimate for p in READERS.values()),
+        )
+        for model, seeded in runs.items()
     )
     return markdown(("Model", "Seeds", *READERS), rows)
 
 
 def sizes_figure() -> Figure:
-    """The same, with a point for each seed."""
+    """Draw the probe and the simpler readers on each model, with a point for each seed."""
     runs = [reference_runs(folder, "core") for folder in SIZES.values()]
     figure, [axes] = panels(size=(6.4, 3.2))
     for column, (name, path) in enumerate(READERS.items()):
         points = pd.DataFrame(
-            {**look_up(run, path), "x": size + 0.16 * (column - 1.5) + 0.04 * (n - len(own) // 2)}
-            for size, own in enumerate(runs)
-            for n, run in enumerate(own)
+            {
+                **look_up(run, path),
+                "x": size + 0.16 * (column - 1.5) + 0.04 * (n - len(seeded) // 2),
+            }
+            for size, seeded in enumerate(runs)
+            for n, run in enumerate(seeded)
         )
         with_intervals(axes, points["x"], points, label=name)
     chance(axes)
@@ -127,7 +152,7 @@ def sizes_figure() -> Figure:
 
 
 def tables() -> dict[str, dict[str, str]]:
-    """By page and heading."""
+    """Return every table, by page and then by heading."""
     studies = [name for name, module in study_modules().items() if module.startswith("recency.")]
     return {
         "README.md": {"The result": headline()},
@@ -146,7 +171,7 @@ def tables() -> dict[str, dict[str, str]]:
 
 
 def current(text: str, by_heading: Mapping[str, str]) -> str:
-    """`text` with those tables made anew."""
+    """Return `text` with the first table under each heading replaced."""
     for heading, table in by_heading.items():
         before, after = text.split(f"## {heading}\n")
         start, end = re.search(r"(^\|.*\n)+", after, re.M).span()
