@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 from support import browser, ships, toys
 
 import recency
-from recency.auditing import exploring
+from recency.auditing import exploring, wording
 from recency.auditing.inputs.samples import Sample
 from recency.cli.main import main
 from recency.figures import style
@@ -160,6 +160,20 @@ def test_metrics_are_still_a_plain_dict_to_whatever_stores_them(audited):
     assert yaml.safe_load(yaml.safe_dump(metrics)) == metrics
     assert type(pickle.loads(pickle.dumps(metrics))) is type(copy.deepcopy(metrics)) is dict
     assert metrics["verdict"]["order"] in metrics._repr_html_()
+
+
+def test_a_control_model_is_advised_only_to_those_who_gave_none(audited):
+    _, log, models, metrics = audited
+    controlled = recency.audit(
+        models["tuned"],
+        documents=log,
+        control_model=models["base"],
+        tokenizer=str(audited[0] / "base"),
+        losses_only=True,
+    )
+    alone, beside = (wording.sentences(result)["order"] for result in (metrics, controlled))
+    assert "give --control-model" in alone and "--control-model" not in beside
+    assert "two runs still differ by chance" in beside
 
 
 def test_only_absolute_paths_are_shortened():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from recency.auditing.verdicts.cautions import EXACT, FOUND_ALONE, RANDOM
+from recency.auditing.verdicts.cautions import CONTROLLED, EXACT, FOUND_ALONE, RANDOM
 from recency.auditing.verdicts.controls import BASELINES
 from recency.auditing.verdicts.matching import MATCHES
 from recency.auditing.verdicts.ordering import READERS
@@ -84,12 +84,13 @@ def sentences(metrics: Mapping[str, Any]) -> dict[str, str]:
             "never-trained documents."
         )
         kept += f" The share that is left is {share}. Half-life: {life}." if share else ""
+    inexact = CONTROLLED if "control_gap" in metrics["readers"] else EXACT
     caveat = FOUND_ALONE if "probe" in metrics else ""
     return {
         "read": read,
         "log": f"Log: {verdict['log']}. {verdict['log_reason']}",
         "order": f"Order: {verdict['order']}. {verdict['order_reason']} "
-        + (RANDOM if metrics["shuffled"] else EXACT),
+        + (RANDOM if metrics["shuffled"] else inexact),
         "kept": kept,
         "found": f"Verdict: {verdict['label']}, on whether the cohorts are told apart. "
         f"{verdict['reason']} {caveat}".strip(),

@@ -69,8 +69,9 @@ def control_panel(axes: Axes, metrics: Mapping[str, Any], **more: Mapping[str, A
     style.chance(axes)
     style.slant(axes)
     if "token_ceiling" in metrics:
-        axes.axhline(metrics["token_ceiling"], color=style.COLOURS[1], label="token ceiling", lw=1)
-        axes.legend()
+        axes.axhline(ceiling := metrics["token_ceiling"], color=style.COLOURS[1], lw=1)
+        beside = axes.secondary_yaxis("right")
+        beside.set_ticks([ceiling], ["token\nceiling"], color=style.COLOURS[1])
     axes.set(ylabel="held-out accuracy", title="The probe, its controls and simpler readers")
 
 

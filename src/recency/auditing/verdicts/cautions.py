@@ -16,6 +16,10 @@ EXACT = (
     "changed with time, such as topic or difficulty, can pass for it: name it with --covariate, or "
     "give --control-model, trained on the same data shuffled."
 )
+CONTROLLED = (
+    "The order of training is not known to be random, so the test is not exact. The control model "
+    "cancels the content, but the two runs still differ by chance."
+)
 RANDOM = "The order of training was random, so the test is exact."
 FOUND_ALONE = (
     "That the cohorts are told apart is, alone, no evidence of time: a probe is fitted to the "
