@@ -138,5 +138,4 @@ def record(cases):
 
 
 if __name__ == "__main__":
-    sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))  # the toys' tokenizer
     record(sys.argv[1:] or CASES)

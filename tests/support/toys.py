@@ -1,8 +1,14 @@
 """Tiny random-weight models with a tokenizer of their own, so that no test downloads anything."""
 
+import sys
+from pathlib import Path
+
 import torch
 import transformers
-from offline import make_tokenizer
+
+# The benchmarks share the tokenizer, and scripts that run without pytest must find it too.
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+from offline import make_tokenizer  # noqa: E402
 
 _SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
 _GROUPED = {**_SIZES, "intermediate_size": 48, "num_key_value_heads": 2}

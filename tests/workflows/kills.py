@@ -120,7 +120,7 @@ def kill_repeatedly(project, kills):
 
 
 if __name__ == "__main__":
-    sys.path[:0] = [str(Path(__file__).parents[2] / name) for name in ("tests", "benchmarks")]
+    sys.path.insert(0, str(Path(__file__).parents[1]))
     from support import environments, projects, toys
 
     with tempfile.TemporaryDirectory() as temporary:

@@ -16,7 +16,7 @@ import psutil
 from kills import kill_all, kill_dvc_alone, processes_in, start_until
 
 if __name__ == "__main__":
-    sys.path[:0] = [str(Path(__file__).parents[2] / name) for name in ("tests", "benchmarks")]
+    sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support import environments, projects, toys
 
