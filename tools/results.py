@@ -166,6 +166,8 @@ def tables() -> dict[str, dict[str, str]]:
             "Model size": sizes(),
             "Letter aliases": claims(f"{ENTITIES}/letters", "core"),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),
+            "Three cohorts": claims(ENTITIES, "three_cohorts"),
+            "Seeing a cohort again": claims(ENTITIES, "reexposure"),
         },
     }
 
