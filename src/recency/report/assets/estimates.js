@@ -6,8 +6,9 @@ VIEWS.estimates = (stage, { rows }) => {
   const seeds = rows.length / claims.length;
   const values = rows.map((row) => ({ ...row, place: claims.indexOf(row.claim), shown: interval(row) }));
   const tooltip = [{ field: "run", title: "Run" }, { field: "shown", title: "Accuracy, 95% interval" }];
+  const step = 30 + Math.min(4 * seeds, 24);
   const chart = new Chart((width) => ({
-    height: claims.length * (30 + Math.min(4 * seeds, 24)),
+    height: claims.length * step,
     params: [labelled("claims", claims)],
     layer: [
       {
@@ -17,7 +18,7 @@ VIEWS.estimates = (stage, { rows }) => {
             field: "place", type: "ordinal", title: null, scale: { paddingInner: 0.5, paddingOuter: 0.5 },
             // A claim is written above its points, where a narrow window has room for it.
             axis: {
-              labelExpr: "claims[datum.value]", labelAlign: "left", labelBaseline: "bottom", bandPosition: 0,
+              labelExpr: "claims[datum.value]", labelAlign: "left", labelBaseline: "bottom", labelOffset: -step / 4 - 1,
               labelPadding: -2, labelLimit: width - 30, ticks: false, domain: false,
             },
           },
