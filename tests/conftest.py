@@ -1,11 +1,12 @@
 import os
 from pathlib import Path
 
-# The tests run in two processes on as few as two cores.
+# The tests run in several processes on as few as two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 import pytest  # noqa: E402
+from accelerate.state import AcceleratorState  # noqa: E402
 from filelock import FileLock  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
@@ -40,3 +41,9 @@ def figures_are_saved_on_request(request, monkeypatch):
     """Rendering takes seconds, so only tests marked `draws` do it. All build their figures."""
     if not request.node.get_closest_marker("draws"):
         monkeypatch.setattr(Figure, "savefig", lambda _, path, **options: Path(path).touch())
+
+
+@pytest.fixture(autouse=True)
+def accelerate_starts_afresh():
+    """Accelerate remembers a Trainer's single process, which a later test's forks would inherit."""
+    AcceleratorState._reset_state(reset_partial_state=True)
