@@ -34,7 +34,7 @@ replicate: install
 
 # The tests are written for a CPU, and must pass beside a GPU that this build of torch cannot use.
 test: install
-	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 3
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2
 
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py

@@ -4,7 +4,7 @@ import ast
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -54,7 +54,15 @@ def find_module(name: str) -> Path | None:
     return next((Path(file) for file in files if os.path.isfile(file)), None)
 
 
-def closure(modules: Iterable[str]) -> dict[str, Source]:
+def read_module(name: str) -> Source | None:
+    """Read the module `name` as it is now on disk, or return None for a library's."""
+    path = find_module(name)
+    return _read(path, name) if path else None
+
+
+def closure(
+    modules: Iterable[str], read: Callable[[str], Source | None] = read_module
+) -> dict[str, Source]:
     """Read `modules` and all that they import from the package or the project's src/, by name."""
     sources: dict[str, Source] = {}
     waiting, seen = list(modules), set()
@@ -65,9 +73,9 @@ def closure(modules: Iterable[str]) -> dict[str, Source]:
             continue
         seen.add(name)
         waiting.append(name.rpartition(".")[0])
-        if path := find_module(name):
-            sources[name] = _read(path, name)
-            waiting += sources[name].imports if name != "recency" else ()  # it loads on demand
+        if source := read(name):
+            sources[name] = source
+            waiting += source.imports if name != "recency" else ()  # it loads on demand
     return dict(sorted(sources.items()))
 
 

@@ -9,14 +9,20 @@ To vouch for a change to that source, run `python -m recency.pipeline.methods` w
 """
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import click
 from pydantic import BaseModel
 
-from recency.pipeline.fingerprints import Source, closure, file_hashes, files_beside_studies
+from recency.pipeline.fingerprints import (
+    Source,
+    closure,
+    file_hashes,
+    files_beside_studies,
+    read_module,
+)
 from recency.plumbing import layout
 from recency.plumbing.files import hash_value, read_json, write_json
 from recency.recipe import schema
@@ -38,6 +44,7 @@ class Methods:
 
     def __init__(self) -> None:
         self._table = read_json(_path())
+        self._read = cache(read_module)  # the stages share most of their modules
         self._known: dict[tuple[Any, ...], str] = {}
 
     def of(self, kind: str, *modules: str, variant: str = "", files: Iterable[str] = ()) -> str:
@@ -52,7 +59,7 @@ class Methods:
         """
         if (key := (kind, modules, variant, tuple(files))) not in self._known:
             sources, versions = (
-                closure([f"recency.stages.{kind}", *modules]),
+                closure([f"recency.stages.{kind}", *modules], self._read),
                 self._table["versions"],
             )
             version = ".".join(str(versions[name]) for name in (kind, variant) if name in versions)
