@@ -87,8 +87,7 @@ def clone(project, folder):
     return Project(folder, project.environment)
 
 
-# Both remotes take the same steps, and the next test pushes to a folder in any case.
-@pytest.mark.parametrize("kind", ["s3" if shutil.which("weed") else "folder"])
+@pytest.mark.parametrize("kind", ["folder", "s3"])
 def test_a_colleague_probes_without_training(kind, project, tmp_path, request):
     commands, remote = docs("Push"), str(tmp_path / "remote")
     if kind == "s3":
