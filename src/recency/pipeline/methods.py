@@ -8,7 +8,7 @@ To vouch for a change to that source, run `python -m recency.pipeline.methods` w
 `--same-numbers` or `--new-version METHOD`. tests/unit/test_golden.py checks the choice.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -35,8 +35,8 @@ def _path() -> Path:
     return layout.package() / "pipeline/methods.json"
 
 
-def _costly_sources() -> dict[str, Source]:
-    return closure(f"recency.stages.{kind}" for kind in _COSTLY)
+def _costly_sources(read: Callable[[str], Source | None] = read_module) -> dict[str, Source]:
+    return closure((f"recency.stages.{kind}" for kind in _COSTLY), read)
 
 
 class Methods:
@@ -95,7 +95,8 @@ class Methods:
         if key in self._table["later_settings"]:
             return value == self._table["later_settings"][key]
         # The user added it. Once their code reads it, its default matters too.
-        unread = not any(name in s.attributes for s in self._edited(_costly_sources()).values())
+        edited = self._edited(_costly_sources(self._read))
+        unread = not any(name in source.attributes for source in edited.values())
         return unread and value == section.model_fields[name].default
 
 
