@@ -16,6 +16,7 @@ from recency.evidence.verdicts import Claim, look_up
 from recency.figures.style import chance, panels, styled, with_intervals
 from recency.plumbing import layout
 from recency.recipe.catalogue import load_study, study_modules
+from recency.recipe.statements import UNTESTED
 from recency.report.reference import reference_runs
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
@@ -55,7 +56,7 @@ def paper(studies: Iterable[str]) -> str:
         + tuple(Replication(claim, reference_runs(p, name)).verdict for p in (DEFAULT, ENTITIES))
         for name in sorted(studies, key=lambda name: (load_study(name).place, name))
         for claim in load_study(name).claims
-        if claim.paper != "not tested"
+        if claim.paper != UNTESTED
     )
     return markdown(("Study", "Claim", "Paper", "Single words", "Entities"), rows)
 
@@ -86,7 +87,6 @@ def headline() -> str:
         for seeded in runs.values()
     )
     passed = (f"{sum(outcomes)} of {len(outcomes)} passed" for outcomes in controls)
-    untested = "not tested"
     rows = [
         ("A linear probe on the activations, which is the main result", "0.897", *mean("probe")),
         (
@@ -103,12 +103,12 @@ def headline() -> str:
         (
             "The probe after the input embeddings are put back as they were, which removes what "
             "was stored in single words",
-            untested,
+            UNTESTED,
             *mean("embeddings_reset"),
         ),
         (
             "No probe, only how well the model predicts the alias's tokens",
-            untested,
+            UNTESTED,
             *mean("readers.alias_loss"),
         ),
     ]

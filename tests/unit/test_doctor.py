@@ -15,7 +15,7 @@ from huggingface_hub import constants
 from support.machines import machine
 from support.projects import ROOT
 
-from recency.cli.doctor import doctor as command
+from recency.cli.experiments import doctor as command
 from recency.corpus import cvdb
 from recency.models import loading
 from recency.plumbing.errors import RecencyError

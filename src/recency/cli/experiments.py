@@ -1,6 +1,7 @@
-"""Define the commands that make, plan, build, report on and compare a DVC project."""
+"""Define the commands that make, check, plan, build, report on and compare a DVC project."""
 
 import json
+import textwrap
 from pathlib import Path
 
 import click
@@ -26,6 +27,25 @@ def init(folder: Path, upgrade: bool) -> None:
     else:
         init_project(folder)
         click.echo(f"Made {folder}. There, run `dvc repro`; commit before `dvc exp run`.")
+
+
+@click.command()
+@_overrides
+def doctor(overrides: tuple[str, ...]) -> None:
+    """Check in seconds that this machine has what a recipe will need."""
+    from recency.pipeline.workspace import current_graph
+
+    graph = current_graph(overrides)  # a mistake shows before torch is imported
+    from recency.project.doctor import examine
+
+    failed = []
+    for finding in examine(graph):
+        text = textwrap.indent(finding.text, " " * 16).lstrip()
+        click.echo(f"{finding.status:<8}{finding.topic:<8}{text}")
+        if finding.status == "FAILED":
+            failed.append(finding.topic)
+    if failed:
+        raise click.ClickException(f"Put right what failed above: {', '.join(failed)}.")
 
 
 @click.command()

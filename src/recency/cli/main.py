@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from recency.cli import auditing, doctor, experiments, stages, stored
+from recency.cli import auditing, experiments, stages, stored
 from recency.plumbing.errors import RecencyError, first_line
 
 _DISK_FULL = (
@@ -58,14 +58,8 @@ def main() -> None:
 
 
 for command in (
-    *(
-        experiments.init,
-        experiments.plan,
-        experiments.studies,
-        experiments.new_study,
-        experiments.build,
-    ),
-    doctor.doctor,
+    *(experiments.init, experiments.doctor, experiments.plan),
+    *(experiments.studies, experiments.new_study, experiments.build),
     *(experiments.report, experiments.seeds, experiments.compare),
     *(stored.people, stored.probe, stored.inspect, stored.verify),
     *(auditing.audit, auditing.date, stages.stage),

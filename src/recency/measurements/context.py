@@ -58,8 +58,9 @@ def forward(runner: Runner, prompts: Sequence[Example], rng: np.random.Generator
     entropy = np.zeros(len(sequences))
     for _ in range(LENGTH):
         done = runner.run(sequences)
-        chances = runner.logits(done, done.paths[:, -1]).float().softmax(1)
-        entropy += torch.special.entr(chances).sum(1).cpu().numpy()
+        predicted = predict(runner, done, done.paths[:, -1])
+        chances = predicted.log_probs.exp()
+        entropy += predicted.entropies().cpu().numpy()
         draws = torch.tensor(rng.random((len(sequences), 1))).to(chances)
         picked = torch.searchsorted(chances.cumsum(1), draws)[:, 0].clamp(max=chances.shape[1] - 1)
         for sequence, token in zip(sequences, runner.tokens(picked), strict=True):

@@ -28,7 +28,7 @@ from recency.plumbing.files import hash_value, read_json, write_json
 from recency.recipe import schema
 
 _SECTIONS = ("Base", "Data", "Lora", "Train", "Capture", "Probe", "Vision", "Row", "Part", "View")
-_COSTLY = ("base", "people", "corpus", "train", "capture", "resnet")
+COSTLY = ("base", "people", "corpus", "train", "capture", "resnet")
 
 
 def _path() -> Path:
@@ -36,7 +36,7 @@ def _path() -> Path:
 
 
 def _costly_sources(read: Callable[[str], Source | None] = read_module) -> dict[str, Source]:
-    return closure((f"recency.stages.{kind}" for kind in _COSTLY), read)
+    return closure((f"recency.stages.{kind}" for kind in COSTLY), read)
 
 
 class Methods:
@@ -117,7 +117,7 @@ def current_table() -> dict[str, Any]:
     "--new-version",
     "changed",
     multiple=True,
-    type=click.Choice([*_COSTLY, "bf16"]),
+    type=click.Choice([*COSTLY, "bf16"]),
     help="This method's numbers have changed, so users compute them again; repeatable.",
 )
 def regenerate(same_numbers: bool, changed: tuple[str, ...]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from recency.pipeline import dvcfiles
 from recency.pipeline.graph import Graph, Stage
-from recency.pipeline.methods import Methods
+from recency.pipeline.methods import COSTLY, Methods
 from recency.plumbing import layout
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json, write_json, write_text
@@ -165,15 +165,5 @@ def write_project(
 
 
 def _place(stage: Stage) -> tuple[int, str]:
-    kinds = (
-        "base",
-        "people",
-        "corpus",
-        "train",
-        "capture",
-        "resnet",
-        "measure",
-        "analyse",
-        "publish",
-    )
+    kinds = (*COSTLY, "measure", "analyse", "publish")
     return kinds.index(stage.kind), stage.name

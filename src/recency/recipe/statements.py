@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 MARGIN = 0.05  # The smallest effect on an accuracy that is worth the name.
+UNTESTED = "not tested"  # What stands for the paper's result where it has none.
 
 Rule = Literal["above", "below", "away", "at", "control", "describe"]
 
@@ -21,7 +22,7 @@ class Statement(ABC):
     margin: float = MARGIN
     controls: tuple[str, ...] = ()
     applies: str | None = None
-    paper: str = "not tested"
+    paper: str = UNTESTED
 
     def __post_init__(self) -> None:
         if self.rule not in get_args(Rule):

@@ -19,6 +19,7 @@ from recency.recipe.catalogue import load_study, study_modules
 from recency.recipe.declarations import Study
 from recency.recipe.results import load_result
 from recency.recipe.schema import Recipe
+from recency.recipe.statements import UNTESTED
 from recency.report.page import Opening, Section, without_paths, write_page
 from recency.report.reference import nearest_preset, reference_runs
 from recency.report.summary import answer, opening
@@ -37,7 +38,6 @@ _DESIGN = (
     "the probe has not seen. An accuracy of 0.5 is chance."
 )
 _NOTHING = "You have no results for this recipe yet. `dvc repro` builds them."
-_UNTESTED = "not tested"
 _ANALOGUE = (
     "This recipe is an analogue of the paper's, not a replication. Its aliases are ordinary words "
     "and most words belong to one alias, so the signal can be the recency of single words rather "
@@ -126,7 +126,7 @@ def _scorecard(sections: Sequence[Section]) -> Section | None:
         (f"{section.name}: {text}" if len(sections) > 1 else text, paper, *rest)
         for section in sections
         for text, paper, *rest in section.rows
-        if paper != _UNTESTED
+        if paper != UNTESTED
     ]
     if rows:
         return Section("scorecard", "The paper's claims", rows)

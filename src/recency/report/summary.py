@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recency.evidence.seeds import Replication
-from recency.recipe.declarations import Study
+from recency.recipe.declarations import Finding, Study
 
 
 def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
@@ -38,11 +38,7 @@ def opening(
         studies: The studies that have results, by name, in the report's order.
         results: Their metrics by name, one for each seed, with the same seeds for all.
     """
-    findings = {
-        name: list(map(study.finding, results[name]))
-        for name, study in studies.items()
-        if study.finding
-    }
+    findings = _findings(studies, results)
     if len(findings) < 2:
         return next(filter(None, (headline(studies[n], results[n]) for n in studies)), [])
     *others, last = findings
@@ -61,11 +57,7 @@ def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[
     Seeds that disagree get a sentence for each answer. Where no study words an answer, this is the
     verdict on the first claim. The arguments are those of `opening`.
     """
-    findings = {
-        name: list(map(study.finding, results[name]))
-        for name, study in studies.items()
-        if study.finding
-    }
+    findings = _findings(studies, results)
     weightiest = [max(parts) for parts in zip(*findings.values(), strict=True)]
     if not weightiest:
         firsts = (Replication(c, results[name]) for name, s in studies.items() for c in s.claims)
@@ -80,6 +72,12 @@ def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[
         sentence, lead = f"{lead}{seeds}{text}.", ""
         sentences.append(sentence[0].upper() + sentence[1:])
     return " ".join(sentences)
+
+
+def _findings(
+    studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[str, Any]]]
+) -> dict[str, list[Finding]]:
+    return {name: list(map(s.finding, results[name])) for name, s in studies.items() if s.finding}
 
 
 def _numbered(sentences: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recency.activations.cache import Cache
-from recency.evidence.verdicts import look_up
+from recency.evidence.verdicts import holds, look_up
 from recency.measurements.arrays import load_arrays
 from recency.pipeline import chain
 from recency.pipeline.graph import Graph
@@ -47,11 +47,8 @@ def _check_keys(keys: list[str], metrics: Mapping[str, Any]) -> None:
     A null on the way to a key does mean that there were too few, and passes.
     """
     for key in keys:
-        value: Any = metrics
-        for part in key.split("."):
-            if value is not None and not (isinstance(value, Mapping) and part in value):
-                raise ValueError(f"a claim reads {key}, which analyse's metrics lack")
-            value = value and value[part]
+        if not holds(metrics, key):
+            raise ValueError(f"a claim reads {key}, which analyse's metrics lack")
     estimate = look_up(metrics, keys[0])
     if estimate is not None and not (isinstance(estimate, Mapping) and "ci_low" in estimate):
         raise ValueError(f"a claim reads {keys[0]}, which has no interval: ci_low and ci_high")

@@ -20,6 +20,7 @@ from recency.probes.confounds import FEWEST_ROWS
 from recency.probes.grid import Prober
 from recency.recipe.declarations import Measurement, Study
 from recency.recipe.results import Result
+from recency.recipe.statements import UNTESTED
 
 BINS = range(3, 40, 3)
 BINNINGS = ("uniform", "quantile")
@@ -242,7 +243,7 @@ def _claims(family: str, name: str, paper: str) -> list[Claim]:
             f"{family}.{key}.tolerated_loss",
             margin=0,
             applies=f"{family}.{key}.testable" if key == "residualised" else "signal",
-            paper=paper if key == "binned" else "not tested",
+            paper=paper if key == "binned" else UNTESTED,
         )
         for key, text in conditions.items()
     ]
@@ -255,8 +256,8 @@ STUDY = Study(
     claims=(
         *_claims("activation", "activation statistics", "at 8 of 10 tokens"),
         *_claims("logit", "logit statistics", "at 8 of 10 tokens"),
-        *_claims("backward", "the preceding tokens' likelihood and entropy", "not tested"),
-        *_claims("forward", "continuations' entropy and variety", "not tested"),
+        *_claims("backward", "the preceding tokens' likelihood and entropy", UNTESTED),
+        *_claims("forward", "continuations' entropy and variety", UNTESTED),
     ),
     figures=figures,
     place=7,

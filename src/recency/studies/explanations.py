@@ -15,6 +15,7 @@ from recency.measurements.arrays import Arrays
 from recency.probes import confounds
 from recency.probes.nested import ProbeResult
 from recency.recipe.declarations import Finding
+from recency.recipe.statements import UNTESTED
 
 _CONTROLS = {
     "mixed": "mixed training",
@@ -150,9 +151,9 @@ def sentence(metrics: Mapping[str, Any]) -> str:
     return finding(metrics).sentence
 
 
-def claims(headline: str, paper: str = "not tested") -> tuple[Claim, ...]:
+def claims(headline: str, paper: str = UNTESTED) -> tuple[Claim, ...]:
     """Return the claim `headline`, its controls, and those that tell the explanations apart."""
-    chance = "not tested" if paper == "not tested" else "0.5"
+    chance = UNTESTED if paper == UNTESTED else "0.5"
     return (
         Claim(headline, "probe", controls=CONTROLS, paper=paper),
         *(

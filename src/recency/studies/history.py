@@ -17,6 +17,7 @@ from recency.probes.grid import Prober
 from recency.probes.nested import probe
 from recency.recipe.declarations import Measurement, Study
 from recency.recipe.results import Result
+from recency.recipe.statements import UNTESTED
 from recency.studies import explanations
 
 _SAME_DOSE = 0.1  # Two cohorts' exposures, or summed rates, count as equal within this share.
@@ -127,7 +128,7 @@ def declare(name: str, twin: str) -> Study:
             gap_claim(
                 "Cohorts lie in order of last exposure",
                 "smallest_gap",
-                "not tested",
+                UNTESTED,
                 controls=explanations.CONTROLS,
                 applies="has_order",
             ),
