@@ -61,15 +61,15 @@ def paper(studies: Iterable[str]) -> str:
     return markdown(("Study", "Claim", "Paper", "Single words", "Entities"), rows)
 
 
-def seeds(folder: str) -> str:
-    """Tabulate the core study's claims, with a column for each seed."""
-    runs = reference_runs(folder, "core")
+def seeds(folder: str, study: str) -> str:
+    """Tabulate a study's claims, with a column for each seed."""
+    runs = reference_runs(folder, study)
     rows = (
         (claim.text, *map(claim.shown, runs), Replication(claim, runs).verdict)
-        for claim in load_study("core").claims
+        for claim in load_study(study).claims
         if Replication(claim, runs).measured
     )
-    paths = sorted((layout.REFERENCE / folder).glob("seed*/core.json"))
+    paths = sorted((layout.REFERENCE / folder).glob(f"seed*/{study}.json"))
     names = (path.parent.name.replace("seed", "Seed ") for path in paths)
     return markdown(("Claim", *names, "Verdict"), rows)
 
@@ -162,7 +162,7 @@ def tables() -> dict[str, dict[str, str]]:
             "Lion": claims(f"{DEFAULT}/lion", "core"),
         },
         "docs/entities.md": {
-            "Three seeds": seeds(ENTITIES),
+            "Three seeds": seeds(ENTITIES, "core"),
             "Model size": sizes(),
             "Letter aliases": claims(f"{ENTITIES}/letters", "core"),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),
