@@ -11,6 +11,7 @@ import pytest
 import torch
 import yaml
 from click.testing import CliRunner
+from matplotlib.colors import to_hex
 from playwright.sync_api import expect
 from support import browser, ships, toys
 
@@ -18,8 +19,11 @@ import recency
 from recency.auditing import exploring, wording
 from recency.auditing.inputs.samples import Sample
 from recency.cli.main import main
+from recency.evidence.verdicts import show
 from recency.figures import style
+from recency.recipe.results import plain
 from recency.report.page import without_paths
+from recency.report.views import grid_view
 
 pytestmark = pytest.mark.xdist_group("audit report")
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- é 古 🐟 {{7*7}}"
@@ -84,16 +88,27 @@ def test_a_document_shows_its_text_with_each_tokens_fall_in_loss(audited, tokeni
         assert len(set(browser.drawn(grid.locator(".chart").last, "cohort"))) == 19
 
 
-def test_the_labels_of_cohorts_stay_text(audited, tmp_path):
+def test_cohorts_keep_their_labels_as_text_and_the_figures_colours(audited, tmp_path):
     folder, log, *_ = audited
-    order = ["<img src=x onerror=alert(1)>", "\"']+alert(1)//\\"]
-    table = pd.DataFrame({"entity": log["entity"][:40], "cohort": order * 20})
+    order = ["never seen", "<img src=x onerror=alert(1)>", "\"']+alert(1)//\\"]
+    table = pd.DataFrame({"entity": log["entity"][4:64], "cohort": order * 20})
     recency.audit(folder / "tuned", table, tmp_path, order=order, layers=[0])
     with browser.opened(tmp_path / "report.html") as page:
         items = browser.view(page, "items")
         assert set(items.locator("tbody td:nth-child(2)").all_inner_texts()) == set(order)
-        grid = browser.view(page, "grid")
-        expect(grid.locator(".chart").last).to_contain_text(order[1][:8])
+        scores = browser.view(page, "grid").locator(".chart").last
+        expect(scores).to_contain_text(order[2][:8])
+        colours = scores.evaluate("chart => chart.chart.view.scale('color').range()")
+    wanted = style.cohort_colours(order, ordered=True).values()
+    assert list(map(to_hex, colours)) == list(map(to_hex, wanted))
+
+
+def test_the_grid_gives_the_result_with_the_digits_of_the_metrics():
+    accuracy = 258 / 396  # This is 0.6515 in the metrics, which is just below the half.
+    grids = pd.DataFrame([{"source": "probe", "token": 0, "token_text": "a", "nested": accuracy}])
+    view = grid_view(grids, pd.DataFrame([{"cohort": "D1", "counts": "1 2"}]))
+    stored = plain({"accuracy": accuracy, "ci_low": 0.5, "ci_high": 0.7})
+    assert view.data["cells"][0]["nested"] == show(stored).split()[0]
 
 
 def test_documents_that_share_a_prompt_are_listed_by_their_scored_text(audited, tmp_path):

@@ -14,6 +14,7 @@ from support.projects import ROOT, Project
 import recency
 from recency.evidence import intervals
 from recency.evidence.verdicts import show
+from recency.recipe.results import plain
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_the_first_screen_and_the_grid(report, built):
             browser.point_at(grid, column, cell.layer, click=True)
             expect(grid.locator(".cell")).to_contain_text(f"Layer {cell.layer}, token {cell.token}")
             assert wanted in grid.inner_text()
-            assert f"Result: {probed.accuracy:.3f}" in grid.inner_text()
+            assert f"Result: {plain(probed.accuracy):.3f}" in grid.inner_text()
             # The bins above zero hold the late cohort's right scores, and the early one's wrong.
             bins = pd.DataFrame(
                 {

@@ -75,7 +75,8 @@ def sentences(metrics: Mapping[str, Any]) -> dict[str, str]:
             f"{counts['max_tokens']} tokens."
         )
     kept = (
-        "Kept: not measured. That needs --baseline-model and never-trained documents (--held-out)."
+        "Kept: not measured. That is for audits of documents, and needs --baseline-model and "
+        "never-trained documents (--held-out)."
     )
     if part := metrics["kept"]:
         _, imprint, share, life = kept_rows(part)[0]

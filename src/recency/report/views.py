@@ -14,6 +14,7 @@ import pandas as pd
 from recency.evidence.verdicts import look_up
 from recency.figures.style import cohort_colours, token_labels, words
 from recency.probes.tabulating import PROBE
+from recency.recipe.results import plain
 from recency.recipe.statements import Statement
 
 MOST_POINTS = 4_000
@@ -70,7 +71,9 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
     `order` lists the cohorts, oldest first. By default they are in numerical order.
     """
     labels, scores = token_labels(grids), scores.astype({"cohort": str})
-    cells = grids.assign(label=grids["token"].map(labels)).drop(columns="token_text")
+    # The result is rounded as the metrics are, so that the page gives it with the same digits.
+    nested = [f"{plain(accuracy):.3f}" for accuracy in grids["nested"]]
+    cells = grids.assign(label=grids["token"].map(labels), nested=nested).drop(columns="token_text")
     counts = [list(map(int, text.split())) for text in scores["counts"]]
     data = {
         "sources": [[name, _SOURCES.get(name, words(name))] for name in grids["source"].unique()],

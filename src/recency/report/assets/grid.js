@@ -118,8 +118,8 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
   function choose(cell) {
     if (!cell) return;
     chosen = cell;
-    const means = own().slice(0, 6).map((row) => `${row.cohort} ${fixed(row.mean)}`).join(", ");
-    result.textContent = `Result: ${fixed(cell.nested)}`;
+    const means = own().slice(0, 6).map((row) => `${fixed(row.mean)} for ${row.cohort}`).join(", ");
+    result.textContent = `Result: ${cell.nested}`;
     readout.textContent = `Layer ${cell.layer}, token ${cell.label}: accuracy ${cell.shown}.`
       + (cohorts.length <= 6 ? ` Mean scores: ${means}.` : "");
     grid.set({ source: cell.source, chosen: [cell.layer, cell.column] });
