@@ -163,6 +163,7 @@ def tables() -> dict[str, dict[str, str]]:
         },
         "docs/entities.md": {
             "Three seeds": seeds(ENTITIES, "core"),
+            "Washout": seeds(ENTITIES, "washout"),
             "Model size": sizes(),
             "Letter aliases": claims(f"{ENTITIES}/letters", "core"),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),

@@ -138,6 +138,7 @@ STUDY = Study(
         Claim(
             "The signal survives mixed training (in the columns kept after every epoch)",
             "end",
+            controls=explanations.CONTROLS,
             paper="0.63 after 30 epochs (natural: 0.56)",
         ),
         Claim(
