@@ -162,6 +162,11 @@ def test_washout(gaps, expected):
     assert run("washout", **worlds.washout(gaps))[1][-2:] == expected
 
 
+def test_the_signal_does_not_survive_washout_while_a_control_reads_it_too():
+    metrics, verdicts = run("washout", **worlds.washout(base=worlds.core()["trained"]))
+    assert metrics["end"]["ci_low"] > 0.6 and FOUND not in (verdicts[0], verdicts[-2])
+
+
 def test_washout_shows_a_direction_that_has_turned_and_needs_a_control_as_long():
     metrics = run("washout", **worlds.washout(first_gap=-3))[0]
     assert metrics["found"] and metrics["first_probe"]["unchanged"]["auc"]["ci_high"] < 0.15
