@@ -164,6 +164,7 @@ def tables() -> dict[str, dict[str, str]]:
         "docs/entities.md": {
             "Three seeds": seeds(ENTITIES, "core"),
             "Washout": seeds(ENTITIES, "washout"),
+            "Dose": seeds(ENTITIES, "dose"),
             "Model size": sizes(),
             "Letter aliases": claims(f"{ENTITIES}/letters", "core"),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),
