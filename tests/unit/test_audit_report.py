@@ -90,8 +90,8 @@ def test_a_document_shows_its_text_with_each_tokens_fall_in_loss(audited, tokeni
 
 def test_cohorts_keep_their_labels_as_text_and_the_figures_colours(audited, tmp_path):
     folder, log, *_ = audited
-    order = ["never seen", "<img src=x onerror=alert(1)>", "\"']+alert(1)//\\"]
-    table = pd.DataFrame({"entity": log["entity"][4:64], "cohort": order * 20})
+    order = ["never seen", "<img src=x onerror=alert(1)>", "\"']+alert(1)//\\", "c", "d"]
+    table = pd.DataFrame({"entity": log["entity"][4:104], "cohort": order * 20})
     recency.audit(folder / "tuned", table, tmp_path, order=order, layers=[0])
     with browser.opened(tmp_path / "report.html") as page:
         items = browser.view(page, "items")

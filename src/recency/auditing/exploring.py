@@ -15,7 +15,7 @@ from recency.auditing.inputs.items import DOCUMENTS
 from recency.auditing.inputs.samples import Sample
 from recency.auditing.inputs.timeline import DATES
 from recency.recipe.results import Result
-from recency.report.views import View, records
+from recency.report.views import View, coloured, records
 
 MOST_BYTES = 11_000_000  # of one report's points and texts
 MOST_POINTS = 10_000
@@ -136,7 +136,7 @@ def items_view(result: Result, order: list[str], tokens: Tokens | None, with_tex
         "x": "time",
         "y": height,
         "text": "text",
-        "cohorts": order,
+        **coloured(order),
         "dated": axis.dated,
         "named": axis.named,
         "shade": shading.meaning if shading else "",

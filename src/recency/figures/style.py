@@ -89,18 +89,21 @@ def words(name: object) -> str:
     return str(name).replace("_", " ")
 
 
-def cohort_colours(names: Iterable[str], ordered: bool = False) -> dict[str, Any]:
+def cohort_colours(
+    names: Iterable[str], ordered: bool = False, dark: bool = False
+) -> dict[str, Any]:
     """Choose a colour for each cohort, with grey for those that are marked as never seen.
 
     With `ordered`, `names` are taken to run from oldest to newest. Otherwise they are sorted so
-    that D2 comes before D10.
+    that D2 comes before D10. With `dark`, the colours are light enough for a dark background.
     """
     given = list(dict.fromkeys(names))
     given = given if ordered else sorted(given, key=lambda name: (len(name), name))
     seen = [name for name in given if NEVER_SEEN not in name]
-    ramp = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(seen)))
+    ramp = matplotlib.colormaps["viridis"](np.linspace(*(0.3, 1) if dark else (0, 0.9), len(seen)))
+    few = (COLOURS[5 if dark else 0], *COLOURS[1:3])
     greys = {name: "0.6" for name in given if name not in seen}
-    return greys | dict(zip(seen, COLOURS if len(seen) <= 3 else ramp, strict=False))
+    return greys | dict(zip(seen, few if len(seen) <= len(few) else ramp, strict=False))
 
 
 def mark_unseen(cohorts: np.ndarray, unseen: Sequence[str]) -> np.ndarray:

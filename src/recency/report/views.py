@@ -4,12 +4,13 @@ A view's `kind` names the function of the page's scripts that draws it. The name
 tables decide which views it gets, so a user's study gets them too.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import to_hex
 
 from recency.evidence.verdicts import look_up
 from recency.figures.style import cohort_colours, token_labels, words
@@ -49,6 +50,15 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
+def coloured(order: Iterable[str]) -> dict[str, Any]:
+    """Return a view's cohorts, oldest first, and their colours on a light page and a dark one."""
+    cohorts, colours = list(order), {}
+    for scheme in ("light", "dark"):
+        chosen = cohort_colours(map(str, cohorts), ordered=True, dark=scheme == "dark")
+        colours[scheme] = [to_hex(chosen[str(name)]) for name in cohorts]
+    return {"cohorts": cohorts, "colours": colours}
+
+
 def views_of(tables: Mapping[str, pd.DataFrame]) -> list[View]:
     """Return each view for which `tables` has the tables, with the columns that it needs."""
 
@@ -78,7 +88,7 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
     data = {
         "sources": [[name, _SOURCES.get(name, words(name))] for name in grids["source"].unique()],
         "tokens": labels.tolist(),
-        "cohorts": list(order or cohort_colours(scores["cohort"])),
+        **coloured(order or cohort_colours(scores["cohort"])),
         "cells": records(cells),
         "scores": records(scores.assign(counts=counts)),
     }
@@ -113,7 +123,7 @@ def _entities_view(points: pd.DataFrame) -> View:
         "x": "alias_loss",
         "y": "score",
         "text": "facts",
-        "cohorts": list(cohort_colours(points["cohort"])),
+        **coloured(cohort_colours(points["cohort"])),
         "rows": records(points),
     }
     return View("items", "Each entity's score and loss", note, data)
@@ -126,7 +136,7 @@ def _centroids_view(table: pd.DataFrame) -> View:
         "spread of entities within a cohort. The plane is fitted to these means, so noise alone "
         "spreads them: look at their order."
     )
-    data = {"cohorts": list(table["cohort"].unique()), "rows": records(table)}
+    data = {**coloured(table["cohort"].unique()), "rows": records(table)}
     return View("centroids", "The cohorts' centroids through the layers", note, data)
 
 

@@ -1,7 +1,7 @@
 // The cohorts' centroids, with a slider that follows them through the layers.
 "use strict";
 
-VIEWS.centroids = (stage, { cohorts, rows }) => {
+VIEWS.centroids = (stage, { cohorts, colours, rows }) => {
   const layers = [...new Set(rows.map((row) => row.layer))];
   const reach = 1.15 * Math.max(...rows.flatMap((row) => [Math.abs(row.x), Math.abs(row.y)]));
   const axis = (field, title) => ({ field, title, type: "quantitative", scale: { domain: [-reach, reach], nice: false } });
@@ -20,7 +20,7 @@ VIEWS.centroids = (stage, { cohorts, rows }) => {
       {
         mark: { type: "circle", size: 140, opacity: 1 },
         encoding: {
-          color: cohortColour(cohorts, null),
+          color: cohortColour(cohorts, colours, null),
           tooltip: [{ field: "cohort" }, { field: "x", format: ".3f" }, { field: "y", format: ".3f" }],
         },
       },

@@ -1,7 +1,7 @@
 // The grid of layers and tokens, and the held-out scores of the chosen cell.
 "use strict";
 
-VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
+VIEWS.grid = (stage, { sources, tokens, cohorts, colours, cells, scores }) => {
   const fitted = cells.filter((cell) => cell.accuracy !== null);
   const layers = [...new Set(cells.map((cell) => cell.layer))].sort((a, b) => b - a);
   const top = Math.max(0.6, ...fitted.map((cell) => cell.accuracy)); // All sources share one scale.
@@ -78,7 +78,7 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, cells, scores }) => {
     const dashes = cohorts.length <= 3 && { strokeDash: { field: "place", type: "nominal", legend: null } };
     const curves = {
       mark: { type: "line", interpolate: "step", point: { size: 14 } },
-      encoding: { x: { field: "score", ...x }, y: { ...share, axis: { format: "%", tickCount: 3 } }, color: cohortColour(cohorts), ...dashes, tooltip },
+      encoding: { x: { field: "score", ...x }, y: { ...share, axis: { format: "%", tickCount: 3 } }, color: cohortColour(cohorts, colours), ...dashes, tooltip },
     };
     // Many curves would hide each other, so each cohort then gets a shaded row.
     const strips = {

@@ -1,7 +1,7 @@
 // Entities or documents: a point for each, the chosen one in full, and a table to search and sort.
 "use strict";
 
-VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named = false, shade = "", trend = [] }) => {
+VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = false, named = false, shade = "", trend = [] }) => {
   const PAGE = 8;
   const titles = new Map(columns);
   const name = columns[0][0];
@@ -47,7 +47,7 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named
     const ticks = named
       ? { values: places(cohorts), labelExpr: "cohorts[datum.value]", labelOverlap: true, grid: false }
       : { tickCount: Math.ceil(width / 110) };
-    const shapes = cohorts.length <= 3 && { shape: { ...cohortColour(cohorts), scale: { domain: places(cohorts) } } };
+    const shapes = cohorts.length <= 3 && { shape: { ...cohortColour(cohorts, colours), scale: { domain: places(cohorts) } } };
     const mean = { data: { values: trend.map((row) => ({ x: position(row.x), y: row.y })) } };
     return {
       height: 250,
@@ -60,7 +60,7 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, rows, dated = false, named
       layer: [
         {
           mark: { type: "point", filled: true, size: values.length > 1000 ? 16 : 36, opacity: 0.6, cursor: "pointer" },
-          encoding: { color: cohortColour(cohorts), ...shapes, tooltip: { field: "tip" } },
+          encoding: { color: cohortColour(cohorts, colours), ...shapes, tooltip: { field: "tip" } },
         },
         { ...mean, mark: { type: "line", color: themed("text"), strokeWidth: 2 } },
         {

@@ -23,18 +23,12 @@ const interval = (row) => `${fixed(row.accuracy)} [${fixed(row.ci_low)}, ${fixed
 const labelled = (name, labels) => ({ name, value: labels });
 const places = (labels) => labels.map((_, place) => place);
 
-// Up to three trained cohorts get Okabe and Ito's colours beside a grey for the never seen, as in
-// the static figures. More get viridis from oldest to newest.
-function cohortColour(cohorts, legend = {}) {
-  const trained = cohorts.filter((name) => !String(name).includes("never seen"));
-  const few = [dark.matches ? "#56B4E9" : "#0072B2", "#D55E00", "#009E73"];
-  const range = trained.length <= 3
-    ? { range: cohorts.map((name) => few[trained.indexOf(name)] ?? "#999999") }
-    : { scheme: { name: "viridis", extent: dark.matches ? [0.3, 1] : [0, 0.9] } };
+// A view brings its cohorts' colours, which on a light page are those of the static figures.
+function cohortColour(cohorts, colours, legend = {}) {
   return {
     field: "place",
     type: "nominal",
-    scale: { domain: places(cohorts), ...range },
+    scale: { domain: places(cohorts), range: dark.matches ? colours.dark : colours.light },
     legend: legend && {
       title: null, labelExpr: "cohorts[datum.value]", symbolOpacity: 1, labelLimit: 90,
       symbolLimit: 24, columns: Math.ceil(Math.min(cohorts.length, 24) / 12), ...legend,
