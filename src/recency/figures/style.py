@@ -100,7 +100,8 @@ def cohort_colours(
     given = list(dict.fromkeys(names))
     given = given if ordered else sorted(given, key=lambda name: (len(name), name))
     seen = [name for name in given if NEVER_SEEN not in name]
-    ramp = matplotlib.colormaps["viridis"](np.linspace(*(0.3, 1) if dark else (0, 0.9), len(seen)))
+    first, last = (0.3, 1.0) if dark else (0.0, 0.9)
+    ramp = matplotlib.colormaps["viridis"](np.linspace(first, last, len(seen)))
     few = (COLOURS[5 if dark else 0], *COLOURS[1:3])
     greys = {name: "0.6" for name in given if name not in seen}
     return greys | dict(zip(seen, few if len(seen) <= len(few) else ramp, strict=False))
