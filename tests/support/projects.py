@@ -10,6 +10,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from recency.pipeline.workspace import make_graph
+from recency.project.scaffold import DEFAULT_PARAMS
 from recency.recipe.resolve import read_params
 
 ROOT = Path(__file__).parents[2]
@@ -84,8 +85,8 @@ def stages_in(output):
 
 
 def graph(*overrides, earlier=None, **studies):
-    """Of the checkout's own params.yaml."""
-    return make_graph(read_params(ROOT / "params.yaml", overrides), earlier, **studies)
+    """Of the default params.yaml."""
+    return make_graph(read_params(DEFAULT_PARAMS, overrides), earlier, **studies)
 
 
 def recipe(*overrides, earlier=None):
@@ -95,8 +96,9 @@ def recipe(*overrides, earlier=None):
 def checkout(folder, environment, model):
     """The working tree's pipeline and source, set to toy size, with nothing built."""
     folder.mkdir()
-    for name in ("dvc.yaml", "params.yaml", ".gitignore", ".gitattributes", ".dvcignore"):
+    for name in ("dvc.yaml", ".gitignore", ".gitattributes", ".dvcignore"):
         shutil.copy(ROOT / name, folder)
+    shutil.copy(DEFAULT_PARAMS, folder / "params.yaml")
     for name in ("src", "pipeline", "metrics/reference"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.lock"))
     project = Project(folder, environment)

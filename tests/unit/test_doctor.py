@@ -13,13 +13,13 @@ import torch
 from click.testing import CliRunner
 from huggingface_hub import constants
 from support.machines import machine
-from support.projects import ROOT
 
 from recency.cli.experiments import doctor as command
 from recency.corpus import cvdb
 from recency.models import loading
 from recency.plumbing.errors import RecencyError
 from recency.project import doctor
+from recency.project.scaffold import DEFAULT_PARAMS
 
 TABLE = b"name,gender,birth\nOne,female,1961\n"
 COPY = f"/datasets/{cvdb.MIRROR}/resolve/main/{cvdb.FILE}"
@@ -73,7 +73,7 @@ def test_cvdbs_copy_is_tried_second_under_the_same_checksum(served, capsys):
 def examine(toy_model, served, monkeypatch, tmp_path):
     """Runs the command in a healthy project with no GPU, whose hub has only small files so far."""
     (project := tmp_path / "project").mkdir()
-    shutil.copy(ROOT / "params.yaml", project)
+    shutil.copy(DEFAULT_PARAMS, project / "params.yaml")
     monkeypatch.chdir(project)
     machine(monkeypatch, tmp_path)
     (tmp_path / "git").write_text("[user]\nname = Tester\nemail = tester@example.com\n")

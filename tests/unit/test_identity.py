@@ -14,6 +14,7 @@ from support.projects import ROOT, graph
 from recency.pipeline import dvcfiles, fingerprints, methods
 from recency.pipeline.workspace import needed_for
 from recency.plumbing.files import read_json
+from recency.project.scaffold import DEFAULT_PARAMS
 from recency.recipe import schema
 from recency.recipe.catalogue import study_modules
 
@@ -51,7 +52,9 @@ def test_the_shipped_table_vouches_for_this_source():
     assert read_json(ROOT / "src/recency/pipeline/methods.json") == methods.current_table()
 
 
-def test_the_shipped_pipeline_is_the_default_recipes():
+@pytest.mark.skipif((ROOT / "recipe.json").exists(), reason="a run has rewritten these files")
+def test_the_shipped_params_and_pipeline_are_the_default_recipes():
+    assert (ROOT / "params.yaml").read_text() == DEFAULT_PARAMS.read_text()
     made = graph()
     shipped = dvcfiles.read_yaml(ROOT / "pipeline/dvc.yaml")["stages"]
     names = {

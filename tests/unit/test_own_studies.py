@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support.projects import ROOT
 
 import recency
 from recency.cli.main import main
 from recency.pipeline import workspace
+from recency.project.scaffold import DEFAULT_PARAMS
 
 
 @pytest.fixture
 def study(tmp_path, monkeypatch):
-    shutil.copy(ROOT / "params.yaml", tmp_path)
+    shutil.copy(DEFAULT_PARAMS, tmp_path / "params.yaml")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("recency.project.plan.plan", lambda graph: "")
     monkeypatch.setattr("sys.path", list(sys.path))

@@ -8,13 +8,14 @@ import pytest
 import torch
 from click.testing import CliRunner
 from support import toys
-from support.projects import ROOT, graph, recipe
+from support.projects import graph, recipe
 
 from recency.cli.main import main
 from recency.corpus.templates import PARAPHRASES, PROMPTS
 from recency.models.memory import fitting_batch
 from recency.plumbing.errors import RecencyError
 from recency.project.pace import Pace
+from recency.project.scaffold import DEFAULT_PARAMS
 from recency.recipe.changes import preset_changes
 from recency.recipe.footprint import training_memory
 from recency.recipe.presets import find_preset
@@ -125,7 +126,7 @@ def test_a_presets_recipe_can_be_kept_with_another_model():
     assert (kept.train, kept.data, kept.probe) == (usual.train, usual.data, usual.probe)
     assert kept.base.source == "HuggingFaceTB/SmolLM2-135M"
     assert recipe("preset=paper").train.lr == 5e-5
-    params = read_params(ROOT / "params.yaml", ["model=qwen2.5-0.5b", "train.epochs=3"])
+    params = read_params(DEFAULT_PARAMS, ["model=qwen2.5-0.5b", "train.epochs=3"])
     other = recipe("model=qwen2.5-0.5b", "train.epochs=3")
     said = preset_changes(params, usual.model_dump(), other)
     assert "train.lr: 0.0005 -> 5e-05" in said and "-S preset=pythia-14m" in said
@@ -199,7 +200,7 @@ def test_help_imports_nothing_heavy():
 
 def test_plan_needs_no_model(tmp_path, monkeypatch):
     monkeypatch.setattr("recency.project.plan.measure_pace", lambda *_: Pace(1e-4, 1e-5, 0.01, 0.1))
-    shutil.copy(ROOT / "params.yaml", tmp_path)
+    shutil.copy(DEFAULT_PARAMS, tmp_path / "params.yaml")
     monkeypatch.chdir(tmp_path)
     output = CliRunner().invoke(main, ["plan", "-S", "model=llama-3.2-1b"]).output
     rows = {line.split()[0]: line.split() for line in reversed(output.splitlines()) if line}

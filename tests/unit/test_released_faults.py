@@ -14,6 +14,7 @@ from recency.plumbing import layout
 from recency.plumbing.files import write_json
 from recency.plumbing.seeds import stream
 from recency.project.faults import find_faults
+from recency.project.scaffold import DEFAULT_PARAMS
 from recency.recipe.resolve import read_params
 from recency.stages import people, recipe
 
@@ -63,7 +64,7 @@ def test_models_that_release_1_ran_wrongly(kind, changes, overrides, wrong, toke
 
 def test_a_table_is_judged_by_reading_it_again():
     generate(3600, stream(1)).to_csv("table.csv", index=False)
-    write_json(layout.PARAMS, read_params(ROOT / "params.yaml", ["data.source=table.csv"]))
+    write_json(layout.PARAMS, read_params(DEFAULT_PARAMS, ["data.source=table.csv"]))
     recipe.run()
     people.run()
     made = graph("data.source=table.csv", "train.precision=float32")

@@ -17,6 +17,7 @@ from support.projects import ROOT, recipe_from_docs, stages_in
 import recency
 from recency.corpus.generated import generate
 from recency.plumbing.seeds import stream
+from recency.project.scaffold import DEFAULT_PARAMS
 from recency.recipe.presets import find_preset
 
 
@@ -115,7 +116,7 @@ def test_new_weights_behind_the_same_path_and_an_edited_table_are_noticed(fresh,
 
 
 def test_a_paper_preset_resolves_offline(fresh):
-    (fresh.folder / "params.yaml").write_text((ROOT / "params.yaml").read_text())
+    (fresh.folder / "params.yaml").write_text(DEFAULT_PARAMS.read_text())
     said = fresh.run("dvc exp run -S model=qwen2.5-1.5b -S train.lr=1e-5 recipe")
     assert "data.entities: 3600 -> 16000" in said
     recipe = fresh.json("recipe.json")

@@ -24,6 +24,7 @@ import recency
 from recency.cli.main import main
 from recency.corpus.generated import generate
 from recency.plumbing.seeds import stream
+from recency.project.scaffold import DEFAULT_PARAMS
 from recency.recipe.changes import flatten
 from recency.recipe.resolve import read_params
 
@@ -120,7 +121,7 @@ def test_what_cannot_run_here_still_parses(toy, monkeypatch, tmp_path):
         subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
     elif program == "dvc":
         overrides = [re.sub("=.*,", "=", text) for text in parse_args(arguments).set_param]
-        keys = dict(flatten(read_params(ROOT / "params.yaml")))
+        keys = dict(flatten(read_params(DEFAULT_PARAMS)))
         assert all(text.split("=")[0] in keys for text in overrides)  # or DVC refuses it
         graph(*overrides)
     elif program == "python" and arguments[0] == "-m":

@@ -14,6 +14,7 @@ import xarray as xr
 from support.projects import ROOT, TOY, Project, recipe_from_docs, stages_in
 
 import recency
+from recency.project.scaffold import DEFAULT_PARAMS
 
 KEYS = {
     "AWS_ACCESS_KEY_ID": "toy",
@@ -146,13 +147,18 @@ def test_reading_a_column_moves_only_that_column(project, tmp_path, monkeypatch)
 
 
 def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_model):
-    """A wheel, built from a git URL, installed apart from the checkout's source."""
+    """A wheel, built from a git URL, installed apart from the checkout's source.
+
+    An experiment has left its settings in the origin, and they must not reach new projects.
+    """
     work, site = Project(tmp_path, environment), tmp_path / "site"
     (tmp_path / "origin").mkdir()
     files = "src pipeline metrics pyproject.toml README.md LICENSE *.yaml"
     files += " .gitignore .gitattributes .dvcignore {data,models,activations}/README.md"
     work.run(f"(cd {ROOT} && tar c {files} | tar x -C {tmp_path}/origin); cd origin; git init -q")
-    Project(tmp_path / "origin", environment).commit()
+    origin = Project(tmp_path / "origin", environment)
+    origin.set({"studies": ["core", "theirs"], "seed": 3})
+    origin.commit()
     pip = f"{sys.executable} -m pip --quiet"
     work.run(f"{pip} wheel --no-deps --no-build-isolation git+file://{tmp_path}/origin")
     work.run(f"{pip} install --no-deps --target site recency-*.whl")
@@ -168,6 +174,7 @@ def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_mode
     assert (study.folder / "pipeline/dvc.yaml").read_text() == (
         ROOT / "pipeline/dvc.yaml"
     ).read_text()
+    assert (study.folder / "params.yaml").read_text() == DEFAULT_PARAMS.read_text()
     notes = study.run("git status --short --untracked-files data models activations")
     assert notes.count("README.md") == 3
     study.set({**TOY, "model": str(toy_model)})

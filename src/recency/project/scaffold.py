@@ -14,8 +14,10 @@ from recency.plumbing.files import back_up, remove, write_text
 from recency.project.faults import find_faults
 from recency.recipe.resolve import draft_recipe, read_params
 
+# A checkout's own params.yaml will not do for a new project, since `dvc exp run -S` edits it.
+DEFAULT_PARAMS = Path(__file__).with_name("default_params.yaml")
 _REFRESHED = ("dvc.yaml", "pipeline/curves.json", "pipeline/grid.json")
-_ONCE = ("params.yaml", ".gitignore", ".gitattributes", ".dvcignore", "pipeline/dvc.yaml")
+_ONCE = (".gitignore", ".gitattributes", ".dvcignore", "pipeline/dvc.yaml")
 _SRC_NOTE = """\
 Your own studies go in studies/: `recency new-study NAME` starts one.
 Stages run the installed recency package, or src/recency if you put a copy here.
@@ -36,8 +38,8 @@ def init_project(folder: Path) -> None:
 
     Inside a git repository, the project becomes a subdirectory of that repository.
     """
-    taken = [name for name in (*_REFRESHED, *_ONCE, ".dvc", "src") if (folder / name).exists()]
-    if taken:
+    made = (*_REFRESHED, layout.PARAMS, *_ONCE, ".dvc", "src")
+    if taken := [name for name in made if (folder / name).exists()]:
         raise RecencyError(
             f"{folder} already has {taken[0]}. Choose a new folder, or refresh a project's "
             "pipeline with `recency init --upgrade`."
@@ -45,6 +47,7 @@ def init_project(folder: Path) -> None:
     if not shutil.which("git"):
         raise RecencyError("DVC projects need git. Install it.")
     _copy((*_REFRESHED, *_ONCE), folder)
+    shutil.copyfile(DEFAULT_PARAMS, folder / layout.PARAMS)
     _copy(tuple(name for name in _NOTES if not (folder / name).exists()), folder)
     (folder / "src").mkdir()
     (folder / "src/README.md").write_text(_SRC_NOTE)
