@@ -8,7 +8,7 @@ import zipfile
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from recency.auditing.inputs.entities import read_columns
@@ -61,6 +61,7 @@ def test_stray_quotes_in_a_tsv_are_text(tmp_path):
 @given(
     st.lists(st.lists(st.text('a"\n', min_size=1, max_size=5), min_size=3, max_size=3), max_size=4)
 )
+@example([["\n", "a", "a"]])
 def test_a_properly_quoted_tsv_reads_as_it_was_written(table):
     csv.writer(file := io.StringIO(), delimiter="\t", lineterminator="\n").writerows(table)
     found = text._parse("t", iter(io.StringIO(file.getvalue())), "\t", 0, 3)

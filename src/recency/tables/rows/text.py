@@ -121,7 +121,16 @@ def _stray_quotes_kept(source: Iterator[str], width: int) -> Iterator[str]:
         text = following
 
 
-_INNER = r'(?:[^"]|"")*+'
+def _repeated(pattern: str) -> str:
+    """Repeat `pattern` possessively, so that a long cell takes no memory to match.
+
+    Before 3.11.5 (Debian 12 has 3.11.2), Python keeps the part that a failed repetition matched.
+    The last alternative, which never matches, makes it give that back.
+    """
+    return f"(?:{pattern}|(?!))*+"
+
+
+_INNER = _repeated('[^"]|""')
 _QUOTED = re.compile(rf' *"{_INNER}"')
 _OPEN = re.compile(rf' *"{_INNER}')
-_ENDS_OPEN = re.compile(rf'(?:(?: *+"{_INNER}"|(?! *")[^\t]*+)\t)*+ *"{_INNER}')
+_ENDS_OPEN = re.compile(_repeated(rf'(?: *+"{_INNER}"|(?! *")[^\t]*+)\t') + rf' *"{_INNER}')
