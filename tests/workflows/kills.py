@@ -4,6 +4,7 @@ Usage: python tests/workflows/kills.py [KILLS]
 """
 
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ OUTPUTS = {
     "capture d1_d2": ("capture@d1_d2", "activations/d1_d2.zarr"),
     "analyse core": ("core", "results/core"),
 }
+LOCKS = ("dvc.lock", "pipeline/dvc.lock", ".dvc/tmp/rwlock")  # DVC rewrites these in place
 
 
 def start_until(project, command, ready):
@@ -93,6 +95,19 @@ def forget(project, stage):
     project.run(f"rm -rf {output} metrics/core.json .dvc/cache/runs")
 
 
+def repro_after_a_kill(project):
+    """Run `dvc repro`, with the docs' remedy if DVC was killed while it rewrote one of its locks.
+
+    Returns the output, and the lock that DVC named and that was deleted, if any.
+    """
+    output = project.run("dvc repro || echo FAILED")
+    if "FAILED" not in output:
+        return output, None
+    named = [lock for lock in LOCKS if re.search(f"'(./)?{lock}'", output)]
+    assert named, output
+    return project.run(f"rm {named[0]}; dvc repro"), named[0]
+
+
 def kill_repeatedly(project, kills):
     """`project` is built. Returns the kills by stage, and how many runs resumed training."""
     weights = project.folder / "models/d1_d2/model.safetensors"
@@ -107,12 +122,9 @@ def kill_repeatedly(project, kills):
         forget(project, stage)
         moment = after(stage, rng.uniform(0.25, 0.9) * lengths[stage])
         fell[stage] += kill_when(project, "dvc repro", moment)
-        output = project.run("dvc repro || echo FAILED")
-        if "FAILED" in output:
-            # The kill came after the stage, while DVC was rewriting its lock: the docs' remedy.
-            assert "dvc.lock" in output.split("FAILED")[0][-600:], output
-            output = project.run("rm -f dvc.lock pipeline/dvc.lock; dvc repro")
-            fell["DVC's lock"] += 1
+        output, lock = repro_after_a_kill(project)
+        if lock:
+            fell[lock] += 1
             fell[stage] -= 1
         resumed += "Resuming" in output
         assert (project.json("metrics/core.json"), weights.read_bytes()) == expected

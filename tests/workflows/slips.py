@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
-from kills import kill_all, kill_dvc_alone, processes_in, start_until
+from kills import kill_all, kill_dvc_alone, processes_in, repro_after_a_kill, start_until
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -108,11 +108,8 @@ class Session:
         self.project.run(f"git checkout -q {other}")
 
     def repro(self):
-        output = self.project.run("dvc repro || echo FAILED")
-        if "FAILED" in output:  # a kill fell while DVC rewrote a lock: the docs' remedy
-            assert "dvc.lock" in output.split("FAILED")[0][-600:], output
-            self.project.run("rm -f dvc.lock pipeline/dvc.lock; dvc repro")
-            self.counts["locks cut off"] += 1
+        _, lock = repro_after_a_kill(self.project)
+        self.counts["locks cut off"] += lock is not None
         assert self.check()
 
     def kill(self):

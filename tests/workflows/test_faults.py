@@ -6,10 +6,14 @@ from collections import namedtuple
 
 import pytest
 from click.testing import CliRunner
-from kills import kill_repeatedly, kill_when
+from kills import LOCKS, kill_repeatedly, kill_when, repro_after_a_kill
 from safetensors import SafetensorError
+from support.projects import stages_in
 
+from recency import RecencyError
 from recency.cli.main import main
+from recency.pipeline import dvcfiles
+from recency.pipeline.workspace import current_graph
 
 TRAIN = "recency stage train d1_d2"
 
@@ -17,6 +21,36 @@ TRAIN = "recency stage train d1_d2"
 def test_random_kills_end_with_the_same_metrics(project):
     fell, _ = kill_repeatedly(project, 3)
     assert fell.total() == 3
+
+
+@pytest.mark.parametrize("lock", LOCKS)
+def test_a_lock_that_a_kill_left_empty_is_named_and_deleting_it_loses_nothing(project, lock):
+    (project.folder / lock).write_text("")
+    if "rwlock" in lock:
+        assert f"{lock} is cut off" in project.run(TRAIN, ok=False)
+    output, named = repro_after_a_kill(project)
+    assert named == lock and stages_in(output) == ["recipe"]
+    assert project.run("git status --short metrics") == ""
+
+
+def test_a_lock_that_is_cut_anywhere_is_refused_or_lacks_the_stages_identity(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    path, stage = project.folder / "pipeline/dvc.lock", current_graph().checkpoint("d1")
+    whole, outcomes = path.read_text(), set()
+    first = whole.index("  train@d1:")
+    last = whole.index(stage.identity, first) + len(stage.identity)
+    # The other stages would only make each reading slower.
+    head, entry = whole[: whole.index("stages:\n") + 8], whole[first:last]
+    for length in range(len(head + entry) + 1):
+        path.write_text((head + entry)[:length])
+        try:
+            lock = dvcfiles.Lock()
+        except RecencyError as error:
+            outcomes.add(str(error).split(". ")[0])
+            continue
+        lock.hashes(stage.name, "deps")
+        assert (lock.identity(stage.name) == stage.identity) == (length == len(head + entry))
+    assert outcomes == {f"pipeline/dvc.lock is {fault}" for fault in ("cut off", "not valid YAML")}
 
 
 @pytest.mark.parametrize("settings", [{}, {"train.optimizer": "adamw", "train.method": "lora"}])

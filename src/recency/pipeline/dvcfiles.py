@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from recency.pipeline.graph import Stage
@@ -82,7 +83,7 @@ def lock_placeholders(unbuilt: Iterable[str]) -> None:
     """Record the placeholders of the stages `unbuilt` as run, so that `dvc status` omits them."""
     text = layout.LOCK.read_text(encoding="utf-8") if layout.LOCK.exists() else ""
     if missing := [key for name in unbuilt if f" {(key := f'{name}@{_UNBUILT}')}:" not in text]:
-        lock = read_yaml(layout.LOCK) or {"schema": "2.0", "stages": {}}
+        lock: dict[str, Any] = {"schema": "2.0", "stages": Lock().entries}
         digest = hashlib.md5(NOTHING_PENDING.encode(), usedforsecurity=False).hexdigest()
         pending = {"path": layout.PENDING.as_posix(), "hash": "md5", "md5": digest}
         for key in missing:
@@ -116,11 +117,28 @@ def lock_params(stage: Stage) -> dict[str, Any]:
     return {layout.CODE.name: {f"stages.{stage.name}": stage.identity}}
 
 
+class _Entry(BaseModel):
+    deps: list[dict] = []
+    outs: list[dict] = []
+    params: dict[str, dict] = {}
+
+
+class _LockShape(BaseModel):
+    """A lock that was cut off may still be valid YAML, but of another shape than this."""
+
+    stages: dict[str, _Entry] = {}
+
+
 class Lock:
     """The record in pipeline/dvc.lock of what has been built. The files on disk may differ."""
 
     def __init__(self) -> None:
-        self.entries: dict[str, Any] = read_yaml(layout.LOCK).get("stages") or {}
+        try:
+            _LockShape.model_validate(content := read_yaml(layout.LOCK))
+        except ValidationError:
+            message = f"{layout.LOCK} is cut off. Delete it and run `dvc repro`."
+            raise RecencyError(message) from None
+        self.entries: dict[str, Any] = content.get("stages", {})
 
     def identity(self, name: str) -> str | None:
         """Return the identity that the stage `name` last ran with, or None if it never ran."""

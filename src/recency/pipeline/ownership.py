@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -37,17 +38,24 @@ def _is_alive(pid: int) -> bool:
         return False
 
 
+def _held() -> dict[str, Any]:
+    """Read DVC's list of the files that its processes are reading and writing."""
+    folder = _lock_folder()
+    if not folder or not (path := folder / "rwlock").exists():
+        return {}
+    for _ in range(50):
+        with suppress(ValueError):  # another DVC may be rewriting it
+            return json.loads(path.read_bytes())
+        time.sleep(0.02)
+    raise RecencyError(
+        f"{os.path.relpath(path)} is cut off. If no other run is using this project, delete the "
+        "file and run the command again."
+    )
+
+
 def runs() -> dict[int, str]:
     """Return the command line of each process that is building this project, by process id."""
-    folder = _lock_folder()
-    for _ in range(50 if folder and (folder / "rwlock").exists() else 0):
-        try:
-            held = json.loads(Path(folder or "", "rwlock").read_bytes())
-            break
-        except ValueError:  # another DVC is rewriting it
-            time.sleep(0.02)
-    else:
-        return {}
+    held = _held()
     writes, shared = held.get("write", {}), (layout.RECIPE.resolve(), layout.CODE.resolve())
     holders = [*held.get("read", {}).items(), *((path, [one]) for path, one in writes.items())]
     return {
