@@ -1,9 +1,11 @@
+import gc
 import os
 from pathlib import Path
 
 # The tests run in several processes on as few as two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+gc.set_threshold(100_000)  # Each full collection walks all of torch's and transformers' objects.
 
 import pytest  # noqa: E402
 from accelerate.state import AcceleratorState  # noqa: E402

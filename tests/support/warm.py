@@ -35,7 +35,8 @@ def serve(address):
         dvc.repo.scm_context dvc.dependency dvc.utils.serialize dvc.utils.strictyaml dvc.fs
         dvc_data.hashfile.db.local dvc_data.hashfile.checkout dvc_data.index.checkout diskcache
         scmrepo.git.backend.pygit2 scmrepo.git.backend.gitpython git rich.console psutil jinja2
-        huggingface_hub._snapshot_download safetensors.torch hydra dvc.repo.plots"""
+        huggingface_hub._snapshot_download safetensors.torch hydra dvc.repo.plots dvc.repo.datasets
+        pyarrow.vendored.version pydantic.dataclasses"""
     for name in libraries.split():
         importlib.import_module(name)
     _warm_up()
