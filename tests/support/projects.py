@@ -29,6 +29,8 @@ TOY = {
     "vision.epochs": 1,
     "compute.device": "cpu",
 }
+# For tests of what runs and where its files go, to which the whole grid would add only time.
+FEW_CELLS = {"capture.layers": [1, 2], "capture.tokens": [-2, -1]}
 
 
 @dataclass

@@ -12,7 +12,7 @@ import xarray as xr
 from peft import PeftModel
 from safetensors.torch import load_file
 from support import environments, toys
-from support.projects import ROOT, recipe_from_docs, stages_in
+from support.projects import FEW_CELLS, ROOT, recipe_from_docs, stages_in
 
 import recency
 from recency.corpus.generated import generate
@@ -78,7 +78,7 @@ def test_plain_libraries_reproduce_the_cache_from_the_checkpoint(built, toy_mode
 def test_what_reruns(fresh, tokenizer):
     hub = Path(fresh.environment["HF_HUB_CACHE"]) / "models--EleutherAI--pythia-14m/snapshots"
     toys.save_model(hub / find_preset("pythia-14m").revision, "gpt_neox", tokenizer=tokenizer)
-    fresh.set({"model": "pythia-14m", "studies": ["d1"]})
+    fresh.set({**FEW_CELLS, "model": "pythia-14m", "studies": ["d1"]})
     assert "train d1" in fresh.ran()
     assert fresh.ran() == ["recipe"]
     fresh.set({"probe.C": 1})
@@ -102,7 +102,7 @@ def test_what_reruns(fresh, tokenizer):
 def test_new_weights_behind_the_same_path_and_an_edited_table_are_noticed(fresh, tokenizer):
     toys.save_model(fresh.folder / "m", tokenizer=tokenizer)
     generate(130, stream(1)).to_csv(fresh.folder / "t.csv", index=False)
-    fresh.set({"model": "m", "data.source": "t.csv"})
+    fresh.set({**FEW_CELLS, "model": "m", "data.source": "t.csv"})
     command = "recency build base"
     fresh.run(command)
     assert set(fresh.ran(command)) == {"recipe"}

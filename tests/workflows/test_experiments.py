@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from support import browser
-from support.projects import recipe_from_docs, stages_in
+from support.projects import FEW_CELLS, recipe_from_docs, stages_in
 
 import recency
 from recency.corpus.generated import generate
@@ -48,7 +48,7 @@ def test_stages_side_by_side_each_run_once_and_give_the_same_files(fresh, built)
 
 def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     generate(130, stream(1)).to_csv(tmp_path / "outside.csv", index=False)
-    fresh.set({"data.source": "../outside.csv", "studies": ["d1"]})
+    fresh.set({**FEW_CELLS, "data.source": "../outside.csv", "studies": ["d1"]})
     fresh.commit()
     queue, *rest = docs("Sweep seeds and settings").splitlines()
     fresh.run(queue)

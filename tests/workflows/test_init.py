@@ -1,7 +1,7 @@
 """`recency init` beside, at and inside a git repository."""
 
 import pytest
-from support.projects import TOY, Project, stages_in
+from support.projects import FEW_CELLS, TOY, Project, stages_in
 
 import recency
 
@@ -11,7 +11,7 @@ def test_a_project_inside_a_repository_belongs_to_it(tmp_path, environment, toy_
     outer.run("git init -q; recency init papers/order")
     project = Project(tmp_path / "papers/order", environment)
     assert not list(tmp_path.glob("papers/**/.git"))
-    project.set({**TOY, "model": str(toy_model), "studies": ["d1"]})
+    project.set({**TOY, **FEW_CELLS, "model": str(toy_model), "studies": ["d1"]})
     outer.commit()
     assert "publish d1" in project.ran()
     outer.commit()

@@ -2,85 +2,29 @@
 
 import json
 import shutil
-import socket
-import subprocess
 import sys
-import time
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import xarray as xr
-from support.projects import ROOT, TOY, Project, recipe_from_docs, stages_in
+from support import s3
+from support.projects import FEW_CELLS, ROOT, TOY, Project, recipe_from_docs, stages_in
 
 import recency
 from recency.project.scaffold import DEFAULT_PARAMS
 
-KEYS = {
-    "AWS_ACCESS_KEY_ID": "toy",
-    "AWS_SECRET_ACCESS_KEY": "toy",
-    "AWS_EC2_METADATA_DISABLED": "true",
-}
+pytestmark = pytest.mark.xdist_group("sharing")
 
 
 def docs(heading):
     return recipe_from_docs("sharing.md", heading)
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [link.getsockname()[1] for link in sockets]
-
-
-@pytest.fixture
-def s3(tmp_path, monkeypatch):
-    """The address of a SeaweedFS server on loopback with the bucket `lab`."""
-    if not shutil.which("weed"):
-        pytest.skip("no S3 server: install SeaweedFS (`weed`), as .ci/run does")
-    import s3fs
-
-    for key, value in KEYS.items():
-        monkeypatch.setenv(key, value)
-    identity = {
-        "name": "toy",
-        "credentials": [{"accessKey": "toy", "secretKey": "toy"}],
-        "actions": ["Admin"],
-    }
-    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    (tmp_path / "volumes").mkdir()
-    names = [
-        f"{part}.port{kind}"
-        for part in ("s3", "master", "volume", "filer")
-        for kind in ("", ".grpc")
-    ]
-    ports = free_ports(len(names))
-    command = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.config=s3.json"]
-    command += [
-        "-dir=volumes",
-        "-master.volumeSizeLimitMB=16",
-        "-volume.max=40",
-        "-master.telemetry=false",
-        "-s3.port.iceberg=0",
-    ]
-    command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
-    with (
-        (tmp_path / "weed.log").open("w") as log,
-        subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log) as server,
-    ):
-        try:
-            for _ in range(600):
-                assert server.poll() is None, (tmp_path / "weed.log").read_text()[-2000:]
-                with socket.socket() as link:
-                    if link.connect_ex(("127.0.0.1", ports[0])) == 0:
-                        break
-                time.sleep(0.1)
-            s3fs.S3FileSystem(endpoint_url=f"http://127.0.0.1:{ports[0]}").mkdir("lab")
-            yield f"http://127.0.0.1:{ports[0]}"
-        finally:
-            server.kill()
+@pytest.fixture(scope="module", autouse=True)
+def server(tmp_path_factory):
+    """A new server takes no file for 15 seconds, so it starts before the tests that need none."""
+    with s3.started(tmp_path_factory.mktemp("s3")) as running:
+        yield running
 
 
 def clone(project, folder):
@@ -89,12 +33,16 @@ def clone(project, folder):
 
 
 @pytest.mark.parametrize("kind", ["folder", "s3"])
-def test_a_colleague_probes_without_training(kind, project, tmp_path, request):
+def test_a_colleague_probes_without_training(kind, project, tmp_path, server, monkeypatch):
     commands, remote = docs("Push"), str(tmp_path / "remote")
     if kind == "s3":
-        endpoint = f"dvc remote modify lab endpointurl {request.getfixturevalue('s3')}\ngit add"
+        if not server:
+            pytest.skip("no S3 server: install SeaweedFS (`weed`), as .ci/run does")
+        for key, value in s3.KEYS.items():
+            monkeypatch.setenv(key, value)
+        endpoint = f"dvc remote modify lab endpointurl {server.make_bucket('lab')}\ngit add"
         commands, remote = commands.replace("git add", endpoint), "s3://lab/caches"
-        project.environment = {**project.environment, **KEYS}
+        project.environment = {**project.environment, **s3.KEYS}
     project.run(commands, REMOTE=remote)
     colleague = clone(project, tmp_path / "colleague")
 
@@ -177,7 +125,7 @@ def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_mode
     assert (study.folder / "params.yaml").read_text() == DEFAULT_PARAMS.read_text()
     notes = study.run("git status --short --untracked-files data models activations")
     assert notes.count("README.md") == 3
-    study.set({**TOY, "model": str(toy_model)})
+    study.set({**TOY, **FEW_CELLS, "model": str(toy_model)})
     assert "Training order:" in work.run("\n".join(rest))
     assert len(study.run("dvc status").splitlines()) <= 5
     assert "already has" in work.run(start, ok=False)
