@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# An environment keeps the Python that it was made with.
+PYTHON ?= $(or $(wildcard .venv/bin/python),python3)
 # Recipes name their programs in full, since Apple's make 3.81 does not search an exported PATH.
 # The stages that DVC starts do.
 BIN = .venv/bin
