@@ -72,8 +72,8 @@ def adopt(
     Returns:
         The stages that were adopted, and why each other costly one was not, both by name.
     """
-    lock = dvcfiles.read_yaml(layout.LOCK)
-    entries = lock.get("stages") or {}
+    lock = dvcfiles.read_lock()
+    entries = lock.get("stages", {})
     old = {name: entries.pop(name) for name in list(entries) if _kind(entries[name])}
     costly = {name: entry for name, entry in old.items() if _kind(entry) in _FINGERPRINTS}
     present = [] if is_released_pipeline() else list(dvcfiles.defined())

@@ -83,7 +83,7 @@ def lock_placeholders(unbuilt: Iterable[str]) -> None:
     """Record the placeholders of the stages `unbuilt` as run, so that `dvc status` omits them."""
     text = layout.LOCK.read_text(encoding="utf-8") if layout.LOCK.exists() else ""
     if missing := [key for name in unbuilt if f" {(key := f'{name}@{_UNBUILT}')}:" not in text]:
-        lock: dict[str, Any] = {"schema": "2.0", "stages": Lock().entries}
+        lock: dict[str, Any] = {"schema": "2.0", "stages": {}} | read_lock()
         digest = hashlib.md5(NOTHING_PENDING.encode(), usedforsecurity=False).hexdigest()
         pending = {"path": layout.PENDING.as_posix(), "hash": "md5", "md5": digest}
         for key in missing:
@@ -129,16 +129,21 @@ class _LockShape(BaseModel):
     stages: dict[str, _Entry] = {}
 
 
+def read_lock() -> dict[str, Any]:
+    """Return the content of pipeline/dvc.lock, or an empty dict if it does not exist."""
+    content = read_yaml(layout.LOCK)
+    try:
+        _LockShape.model_validate(content)
+    except ValidationError:
+        raise RecencyError(f"{layout.LOCK} is cut off. Delete it and run `dvc repro`.") from None
+    return content
+
+
 class Lock:
     """The record in pipeline/dvc.lock of what has been built. The files on disk may differ."""
 
     def __init__(self) -> None:
-        try:
-            _LockShape.model_validate(content := read_yaml(layout.LOCK))
-        except ValidationError:
-            message = f"{layout.LOCK} is cut off. Delete it and run `dvc repro`."
-            raise RecencyError(message) from None
-        self.entries: dict[str, Any] = content.get("stages", {})
+        self.entries: dict[str, Any] = read_lock().get("stages", {})
 
     def identity(self, name: str) -> str | None:
         """Return the identity that the stage `name` last ran with, or None if it never ran."""
