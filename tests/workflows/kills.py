@@ -22,6 +22,8 @@ OUTPUTS = {
     "analyse core": ("core", "results/core"),
 }
 LOCKS = ("dvc.lock", "pipeline/dvc.lock", ".dvc/tmp/rwlock")  # DVC rewrites these in place
+# How DVC names a file that it cannot read. It also names each lock that it has updated.
+_UNREADABLE = re.compile(r"RWLock-file '([^']+)'|'([^']+)' (?:is invalid|validation failed)")
 
 
 def start_until(project, command, ready):
@@ -103,9 +105,10 @@ def repro_after_a_kill(project):
     output = project.run("dvc repro || echo FAILED")
     if "FAILED" not in output:
         return output, None
-    named = [lock for lock in LOCKS if re.search(f"'(./)?{lock}'", output)]
-    assert named, output
-    return project.run(f"rm {named[0]}; dvc repro"), named[0]
+    named = _UNREADABLE.search(output)
+    lock = named and (named[1] or named[2]).removeprefix("./")
+    assert lock in LOCKS, output
+    return project.run(f"rm {lock}; dvc repro"), lock
 
 
 def kill_repeatedly(project, kills):
