@@ -46,5 +46,12 @@ def planted(shifts, count=1200, seed=0, **attributes):
     return as_cache(shifted(shifts, count, seed), cohorts(count, len(shifts)), **attributes)
 
 
+def moved(cache):
+    """The same activations, with the fixed cell and layer 0, token 1 exchanged."""
+    resid = cache.data.resid.values.copy()
+    resid[:, [0, -1], [1, -1]] = resid[:, [-1, 0], [-1, 1]]
+    return Cache(cache.data.assign(resid=(cache.data.resid.dims, resid)))
+
+
 def null(partition=2, count=1200, seed=9, **attributes):
     return planted([0] * partition, count, seed, **attributes)

@@ -2,6 +2,7 @@
 
 `WORLDS[study]` is a function of keyword changes to the world where all of its claims hold, and the
 changes that make each claim false, keyed by the claim's path and, where two share one, its null.
+A claim at the chosen cell has the near miss of its twin at the paper's, unless it has its own.
 """
 
 import numpy as np
@@ -248,6 +249,21 @@ def _explanations(partition, late, count):
     }
 
 
+def _under(paths, misses):
+    return {f"{path}.{key}": miss for path in paths for key, miss in misses.items()}
+
+
+def _three(moment):
+    """The last two cohorts lie together, or else only the last stands out."""
+    return {"last_gap": {moment: (0, 2, 2)}, "older_gap": {moment: (0, 0, 2)}}
+
+
+_SIX = {
+    "middle_rank_correlation": {"shifts": BACKWARDS},
+    "smallest_gap": {"shifts": (0, 0.6, 1.8, 1.2, 2.4, 3)},
+    "last_gap": {"shifts": (0, 0.6, 1.2, 1.8, 3, 3)},
+    "older_gap": {"shifts": (0, 0, 0, 0, 0, 3)},
+}
 _EDITS = [
     f"{o}.{e}" for o in ("self_report", "recall", "confidence") for e in ("steering", "erasure")
 ]
@@ -266,15 +282,15 @@ WORLDS = {
         {
             **_explanations(3, 0, 1800),
             "controls.shuffled": {"shifts": (0, 0, 0)},
-            "smallest_gap": {"shifts": (2, 0, 2.5)},  # D3 lies past the cohort that came last
+            "last_gap": {"shifts": (2, 0, 2.5)},  # D3 lies past the cohort that came last
+            "older_gap": {"shifts": (2, 0, 0)},  # only the last cohort stands out
         },
     ),
     "six_cohorts": (
         six_cohorts,
         {
             "probe": {"shifts": (0, 0.6, 1.2, 1.8, 2.4, 0)},
-            "logistic.middle_rank_correlation": {"shifts": BACKWARDS},
-            "logistic.smallest_gap": {"shifts": (0, 0.6, 1.8, 1.2, 2.4, 3)},
+            **_under(("logistic", "chosen_cell"), _SIX),
             "difference_of_means.middle_rank_correlation": {"shifts": (0, 1.2, 0.6, 2.4, 1.8, 3)},
             "distance_effect": {"shifts": (0, 0, 0, 3, 3, 3)},
             "weakest_transfer": lambda: {"who": null(6)},
@@ -286,9 +302,9 @@ WORLDS = {
             "before_d3": planted(before),
         },
         {
-            "smallest_gap_of_any_probe": {"after": (0, 2, 2)},
-            "after_d3.logistic.D1_D3.smallest_gap": {"after": (0, 2, 1)},
-            "before_d3.logistic.D1_D2.smallest_gap": {"before": (0, 2, 0)},
+            **_under(("every_probe", "after_d3.logistic.D1_D3"), _three("after")),
+            "before_d3.logistic.D1_D2.last_gap": {"before": (1, 1, 0)},  # seen, and no more
+            "before_d3.logistic.D1_D2.older_gap": {"before": (0, 2, 0)},
         },
     ),
     "reexposure": (
@@ -296,7 +312,13 @@ WORLDS = {
             "before": planted(before),
             "after": planted(after),
         },
-        {"after.smallest_gap": {"after": (0, 1, 1)}, "before.smallest_gap": {"before": (0, 0, 2)}},
+        {
+            **_under(("before",), _three("before")),
+            **_under(
+                ("after", "unchanged"),
+                {"last_gap": {"after": (0, 1, 1)}, "older_gap": {"after": (0, 2, 0)}},
+            ),
+        },
     ),
     "washout": (
         washout,
@@ -331,7 +353,10 @@ WORLDS = {
     ),
     "statistics": (
         statistics,
-        {"norms.last_token.percent": {"scale": 1}, "pca.probe_on_first_two": {"shift": 1.5}},
+        {
+            **_under(("norms.last_token", "norms"), {"percent": {"scale": 1}}),
+            "pca.probe_on_first_two": {"shift": 1.5},
+        },
     ),
     "balancing": (
         balancing,

@@ -47,6 +47,7 @@ def test_a_claim_that_holds_is_found(name, claim):
 
 @pytest.mark.parametrize(("name", "claim"), CLAIMS)
 def test_a_near_miss_is_not(name, claim):
-    miss = WORLDS[name][1][key_of(claim)]
+    misses, key = WORLDS[name][1], key_of(claim)
+    miss = misses.get(key) or misses[key.replace("chosen_cell.", "")]
     metrics = analysed(name, miss()) if callable(miss) else metrics_in(name, **miss)
     assert claim.verdict(metrics) not in (FOUND, PASSED), claim.shown(metrics)

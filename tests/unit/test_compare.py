@@ -57,4 +57,4 @@ def test_a_claim_over_seeds_has_their_interval_and_their_count():
     found = Replication(Claim("", "probe"), [run(s, a).metrics for s, a in enumerate(values)])
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
     assert found.estimate == f"0.607 [{low:.3f}, {high:.3f}]"
-    assert found.verdict == "found in 2 of 3"
+    assert found.verdict == "found in 2 of 3; inconclusive over seeds"

@@ -105,7 +105,10 @@ def test_seeds_give_a_mean_a_share_and_paired_differences():
     runs = [{"x": intervals.around(value, 0.02)} for value in (0.7, 0.6, 0.51)]
     found = seeds.Replication(Claim("", "x"), runs)
     low, high = stats.ttest_1samp([0.7, 0.6, 0.51], 0).confidence_interval()
-    assert (found.estimate, found.verdict) == (f"0.603 [{low:.3f}, {high:.3f}]", "found in 2 of 3")
+    assert (found.estimate, found.verdict) == (
+        f"0.603 [{low:.3f}, {high:.3f}]",
+        "found in 2 of 3; inconclusive over seeds",
+    )
     count, gap = seeds.paired({0: 0.6, 1: 0.8, 2: 0.1}, {0: 0.62, 1: 0.83, 5: 0.9})
     expected = stats.ttest_rel([0.62, 0.83], [0.6, 0.8]).confidence_interval()
     assert count == 2 and (gap["ci_low"], gap["ci_high"]) == pytest.approx(tuple(expected))
@@ -118,3 +121,16 @@ def test_over_seeds_an_accuracy_stays_in_bounds_and_keeps_its_null():
     ]
     found = seeds.Replication(Claim("", "probe", null="ceiling"), runs)
     assert found.estimate == "0.970 [0.716, 1.000] against 0.550"
+
+
+def test_seeds_that_are_each_inconclusive_can_be_found_together_but_not_past_a_control():
+    def runs(values, passed=True):
+        control = {"passed": passed}
+        return [{"gap": intervals.around(value, 0.2), "control": control} for value in values]
+
+    claim = Claim("", "gap", null=0, margin=0, controls=("control",))
+    weak = seeds.Replication(claim, runs([0.14, 0.12, 0.15]))
+    assert weak.verdict == "found in 0 of 3; found over seeds"
+    assert seeds.Replication(claim, runs([0.14, 0.12, 0.15], False)).overall == "inconclusive"
+    assert seeds.Replication(claim, runs([0.3, -0.1, 0.15])).overall == "inconclusive"
+    assert seeds.Replication(claim, runs([-0.14, -0.12, -0.15])).overall == "not found"

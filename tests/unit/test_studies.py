@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from support import worlds
-from support.planted import as_cache, cohorts, noise, null, planted
+from support.planted import as_cache, cohorts, moved, noise, null, planted
 
 from recency.evidence.verdicts import (
     DESCRIBED,
@@ -100,15 +100,18 @@ def test_six_cohorts_out_of_order_and_a_prompt_without_the_signal():
     metrics, verdicts = run("six_cohorts", **worlds.six_cohorts(worlds.BACKWARDS, who=null(6)))
     assert metrics["logistic"]["middle_rank_correlation"]["value"] == -1
     assert metrics["logistic"]["rank_correlation"]["ci_low"] > 0  # from the two ends alone
-    assert verdicts[0] == FOUND and verdicts[1:4] == [NOT_FOUND] * 3 and verdicts[5] != FOUND
+    assert verdicts[0] == FOUND and verdicts[1:6] == [NOT_FOUND] * 2 + [FOUND] + [NOT_FOUND] * 2
+    assert verdicts[7] != FOUND and verdicts[8:13] == verdicts[1:6]
 
 
 def test_three_cohorts():
     def verdicts(after, before):
         return run("three_cohorts", after_d3=after, before_d3=before)[1]
 
-    assert verdicts(planted([0, 1, 2]), planted([1, 2, 0])) == [FOUND] * 3
-    assert verdicts(planted([0, 2, 1]), planted([0, 2, 1])) == [NOT_FOUND] * 3
+    assert verdicts(planted([0, 1, 2]), planted([1, 2, 0])) == [FOUND] * 12
+    swapped = [NOT_FOUND, FOUND, NOT_FOUND, FOUND, FOUND, NOT_FOUND]
+    assert verdicts(planted([0, 2, 1]), planted([0, 2, 1]))[:2] == swapped[:2]
+    assert verdicts(planted([0, 2, 1]), planted([0, 2, 1]))[4:8] == [*swapped[4:], *swapped[:2]]
     assert FOUND not in verdicts(null(3), null(3, seed=1))
 
 
@@ -124,9 +127,49 @@ def test_never_seen_entities_are_drawn_grey_and_first():
 def test_reexposure():
     before = planted([0, 1, 2])
     metrics, verdicts = run("reexposure", before=before, after=planted([0, 2, 1]))
-    assert metrics["after"]["order"] == "D1 < D3 < D2" and verdicts == [FOUND, FOUND]
-    assert run("reexposure", before=before, after=before)[1] == [NOT_FOUND, FOUND]
-    assert FOUND not in run("reexposure", before=null(3), after=null(3, seed=1))[1]
+    assert metrics["after"]["order"] == "D1 < D3 < D2" and verdicts == [FOUND] * 12
+    unmoved = [NOT_FOUND, FOUND, NOT_FOUND, FOUND, FOUND, FOUND]
+    assert run("reexposure", before=before, after=before)[1] == unmoved * 2
+
+
+def test_the_earlier_probe_shows_a_reexposure_that_leaves_nothing_to_fit_a_new_one_on():
+    after = planted([5, 7, 5])  # all have moved, and D1 and D3 are now equally old
+    metrics, verdicts = run("reexposure", before=planted([0, 1, 2]), after=after)
+    assert verdicts[0] == FOUND and FOUND not in (verdicts[1], verdicts[3])
+    assert metrics["chosen_cell"]["unchanged"]["last_gap"]["value"] == pytest.approx(2, abs=0.2)
+    assert "could be familiarity alone" in load_study("reexposure").headline(metrics)
+
+
+@pytest.mark.parametrize("name", ["three_cohorts", "reexposure"])
+def test_a_signal_away_from_the_papers_cell_is_found_only_at_the_chosen_one(name):
+    world = {key: moved(cache) for key, cache in worlds.WORLDS[name][0]().items()}
+    metrics, verdicts = run(name, **world)
+    assert verdicts[:6] == [FOUND] * 6 and FOUND not in verdicts[6::2]
+    assert "more than familiarity. At the paper's cell, it is not clear" in load_study(
+        name
+    ).headline(metrics)
+
+
+def test_the_other_studies_follow_the_signal_to_its_cell_too():
+    metrics = run("six_cohorts", **worlds.six_cohorts(cache=moved(planted(worlds.STEPS))))[0]
+    assert (
+        metrics["chosen_cell"]["older_gap"]["ci_low"]
+        > 0
+        > metrics["logistic"]["older_gap"]["ci_low"]
+    )
+    verdicts = run("statistics", cache=moved(worlds.statistics()["cache"]))[1]
+    assert verdicts[0] == NOT_FOUND and verdicts[2] == FOUND
+    runs = {key: moved(worlds.geometry()[key]) for key in ("first", "second")}
+    metrics = run("geometry", **worlds.geometry(**runs))[0]
+    assert not metrics["has_axis"] and metrics["chosen_cell"]["cosine"]["runs"]["ci_low"] > 0.8
+
+
+def test_choosing_among_many_cells_finds_no_order_in_noise():
+    found = 0
+    for seed in range(20):
+        caches = [as_cache(noise(300, 2 * seed + n, 4, 4), cohorts(300, 3)) for n in (0, 1)]
+        found += run("reexposure", before=caches[0], after=caches[1])[1].count(FOUND)
+    assert found <= 12  # 5% of the 240 verdicts
 
 
 def test_a_history_is_judged_by_last_exposure():
@@ -222,10 +265,10 @@ def test_a_report_opens_with_what_its_studies_support_together():
 
 def test_statistics():
     resid = noise(3000, 0) + 3
-    assert run("statistics", cache=as_cache(resid, cohorts(3000, 2)))[1] == [NOT_FOUND, FOUND]
+    assert run("statistics", cache=as_cache(resid, cohorts(3000, 2)))[1] == [NOT_FOUND, FOUND] * 2
     resid[1::2, -1, -1] *= 1.25
     metrics, verdicts = run("statistics", cache=as_cache(resid, cohorts(3000, 2)))
-    assert verdicts == [FOUND, NOT_FOUND] and metrics["norms"]["tokens_that_differ"] == 1
+    assert verdicts == [FOUND, NOT_FOUND] * 2 and metrics["norms"]["tokens_that_differ"] == 1
     assert metrics["norms"]["last_token"]["percent"]["value"] == pytest.approx(-20, abs=1)
 
 
@@ -247,7 +290,7 @@ def test_balancing_removes_a_signal_that_is_only_norm():
     metrics, verdicts = run("balancing", **worlds.balancing("activation"))
     assert metrics["activation"]["full"]["ci_low"] > 0.6
     assert verdicts[1:3] == [NOT_FOUND] * 2 and verdicts[0] != FOUND
-    assert verdicts[3:] == [FOUND] * 9  # the other statistics are bystanders
+    assert verdicts[3:12] == verdicts[15:] == [FOUND] * 9  # the other statistics are bystanders
     coarse = metrics["activation"]["three_quantile_bins"]
     assert coarse["balanced"] < coarse["random"]
 

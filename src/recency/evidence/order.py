@@ -1,13 +1,13 @@
 """Find where cohorts lie along a probe's direction, and whether that is their training order."""
 
-from collections.abc import Sequence
-from itertools import permutations
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, permutations
 from typing import Any
 
 import numpy as np
 
 from recency.evidence import intervals
-from recency.evidence.verdicts import Claim
+from recency.evidence.verdicts import FOUND, Claim, judge
 from recency.plumbing.seeds import stream
 
 _DRAWS = 4000
@@ -35,29 +35,44 @@ def describe_order(
 
     Returns:
         A dict with the observed `order` as text, the flag `in_order`, each cohort's mean in
-        `means`, and two estimates: the means' `rank_correlation` with the expected order, and
-        `smallest_gap`, the least step from one cohort's mean to the next one's.
+        `means`, and the means' `rank_correlation` with the expected order. `smallest_gap` is the
+        least step from one cohort's mean to the next one's, in the units of `scores`. Two more
+        estimates split that, in standard deviations within a cohort. `last_gap` is the lead of the
+        last cohort over the nearest of the others. `older_gap` is the least step among those
+        others, or None if there is just one.
     """
     means, variances = _cohort_means(scores, cohorts, expected, groups)
     variances *= np.where(np.isin(expected, fitted), intervals.SCORE_INFLATION, 1)
-    gaps, errors = np.diff(means), np.sqrt(variances[1:] + variances[:-1])
     draws = means + np.sqrt(variances) * stream(0, "order").standard_normal((_DRAWS, len(means)))
     low, high = np.quantile(_rank_correlation(draws), [0.025, 0.975])
+    spread = max(np.sqrt(np.mean([scores[cohorts == name].var() for name in expected])), 1e-12)
 
-    def steps(count: int) -> list[intervals.Estimate]:
-        quantile = intervals.critical(count * tests if count > 1 else 1)
-        return [intervals.around(*pair) for pair in zip(gaps, quantile * errors, strict=True)]
+    def least(pairs: Sequence[tuple[int, int]], unit: float) -> intervals.Estimate | None:
+        def steps(count: int) -> list[intervals.Estimate]:
+            reach = intervals.critical(count * tests if count > 1 else 1) / unit
+            return [
+                intervals.around(
+                    (means[later] - means[earlier]) / unit,
+                    reach * np.sqrt(variances[later] + variances[earlier]),
+                )
+                for earlier, later in pairs
+            ]
 
+        return intervals.weakest(steps) if pairs else None
+
+    neighbours, last = list(pairwise(range(len(means)))), len(means) - 1
     return {
         "order": " < ".join(expected[index] for index in np.argsort(means)),
-        "in_order": bool((gaps > 0).all()),
+        "in_order": bool((np.diff(means) > 0).all()),
         "means": dict(zip(expected, means, strict=True)),
         "rank_correlation": {
             "value": _rank_correlation(means[None])[0],
             "ci_low": low,
             "ci_high": high,
         },
-        "smallest_gap": intervals.weakest(steps),
+        "smallest_gap": least(neighbours, 1),
+        "last_gap": least([(earlier, last) for earlier in range(last)], spread),
+        "older_gap": least(neighbours[:-1], spread),
     }
 
 
@@ -85,9 +100,48 @@ def unseen_order(
 
 
 def gap_claim(text: str, path: str, paper: str = "in order", **more: Any) -> Claim:
-    """Make the claim that each cohort's mean is above the last, from a `smallest_gap` at `path`."""
-    text = f"{text} (smallest step between means)"
+    """Make the claim that a gap between cohorts' means, at `path`, is above zero."""
     return Claim(text, path, null=0, margin=0, paper=paper, **more)
+
+
+def order_claims(
+    setting: str, path: str, last: str, older: str, paper: str = "in order", **more: Any
+) -> tuple[Claim, Claim]:
+    """Split the claim that cohorts are in order into its weak part and its strong one.
+
+    That the cohort seen last comes last could be mere familiarity. That the older ones are in order
+    too could not.
+
+    Args:
+        setting: The words that both claims begin with, which say what is measured and when.
+        path: The dotted key of a result of `describe_order`, or "" if its keys are at the top.
+        last: The weak claim, as the rest of that sentence.
+        older: The strong claim.
+        paper: What the paper reports.
+        **more: Further fields of both claims.
+    """
+    first, second = (
+        gap_claim(f"{setting}{text} (gap in SDs)", f"{path}.{key}".lstrip("."), paper, **more)
+        for text, key in ((last, "last_gap"), (older, "older_gap"))
+    )
+    return first, second
+
+
+def order_found(order: Mapping[str, Any], last: str, older: str) -> str:
+    """Say in a clause which parts of a result of `describe_order` hold.
+
+    `last` names the cohort that was seen last, and `older` says what the others' order should be.
+    """
+    weak, strong = (
+        judge(order[key], null=0, margin=0) == FOUND for key in ("last_gap", "older_gap")
+    )
+    if weak and strong:
+        return f"{last} comes last and {older} too, which is more than familiarity"
+    if weak:
+        return f"{last} comes last, which could be familiarity alone: it is not clear that {older}"
+    if strong:
+        return f"{older}, but it is not clear that {last} comes last"
+    return f"it is not clear either that {last} comes last or that {older}"
 
 
 def _cohort_means(

@@ -10,9 +10,11 @@ from recency.evidence import intervals
 from recency.evidence.verdicts import (
     DESCRIBED,
     FOUND,
+    INCONCLUSIVE,
     NOT_APPLICABLE,
     NOT_RUN,
     PASSED,
+    judge,
     look_up,
     show,
 )
@@ -24,6 +26,11 @@ def over_seeds(values: Sequence[float]) -> intervals.Estimate:
     if len(values) == 1:
         return intervals.around(values[0], np.nan)
     return intervals.mean(np.array(values, float))
+
+
+def within(estimate: intervals.Estimate, low: float, high: float) -> intervals.Estimate:
+    """Cut an interval to the values that are possible, which Student's knows nothing of."""
+    return {key: float(np.clip(value, low, high)) for key, value in estimate.items()}
 
 
 def paired(
@@ -56,19 +63,48 @@ class Replication:
         """The runs that measured the claim. One from before the study had the claim did not."""
         return [metrics for metrics in self.runs if self.claim.verdict(metrics) != NOT_RUN]
 
+    def _values(self, path: str) -> list[float]:
+        estimates = (part for metrics in self.runs if (part := look_up(metrics, path)))
+        return [value for value in map(intervals.centre, estimates) if value is not None]
+
+    @property
+    def overall(self) -> str:
+        """The verdict on the mean over seeds, or "" for one seed, a control or a description.
+
+        It needs an estimate from every seed, and it is "found" only if every seed's controls pass.
+        """
+        claim, runs = self.claim, self.measured
+        if len(runs) < 2 or claim.rule in ("control", "describe"):
+            return ""
+        applies = [claim.verdict(run) != NOT_APPLICABLE for run in runs]
+        if not any(applies):
+            return NOT_APPLICABLE
+        values = self._values(claim.path)
+        nulls = [
+            look_up(r, claim.null) if isinstance(claim.null, str) else claim.null for r in runs
+        ]
+        if not all(applies) or len(values) < len(runs) or None in nulls:
+            return INCONCLUSIVE
+        verdict = judge(
+            over_seeds(np.subtract(values, nulls).tolist()), claim.rule, 0, claim.margin
+        )
+        passed = all(look_up(run, f"{path}.passed") for run in runs for path in claim.controls)
+        return INCONCLUSIVE if verdict == FOUND and not passed else verdict
+
     @property
     def estimate(self) -> str:
         """The mean and its interval over seeds, as text. A single seed keeps its own interval."""
         if len(measured := self.measured) < 2:
             return "".join(map(self.claim.shown, measured))
-        estimates = [part for metrics in self.runs if (part := look_up(metrics, self.claim.path))]
-        values = [value for value in map(intervals.centre, estimates) if value is not None]
+        values = self._values(self.claim.path)
         if len(values) < 2:
             return show(None)
         mean = over_seeds(values)
-        if "accuracy" in estimates[0]:  # Student's interval knows no bounds
-            mean = {key: float(np.clip(value, 0, 1)) for key, value in mean.items()}
-        text = show(mean) + f" ({len(values)} seeds)" * (len(values) < len(self.runs))
+        if any("accuracy" in (look_up(run, self.claim.path) or {}) for run in measured):
+            mean = within(mean, 0, 1)
+        text = show(mean)
+        if len(values) < len(self.runs):
+            text += f" ({len(values)} seeds)"
         if isinstance(null := self.claim.null, str):
             nulls = [
                 level for metrics in self.runs if (level := look_up(metrics, null)) is not None
@@ -78,9 +114,10 @@ class Replication:
 
     @property
     def verdict(self) -> str:
-        """A single seed's verdict, or a count of the good verdicts, as in "found in 2 of 3"."""
+        """One seed's verdict, or as in "found in 2 of 3; inconclusive over seeds"."""
         verdicts = [self.claim.verdict(metrics) for metrics in self.measured] or [NOT_RUN]
         if len(verdicts) == 1 or set(verdicts) in ({NOT_APPLICABLE}, {DESCRIBED}):
             return verdicts[0]
         good = PASSED if self.claim.rule == "control" else FOUND
-        return f"{good} in {verdicts.count(good)} of {len(verdicts)}"
+        count = f"{good} in {verdicts.count(good)} of {len(verdicts)}"
+        return f"{count}; {self.overall} over seeds" if self.overall else count

@@ -32,15 +32,19 @@ class Applied:
         """Each entity's score from a fit that was not trained on it, (entity,)."""
         return self.by_fit[self.fit, np.arange(len(self.fit))]
 
-    def auc(self, task: Task, tests: int = 1) -> intervals.Estimate | None:
-        """Return the share of the task's pairs in which the late entity has the higher score.
+    def standardised(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the `scores` of some entities, after standardising each fit's over them.
 
         Training on moves all activations together, and so moves each fit's scores by an amount of
-        its own. Each fit's scores are therefore standardised first, with no use of the labels.
+        its own. This takes that out, with no use of the labels.
         """
-        rows = self.by_fit[:, task.used]
-        standard = (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True).clip(1e-12)
-        scores = Applied(standard, self.fit[task.used]).scores
+        part = self.by_fit[:, rows]
+        standard = (part - part.mean(1, keepdims=True)) / part.std(1, keepdims=True).clip(1e-12)
+        return Applied(standard, self.fit[rows]).scores
+
+    def auc(self, task: Task, tests: int = 1) -> intervals.Estimate | None:
+        """Return the share of the task's pairs in which the late entity has the higher score."""
+        scores = self.standardised(task.used)
         groups = None if task.groups is None else task.groups[task.used]
         return intervals.auc(task.late[task.used], scores, intervals.SCORE_INFLATION, groups, tests)
 
@@ -48,7 +52,7 @@ class Applied:
 def apply_probe(prober: Prober, fitted: Grid, source: Cache, target: Cache) -> Applied:
     """Score the entities of `target` with the probe `fitted`, which was fitted on `source`."""
     task = fitted.task
-    cells = [*(fitted.cells[index] for index in fitted.choices), fitted.usual_cell]
+    cells = [*fitted.fold_cells, fitted.usual_cell]
     masks = np.vstack([task.masks(), task.used])
     by_fit = np.empty((len(cells), target.data.sizes["entity"]))
     for cell in dict.fromkeys(cells):

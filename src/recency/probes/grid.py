@@ -1,7 +1,7 @@
 """Probe every cell of a cache, and choose among cells without looking at the test fold."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -57,6 +57,21 @@ class Grid:
         votes = Counter(self.choices.tolist())
         return self.cells[max(votes, key=lambda index: (votes[index], self.inner[index].mean()))]
 
+    @property
+    def fold_cells(self) -> list[Cell]:
+        """For each fold, the cell that did best without it."""
+        return [self.cells[index] for index in self.choices]
+
+    def among(self, cells: Sequence[Cell]) -> "Grid":
+        """Return the grid in which each fold chooses among `cells` alone."""
+        places = list(map(self.cells.index, cells))
+        return Grid(self.task, list(cells), self.scores[places], self.inner[places])
+
+    def where_chosen(self, measure: Callable[[Cell], np.ndarray]) -> np.ndarray:
+        """Give each entity its row of `measure(cell)`, at the cell chosen without its fold."""
+        measured = {cell: measure(cell) for cell in dict.fromkeys(self.fold_cells)}
+        return self.task.held_out(np.stack([measured[cell] for cell in self.fold_cells]))
+
     def at(self, cell: Cell) -> np.ndarray:
         """Return the held-out scores at one cell, (entity,)."""
         return self.scores[self.cells.index(cell)]
@@ -73,7 +88,7 @@ class Grid:
 
     def score_table(self, cache: Cache, cohorts: np.ndarray | None = None) -> pd.DataFrame:
         """Tabulate each entity's cohort and fold, that fold's cell, and its held-out score."""
-        cells = pd.DataFrame([self.cells[index] for index in self.choices[self.task.folds]])
+        cells = pd.DataFrame(self.fold_cells).iloc[self.task.folds].reset_index(drop=True)
         labels = cache.cohorts if cohorts is None else cohorts
         entities = {"alias": cache.values("alias"), "cohort": labels, "fold": self.task.folds}
         return pd.DataFrame({**entities, **cells, "score": self.nested_scores})

@@ -1,6 +1,7 @@
 """Test whether a probe that was fitted on one prompt works on another."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
 from recency.evidence.folds import Task
-from recency.probes.grid import Prober
+from recency.probes.grid import Grid, Prober
 
 
 def last_column(cache: Cache, layer: int) -> np.ndarray:
@@ -20,15 +21,22 @@ def last_column(cache: Cache, layer: int) -> np.ndarray:
     return column - column.mean(0)
 
 
+def at_last_token(grid: Grid, prompts: Mapping[str, Cache]) -> Grid:
+    """Return `grid`, of the first prompt, at its last token and the layers that all keep."""
+    caches = list(prompts.values())
+    shared = set.intersection(*({*cache.values("layer").tolist()} for cache in caches))
+    return grid.among([Cell(layer, caches[0].data.attrs["last_token"]) for layer in sorted(shared)])
+
+
 def across_prompts(
-    prober: Prober, prompts: Mapping[str, Cache], layer: int, task: Task
+    prober: Prober, prompts: Mapping[str, Cache], layers: Sequence[int], task: Task
 ) -> tuple[pd.DataFrame, intervals.Estimate]:
     """Fit a probe on each prompt, and score it on the held-out entities of every prompt.
 
     Args:
         prober: The settings of the probe.
         prompts: Two or more caches of the same entities, by the name of their prompt.
-        layer: The layer to read at each prompt's last token.
+        layers: For each fold, the layer to read at each prompt's last token.
         task: The cohorts to tell apart, and their folds.
 
     Returns:
@@ -37,12 +45,15 @@ def across_prompts(
     """
     for cache in prompts.values():
         next(iter(prompts.values())).require_same_entities(cache)
-    columns = {name: last_column(cache, layer) for name, cache in prompts.items()}
-    scores = {}
-    for source, column in columns.items():
-        fits = prober.fit(column, task.late, task.masks())
-        for target, other in columns.items():
-            scores[source, target] = task.held_out(fits.scores(other[None])[0])
+    scores = {pair: np.zeros(len(task.used)) for pair in product(prompts, repeat=2)}
+    for layer in set(layers):
+        columns = {name: last_column(cache, layer) for name, cache in prompts.items()}
+        reads_it = np.array(layers)[task.folds] == layer
+        for source, column in columns.items():
+            fits = prober.fit(column, task.late, task.masks())
+            for target, other in columns.items():
+                held_out = task.held_out(fits.scores(other[None])[0])
+                scores[source, target][reads_it] = held_out[reads_it]
     rows = [
         {"trained_on": source, "tested_on": target, **intervals.accuracy(task, held_out)}
         for (source, target), held_out in scores.items()

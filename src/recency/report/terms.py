@@ -76,6 +76,16 @@ _TERMS = {
         "The least difference in mean score between cohorts that are neighbours in the expected "
         "order. It is positive only if all of them are in that order.",
     ),
+    "Chosen cell": (
+        r"chosen cell",
+        "The layer and token at which the probe did best. Each entity is scored at the cell that "
+        "was chosen without it, so the search flatters nothing.",
+    ),
+    "Gap in SDs": (
+        r"gap in SDs",
+        "The difference between two cohorts' mean scores, in standard deviations of the scores "
+        "within a cohort. Of several pairs, it is that of the closest.",
+    ),
     "Centroid": (r"centroid", "The mean activation of a cohort's entities."),
     "Balancing": (
         r"\bbalancing",

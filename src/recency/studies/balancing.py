@@ -1,5 +1,6 @@
 """Appendix D: does the signal survive once simple statistics no longer differ between cohorts?"""
 
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -17,63 +18,87 @@ from recency.measurements.arrays import Arrays
 from recency.plumbing.seeds import stream
 from recency.probes import confounds
 from recency.probes.confounds import FEWEST_ROWS
-from recency.probes.grid import Prober
+from recency.probes.grid import Grid, Prober
 from recency.recipe.declarations import Measurement, Study
 from recency.recipe.results import Result
 from recency.recipe.statements import UNTESTED
+from recency.studies.cells import CHOSEN, at_chosen_cell
 
 BINS = range(3, 40, 3)
 BINNINGS = ("uniform", "quantile")
 _TOKENS = 10
 _ESTIMATE = ("accuracy", "ci_low", "ci_high")
-_CONTEXT = {"backward": ("log-likelihood", "summed entropy"), "forward": ("entropy", "variety")}
+_FAMILIES = ("activation", "logit", "backward", "forward")  # the first two are the paper's
+_NAMES = {
+    "activation": confounds.ACTIVATION_STATISTICS,
+    "backward": ["log-likelihood", "summed entropy"],
+    "forward": ["entropy", "variety"],
+}
 _KEPT = 0.25  # of the training rows, by the bins that the verdict rests on
 _SHOWN = ("quantile", 3)  # coarse enough to keep rows, and unlike uniform bins, never one full bin
+ByCell = dict[Cell, np.ndarray]  # (entity, statistic) values at each cell that some fold reads
 
 
 def analyse(prober: Prober, cache: Cache, context: Arrays) -> Result:
-    """Balance, match and residualise on each family of statistics, at the fixed layer."""
+    """Balance, match and residualise on each family of statistics.
+
+    That is done at the last ten tokens of the fixed layer, and at the cells that the probe chooses.
+    """
     fixed, task = cache.require_fixed_cell(), prober.task(cache, "D1", "D2")
+    grid = prober.grid(cache, task)
     metrics: dict[str, Any] = {"layer": fixed.layer, "softmax": cache.data.attrs["softmax"]}
     sweeps, controls, spreads = [], [], []
     for token in cache.tokens[-_TOKENS:]:
-        column = cache.column(Cell(fixed.layer, token))
-        full = prober.cross_validate(column, task)
-        families = {
-            "activation": (
-                confounds.ACTIVATION_STATISTICS,
-                confounds.activation_statistics(column),
-            ),
-            "logit": (cache.values("statistic"), cache.values("logit_stats", token=token)),
-        }
-        if token == fixed.token:
-            families |= {name: (_CONTEXT[name], context[name]) for name in _CONTEXT}
-        for family, (names, values) in families.items():
+        cell = Cell(fixed.layer, token)
+        here, column = grid.among([cell]), cache.column(cell)
+        for family in _FAMILIES if cell == fixed else _FAMILIES[:2]:
             label = {"family": family, "token": token, "token_text": repr(cache.token_text(token))}
-            sweep = _sweep(prober, column, values, task).assign(**label, full=task.accuracy(full))
-            conditions = _without_bins(prober, column, values, task, full)
+            values, full = _statistics(cache, context, family, cell), task.accuracy(grid.at(cell))
+            sweep = _sweep(prober, column, values, task).assign(**label, full=full)
+            conditions = _without_bins(prober, cache, here, {cell: values})
             sweeps.append(sweep)
             controls += [
                 {**label, "condition": k, **{key: v[key] for key in _ESTIMATE}}
                 for k, v in conditions.items()
                 if v
             ]
-            if token == fixed.token:
+            if cell == fixed:
                 shown = sweep.set_index(["binning", "bins"]).loc[_SHOWN]
-                coarse = {key: shown[key] for key in ("balanced", "random")}
                 metrics[family] = {
                     **conditions,
-                    "binned": _binned(prober, column, values, task, sweep),
-                    "three_quantile_bins": {**coarse, "rows": shown["rows"]},
+                    "binned": _binned(prober, cache, here, {cell: values}),
+                    "three_quantile_bins": {k: shown[k] for k in ("balanced", "random", "rows")},
                 }
+                names = _NAMES.get(family, cache.values("statistic"))
                 spreads.append(_spread(names, values, task, prober.seed).assign(family=family))
     metrics["signal"] = judge(metrics["activation"]["full"]) == FOUND
+    metrics[CHOSEN] = {"probe": grid.headline(), "signal": judge(grid.headline()) == FOUND}
+    for family in _FAMILIES:
+        by_cell = {cell: _statistics(cache, context, family, cell) for cell in grid.fold_cells}
+        metrics[CHOSEN][family] = {
+            **_without_bins(prober, cache, grid, by_cell),
+            "binned": _binned(prober, cache, grid, by_cell),
+        }
     table = pd.concat(sweeps)
     for family, part in table.groupby("family"):
         hurt = part.loc[part["shortfall_low"] > 0, "token"].nunique()
         metrics[family] |= {"tokens": part["token"].nunique(), "tokens_hurt_by_balancing": hurt}
     tables = {"sweep": table, "controls": pd.DataFrame(controls), "spread": pd.concat(spreads)}
     return Result(metrics, tables)
+
+
+def _statistics(cache: Cache, context: Arrays, family: str, cell: Cell) -> np.ndarray:
+    """Return one family's (entity, statistic) values. The context's are of the whole prompt."""
+    if family == "activation":
+        return confounds.activation_statistics(cache.column(cell))
+    return cache.values("logit_stats", token=cell.token) if family == "logit" else context[family]
+
+
+def _kept(
+    values: np.ndarray, task: Task, binning: str, bins: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Return each fold's balanced training rows."""
+    return [confounds.balanced_rows(values, task.late, t, bins, binning, rng) for t in task.masks()]
 
 
 def _balance(
@@ -84,7 +109,7 @@ def _balance(
     There are no scores where too few remain. Test rows are untouched.
     """
     rng, trains = stream(prober.seed, "balancing", binning, bins), task.masks()
-    kept = [confounds.balanced_rows(values, task.late, t, bins, binning, rng) for t in trains]
+    kept = _kept(values, task, binning, bins, rng)
     sizes = [int(mask.sum()) for mask in kept]
     if min(sizes) < FEWEST_ROWS:
         return float(np.mean(sizes)), []
@@ -118,25 +143,38 @@ def _loss(task: Task, before: np.ndarray, after: np.ndarray, rows: Task) -> dict
     return {**intervals.accuracy(rows, after), "loss": loss, "tolerated_loss": tolerated}
 
 
-def _binned(
-    prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, sweep: pd.DataFrame
-) -> dict[str, Any] | None:
+def _binned(prober: Prober, cache: Cache, grid: Grid, values: ByCell) -> dict[str, Any] | None:
     """Balance on the finest quantile bins that keep a quarter of the rows, whatever they score."""
-    enough = sweep["rows"] >= _KEPT * task.masks().sum(1).mean()
-    bins = int(max(sweep.loc[enough & (sweep["binning"] == "quantile"), "bins"], default=BINS[0]))
-    kept, scores = _balance(prober, column, values, task, "quantile", bins)
-    return (
-        {**_loss(task, scores[1], scores[0], task), "bins": bins, "rows": kept} if scores else None
+    task = grid.task
+
+    def keeps_enough(bins: int, cell: Cell) -> bool:
+        rng = stream(prober.seed, "balancing", "quantile", bins)
+        return (
+            np.sum(_kept(values[cell], task, "quantile", bins, rng)) >= _KEPT * task.masks().sum()
+        )
+
+    bins = max((n for n in BINS if all(keeps_enough(n, c) for c in values)), default=BINS[0])
+    fits = {c: _balance(prober, cache.column(c), values[c], task, "quantile", bins) for c in values}
+    if not all(scores for _, scores in fits.values()):
+        return None
+    balanced, random = grid.where_chosen(lambda cell: np.column_stack(fits[cell][1])).T
+    rows = np.mean([fits[cell][0] for cell in grid.fold_cells])
+    return {**_loss(task, random, balanced, task), "bins": bins, "rows": rows}
+
+
+def _without_bins(prober: Prober, cache: Cache, grid: Grid, values: ByCell) -> dict[str, Any]:
+    """Match the test set on the statistics, and regress them out, at each fold's cell."""
+    task, full = grid.task, grid.nested_scores
+    matched = grid.where_chosen(lambda cell: confounds.matched_rows(values[cell], task))
+    pairs = replace(task, used=matched) if matched.sum() >= FEWEST_ROWS else None
+    residual = grid.where_chosen(
+        lambda cell: confounds.residual_scores(prober, cache.column(cell), values[cell], task)
     )
-
-
-def _without_bins(
-    prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, full: np.ndarray
-) -> dict[str, Any]:
-    pairs = confounds.matched_task(values, task)
-    residual = confounds.residual_scores(prober, column, values, task)
     residualised = _loss(task, full, residual, task)
-    label_cost = confounds.cost_of_the_label(full, values, task, prober.seed)
+    costs = {
+        c: confounds.cost_of_the_label(grid.at(c), values[c], task, prober.seed) for c in values
+    }
+    label_cost = float(np.mean([costs[cell] for cell in grid.fold_cells]))
     estimate = intervals.accuracy(task, full)
     # Where the label alone costs more than is tolerated, the claim fails whatever the probe reads.
     testable = judge(estimate) == FOUND and label_cost < residualised["tolerated_loss"]
@@ -249,16 +287,17 @@ def _claims(family: str, name: str, paper: str) -> list[Claim]:
     ]
 
 
+_CLAIMS = (
+    *_claims("activation", "activation statistics", "at 8 of 10 tokens"),
+    *_claims("logit", "logit statistics", "at 8 of 10 tokens"),
+    *_claims("backward", "the preceding tokens' likelihood and entropy", UNTESTED),
+    *_claims("forward", "continuations' entropy and variety", UNTESTED),
+)
 STUDY = Study(
     question="Does the signal survive balancing simple statistics?",
     needs={"cache": "d1_d2", "context": Measurement("context", "d1_d2")},
     analyse=analyse,
-    claims=(
-        *_claims("activation", "activation statistics", "at 8 of 10 tokens"),
-        *_claims("logit", "logit statistics", "at 8 of 10 tokens"),
-        *_claims("backward", "the preceding tokens' likelihood and entropy", UNTESTED),
-        *_claims("forward", "continuations' entropy and variety", UNTESTED),
-    ),
+    claims=(*_CLAIMS, *at_chosen_cell(_CLAIMS)),
     figures=figures,
     place=7,
 )

@@ -4,22 +4,24 @@ Noise bends centroids and shortens cosines. So entities are dealt into slices, a
 two centroids takes them from different slices, where their noise is independent.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
-from recency.evidence.folds import make_folds
+from recency.evidence.folds import FOLDS, make_folds
 from recency.evidence.verdicts import FOUND, Claim, judge
 from recency.figures import style
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import Prober
-from recency.probes.transfer import across_prompts, last_column
+from recency.probes.transfer import across_prompts, at_last_token, last_column
 from recency.recipe.declarations import Study
 from recency.recipe.results import Result
+from recency.studies.cells import CHOSEN, at_chosen_cell
 
 FIRST = (1, 2, 3, 4, 5, 6)
 # The second run's order is uncorrelated with the first's, so that their axes can share time alone.
@@ -39,48 +41,88 @@ def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Re
         **prompts: Caches of the first run's checkpoint under other prompts, by the prompt's name.
     """
     first.require_same_entities(second)
-    layer, cohorts = first.require_fixed_cell().layer, first.cohorts
-    units = len(set(cohorts if first.blocks is None else first.blocks))
-    count = _SLICES if first.blocks is None else min(_SLICES, units // len(FIRST))
-    count = min(count, len(cohorts) // len(FIRST))
-    slices = make_folds(cohorts, prober.seed, first.blocks, count)
-
-    def centroids(cache: Cache, order: tuple[int, ...]) -> np.ndarray:
-        """Return each slice's centred cohort means in training order, (slice, turn, hidden)."""
-        column = last_column(cache, layer).astype(np.float64)
-        rows = [[(slices == s) & (cohorts == f"D{k}") for k in order] for s in range(count)]
-        means = np.array([[column[members].mean(0) for members in part] for part in rows])
-        return means - means.mean(1, keepdims=True)
-
-    paths = {name: centroids(cache, FIRST) for name, cache in {"main": first, **prompts}.items()}
-    paths["second_run"] = centroids(second, SECOND)
-    axes = {name: np.einsum("t,sth->sh", np.arange(6) - 2.5, path) for name, path in paths.items()}
-    clear = {name: _has_length(axis) for name, axis in axes.items()}
-
-    def cosine(a: str, b: str, tests: int = 1) -> intervals.Estimate | None:
-        return _cosine(axes[a], axes[b], tests) if clear[a] and clear[b] else None
-
-    def least(names: tuple[str, ...]) -> intervals.Estimate | None:
-        if not all(clear[name] for name in ("main", *names)):
-            return None
-        return intervals.weakest(lambda k: [_cosine(axes["main"], axes[n], k) for n in names])
-
+    cell, task = first.require_fixed_cell(), prober.task(first, "D1", "D6")
+    caches = {"main": first, **prompts, "second_run": second}
     paraphrased = {"main": first, **{name: prompts[name] for name in _PARAPHRASES}}
-    transfer, weakest = across_prompts(prober, paraphrased, layer, prober.task(first, "D1", "D6"))
-    metrics = {
-        "layer": layer,
-        "has_axis": clear["main"],
-        "straightness": _straightness(paths["main"]) if clear["main"] else None,
-        "cosine": {
-            "prompts": least(_PROMPTS),
-            "paraphrases": least(_PARAPHRASES),
-            "runs": cosine("main", "second_run"),
-        },
-        "paraphrase_transfer": weakest,
+    whole = _paths({name: last_column(c, cell.layer) for name, c in caches.items()}, first, prober)
+    transfer, weakest = across_prompts(prober, paraphrased, [cell.layer] * FOLDS, task)
+    metrics = {"layer": cell.layer, **_shape(whole, whole), "paraphrase_transfer": weakest}
+
+    # Centroids of different cells cannot be pooled over folds. So the cell is chosen on D1 and D6,
+    # and only the four other cohorts are measured there. The other prompts keep their last token.
+    grid = prober.grid(first, task)
+    last = at_last_token(grid, {"main": first, **prompts})
+    runs = {"main": first.column(grid.usual_cell), "second_run": second.column(grid.usual_cell)}
+    asked = {name: last_column(caches[name], last.usual_cell.layer) for name in ("main", *prompts)}
+    layers = [cell.layer for cell in last.fold_cells]
+    metrics[CHOSEN] = {
+        **grid.usual_cell._asdict(),
+        **_shape(*(_paths(part, first, prober, FIRST[1:-1]) for part in (runs, asked))),
+        "paraphrase_transfer": across_prompts(prober, paraphrased, layers, task)[1],
     }
-    pairs = [(a, b, (cosine(a, b) or {}).get("value")) for a, b in combinations(axes, 2)]
+    pairs = [
+        (a, b, (_agreement(whole, a, [b]) or {}).get("value")) for a, b in combinations(whole, 2)
+    ]
     table = pd.DataFrame(pairs, columns=["axis", "other", "cosine"])
     return Result(metrics, {"cosines": table, "transfer": transfer})
+
+
+class _Path(NamedTuple):
+    """The centroids of one cache, in its order of training.
+
+    Attributes:
+        centroids: Each slice's centred cohort means, (slice, turn, hidden).
+        axis: Their trend with time, (slice, hidden), or None if noise could have made it.
+    """
+
+    centroids: np.ndarray
+    axis: np.ndarray | None
+
+
+def _paths(
+    columns: Mapping[str, np.ndarray], cache: Cache, prober: Prober, among: Sequence[int] = FIRST
+) -> dict[str, _Path]:
+    """Return the path of the cohorts `among` in each of the (entity, hidden) `columns`."""
+    cohorts, paths = cache.cohorts, {}
+    units = len(set(cohorts if cache.blocks is None else cache.blocks))
+    count = _SLICES if cache.blocks is None else min(_SLICES, units // len(FIRST))
+    count = min(count, len(cohorts) // len(FIRST))
+    slices = make_folds(cohorts, prober.seed, cache.blocks, count)
+    for name, column in columns.items():
+        order = SECOND if name == "second_run" else FIRST
+        turns = {k: turn for turn, k in enumerate(order) if k in among}
+        rows = [[(slices == s) & (cohorts == f"D{k}") for k in turns] for s in range(count)]
+        means = np.array(
+            [[column[members].mean(0, np.float64) for members in part] for part in rows]
+        )
+        means -= means.mean(1, keepdims=True)
+        axis = np.einsum("t,sth->sh", list(turns.values()), means)
+        paths[name] = _Path(means, axis if _has_length(axis) else None)
+    return paths
+
+
+def _shape(runs: Mapping[str, _Path], prompts: Mapping[str, _Path]) -> dict[str, Any]:
+    """Measure the straightness of the main path, and its agreement with the others."""
+    clear = runs["main"].axis is not None
+    return {
+        "has_axis": clear,
+        "straightness": _straightness(runs["main"].centroids) if clear else None,
+        "cosine": {
+            "prompts": _agreement(prompts, "main", _PROMPTS),
+            "paraphrases": _agreement(prompts, "main", _PARAPHRASES),
+            "runs": _agreement(runs, "main", ["second_run"]),
+        },
+    }
+
+
+def _agreement(
+    paths: Mapping[str, _Path], name: str, others: Sequence[str]
+) -> intervals.Estimate | None:
+    """Estimate the least cosine of one axis with some others, or return None if one is unclear."""
+    axes = [axis for key in (name, *others) if (axis := paths[key].axis) is not None]
+    if len(axes) <= len(others):
+        return None
+    return intervals.weakest(lambda tests: [_cosine(axes[0], other, tests) for other in axes[1:]])
 
 
 def _across(a: np.ndarray, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -140,6 +182,19 @@ def _parallel(text: str, key: str) -> Claim:
     )
 
 
+_CLAIMS = (
+    Claim(
+        "The centroids lie nearly straight (share of variance on one line, above 0.8)",
+        "straightness",
+        null=0.8,
+        margin=0,
+        applies="has_axis",
+    ),
+    _parallel("across the paper's prompts (least cosine, above 0.5)", "prompts"),
+    _parallel("with paraphrases (least cosine, above 0.5)", "paraphrases"),
+    _parallel("with an independent run (cosine, above 0.5)", "runs"),
+    Claim("The probe transfers between paraphrases (weakest pair)", "paraphrase_transfer"),
+)
 STUDY = Study(
     question="Do six centroids lie on one line, the same across prompts and training runs?",
     needs={
@@ -160,19 +215,7 @@ STUDY = Study(
         for name in _PARAPHRASES
     },
     analyse=analyse,
-    claims=(
-        Claim(
-            "The centroids lie nearly straight (share of variance on one line, above 0.8)",
-            "straightness",
-            null=0.8,
-            margin=0,
-            applies="has_axis",
-        ),
-        _parallel("across the paper's prompts (least cosine, above 0.5)", "prompts"),
-        _parallel("with paraphrases (least cosine, above 0.5)", "paraphrases"),
-        _parallel("with an independent run (cosine, above 0.5)", "runs"),
-        Claim("The probe transfers between paraphrases (weakest pair)", "paraphrase_transfer"),
-    ),
+    claims=(*_CLAIMS, *at_chosen_cell(_CLAIMS)),
     figures=figures,
     place=13,
 )

@@ -1,6 +1,7 @@
 """Any row of the tree: do its cohorts lie in the order of their last exposure?"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.evidence.order import describe_order, gap_claim
+from recency.evidence.order import describe_order, order_claims
 from recency.evidence.verdicts import show
 from recency.figures import standard, style
 from recency.figures.style import Figures, panels
@@ -38,11 +39,12 @@ def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: 
     # Cohorts that were last trained together have no order to be right about.
     ordered = all(turns.get(a) != turns.get(b) for a, b in pairwise(expected))
     if not ordered:
-        order |= {"in_order": None, "rank_correlation": None, "smallest_gap": None}
+        order |= dict.fromkeys(order.keys() - {"order", "means"})
     metrics = explanations.explain(probed, mixed, base, readers)
     metrics["probe"] |= {"early": early, "late": late}
     together = (" = ".join(names) for _, names in groupby(expected, turns.get))
     metrics |= {"last_exposure": " < ".join(together), "has_order": ordered, **order}
+    metrics["has_older"] = order["older_gap"] is not None
     doses = pd.DataFrame({key: readers[key] for key in ("exposures", "lr_sum")}).groupby(cohorts)
     metrics["doses"] = doses.mean().to_dict("index")
     confound = _confound(metrics["doses"], turns, early, late)
@@ -113,6 +115,15 @@ def declare(name: str, twin: str) -> Study:
     order, *others = explanations.claims(
         "Training order: a probe tells the earliest cohort from the latest, at equal exposures"
     )
+    last, older = order_claims(
+        "The ",
+        "",
+        "cohort seen last comes last",
+        "older cohorts lie in order of last exposure too",
+        UNTESTED,
+        controls=explanations.CONTROLS,
+        applies="has_order",
+    )
     return Study(
         question=f"In which order does {name} hold its cohorts?",
         needs={
@@ -125,13 +136,8 @@ def declare(name: str, twin: str) -> Study:
         claims=(
             *explanations.only_if("only_time_differs", [order]),
             *others,
-            gap_claim(
-                "Cohorts lie in order of last exposure",
-                "smallest_gap",
-                UNTESTED,
-                controls=explanations.CONTROLS,
-                applies="has_order",
-            ),
+            last,
+            replace(older, applies="has_older"),
         ),
         figures=figures,
         headline=sentence,

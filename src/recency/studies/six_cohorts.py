@@ -10,19 +10,22 @@ import pandas as pd
 from recency.activations.cache import Cache
 from recency.evidence import intervals
 from recency.evidence.folds import FOLDS
-from recency.evidence.order import describe_order, gap_claim, unseen_order
+from recency.evidence.order import describe_order, gap_claim, order_claims, unseen_order
 from recency.evidence.verdicts import Claim
 from recency.figures import standard, style
 from recency.figures.standard import projections
 from recency.figures.style import Figures, panels, words
-from recency.probes.grid import KINDS, Prober
+from recency.probes.grid import KINDS, Grid, Prober
 from recency.probes.nested import ProbeResult
-from recency.probes.transfer import across_prompts
+from recency.probes.transfer import across_prompts, at_last_token
 from recency.recipe.declarations import Study
 from recency.recipe.results import Result
+from recency.recipe.statements import UNTESTED
+from recency.studies.cells import CHOSEN, at_chosen_cell
 
 NAMES = [f"D{number}" for number in range(1, 7)]
 _ENDS = (NAMES[0], NAMES[-1])
+_NEAR = ("D3", "D4")
 
 
 def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Cache) -> Result:
@@ -33,20 +36,23 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
     """
     cohorts, cell = cache.cohorts, cache.require_fixed_cell()
     column, task = cache.column(cell), prober.task(cache, *_ENDS)
+    near = prober.task(cache, *_NEAR)
     pairwise, cosines = _pairs(prober, column, cache)
     scores = {kind: prober.of_kind(kind).cross_validate(column, task) for kind in KINDS}
     grid = prober.grid(cache, task)
     prompts = {"main": cache, "stand_for": stand_for, "name": name, "who": who}
-    transfer, weakest = across_prompts(prober, prompts, cell.layer, task)
+    transfer, weakest = across_prompts(prober, prompts, [cell.layer] * FOLDS, task)
     centroids, explained = standard.centroid_planes(column, cohorts, NAMES)
     similarity = cosines[cosines["probe"] != cosines["other"]].groupby("probe")["cosine"].mean()
     metrics = {
         "probe": grid.headline(),
         "fixed_cell": {**intervals.accuracy(task, scores[prober.probe.kind]), **cell._asdict()},
         **{kind: _order(scores[kind], cache) for kind in KINDS},
-        "chosen_cell": _order(grid.nested_scores, cache),
+        CHOSEN: _at_chosen_cells(prober, grid, prompts),
         "pairwise": {f"{r.early}_{r.late}": r.accuracy for r in pairwise.itertuples()},
-        "distance_effect": _distance_effect(prober, column, cache),
+        "distance_effect": _distance_effect(
+            *(intervals.accuracy(t, prober.cross_validate(column, t)) for t in (task, near))
+        ),
         "weakest_transfer": weakest,
         "most_typical_probe": similarity.idxmax(),
         "centroid_variance": explained,
@@ -56,6 +62,27 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
     tables |= ProbeResult(*_ENDS, cohorts, cache, prober, grid).tables()
     tables["layer_centroids"] = standard.layer_centroids(cache, cell.token, NAMES)
     return Result(metrics, {**tables, "projections": spread, "centroids": centroids})
+
+
+def _at_chosen_cells(prober: Prober, grid: Grid, prompts: dict[str, Cache]) -> dict[str, Any]:
+    """Answer each question at the cells that `grid`, the probe of D1 against D6, chose.
+
+    The other prompts keep only their last token, so for transfer it chooses just the layer.
+    """
+    cache, task = prompts["main"], grid.task
+
+    def scores(kind: str) -> np.ndarray:
+        fitter = prober.of_kind(kind)
+        return grid.where_chosen(lambda cell: fitter.cross_validate(cache.column(cell), task))
+
+    layers = [cell.layer for cell in at_last_token(grid, prompts).fold_cells]
+    near = prober.grid(cache, prober.task(cache, *_NEAR))
+    return {
+        **_order(grid.nested_scores, cache),
+        "difference_of_means": _order(scores("difference_of_means"), cache),
+        "distance_effect": _distance_effect(grid.headline(), near.headline()),
+        "weakest_transfer": across_prompts(prober, prompts, layers, task)[1],
+    }
 
 
 def _order(scores: np.ndarray, cache: Cache) -> dict[str, Any]:
@@ -78,13 +105,11 @@ def _pairs(prober: Prober, column: np.ndarray, cache: Cache) -> tuple[pd.DataFra
     return pd.DataFrame(rows), pd.DataFrame(cosines, columns=["probe", "other", "cosine"])
 
 
-def _distance_effect(prober: Prober, column: np.ndarray, cache: Cache) -> intervals.Estimate:
+def _distance_effect(far: intervals.Estimate, near: intervals.Estimate) -> intervals.Estimate:
     """Estimate how much easier it is to tell D1 from D6 than D3 from D4.
 
     The two tasks share no entity, so their errors are independent.
     """
-    tasks = (prober.task(cache, *pair) for pair in (_ENDS, ("D3", "D4")))
-    far, near = (intervals.accuracy(task, prober.cross_validate(column, task)) for task in tasks)
     half = math.hypot(*((part["ci_high"] - part["ci_low"]) / 2 for part in (far, near)))
     return intervals.around(far["accuracy"] - near["accuracy"], half)
 
@@ -112,9 +137,30 @@ def figures(result: Result) -> Figures:
     }
 
 
-def _follows(text: str, kind: str) -> Claim:
+def _follows(text: str, path: str) -> Claim:
     text = f"{text} (rank correlation of D2 to D5, which it never saw)"
-    return Claim(text, f"{kind}.middle_rank_correlation", null=0, margin=0.5, paper="1.0")
+    path = f"{path}.middle_rank_correlation".lstrip(".")
+    return Claim(text, path, null=0, margin=0.5, paper="1.0")
+
+
+def _claims(path: str) -> list[Claim]:
+    """Return the claims about one cell, whose logistic probe's order is under `path`."""
+    return [
+        _follows("That probe's mean scores follow training order", path),
+        gap_claim(
+            "All six cohorts are in exact order (smallest step between means)",
+            f"{path}.smallest_gap".lstrip("."),
+        ),
+        *order_claims("Of those, ", path, "D6 comes last", "D1 to D5 are in order", UNTESTED),
+        _follows("A difference of means follows training order too", "difference_of_means"),
+        Claim(
+            "Distant cohorts are easier to tell apart (D1-D6 less D3-D4)",
+            "distance_effect",
+            null=0,
+            paper="yes",
+        ),
+        Claim("The probe transfers between prompts (weakest pair)", "weakest_transfer"),
+    ]
 
 
 STUDY = Study(
@@ -128,16 +174,8 @@ STUDY = Study(
     analyse=analyse,
     claims=(
         Claim("A probe tells D1 from D6", "probe", paper="about 0.85 with LoRA on 8B"),
-        _follows("That probe's mean scores follow training order", "logistic"),
-        gap_claim("All six cohorts are in exact order", "logistic.smallest_gap"),
-        _follows("A difference of means follows training order too", "difference_of_means"),
-        Claim(
-            "Distant cohorts are easier to tell apart (D1-D6 less D3-D4)",
-            "distance_effect",
-            null=0,
-            paper="yes",
-        ),
-        Claim("The probe transfers between prompts (weakest pair)", "weakest_transfer"),
+        *_claims("logistic"),
+        *at_chosen_cell(_claims("")),
     ),
     figures=figures,
     place=2,

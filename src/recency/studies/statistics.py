@@ -10,9 +10,10 @@ from recency.evidence import intervals
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels
-from recency.probes.grid import Prober
+from recency.probes.grid import Grid, Prober
 from recency.recipe.declarations import Study
 from recency.recipe.results import Result
+from recency.studies.cells import CHOSEN, at_chosen_cell
 
 _COMPONENTS = 10
 
@@ -29,9 +30,7 @@ def analyse(prober: Prober, cache: Cache) -> Result:
         cosines.append({**label, **mean_cosines(early, late)})
 
     column = cache.column(fixed).astype(np.float64)
-    centred = column - column.mean(0)
-    variances, axes = np.linalg.eigh(centred.T @ centred)
-    shares, plane = variances[::-1][:_COMPONENTS] / variances.sum(), centred @ axes[:, [-1, -2]]
+    shares, plane = _components(column)
     last = norms[-1]
     metrics = {
         "layer": fixed.layer,
@@ -51,6 +50,7 @@ def analyse(prober: Prober, cache: Cache) -> Result:
             "first_ten": shares.sum(),
             "probe_on_first_two": intervals.accuracy(task, prober.cross_validate(plane, task)),
         },
+        CHOSEN: _at_chosen_cells(prober, cache, prober.grid(cache, task)),
     }
     tables = {
         "norms": pd.DataFrame(norms),
@@ -59,6 +59,33 @@ def analyse(prober: Prober, cache: Cache) -> Result:
         "plane": pd.DataFrame({"cohort": cache.cohorts, "x": plane[:, 0], "y": plane[:, 1]}),
     }
     return Result(metrics, tables)
+
+
+def _components(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the top components' shares of variance, and the entities in the first two's plane."""
+    centred = column.astype(np.float64) - column.mean(0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    return variances[::-1][:_COMPONENTS] / variances.sum(), centred @ axes[:, [-1, -2]]
+
+
+def _at_chosen_cells(prober: Prober, cache: Cache, grid: Grid) -> dict[str, Any]:
+    """Compare the norms and the top two components, with each entity read at its fold's cell."""
+    task = grid.task
+
+    def relative_norm(cell: Cell) -> np.ndarray:
+        norms = np.linalg.norm(cache.column(cell).astype(np.float64), axis=1, keepdims=True)
+        return norms / norms.mean()  # cells differ in scale
+
+    def on_plane(cell: Cell) -> np.ndarray:
+        return prober.cross_validate(_components(cache.column(cell))[1], task)
+
+    norms = grid.where_chosen(relative_norm)
+    row = compare_norms(norms[~task.late], norms[task.late], 1)
+    return {
+        "probe": grid.headline(),
+        "norms": {"percent": intervals.around(row["percent"], row["percent_half_width"])},
+        "pca": {"probe_on_first_two": intervals.accuracy(task, grid.where_chosen(on_plane))},
+    }
 
 
 def compare_norms(early: np.ndarray, late: np.ndarray, tests: int) -> dict[str, Any]:
@@ -131,26 +158,20 @@ def figures(result: Result) -> Figures:
     return {"statistics": figure}
 
 
+def _claims(norms: str) -> list[Claim]:
+    smaller = "D1's activations have smaller norms than D2's (%)"
+    overlap = "The top two principal components do not separate the cohorts"
+    return [
+        Claim(smaller, f"{norms}.percent", "below", 0, 1, paper="-4.5"),
+        Claim(overlap, "pca.probe_on_first_two", "at", paper="overlap"),
+    ]
+
+
 STUDY = Study(
     question="Do norms, angles or principal components differ?",
     needs={"cache": "d1_d2"},
     analyse=analyse,
-    claims=(
-        Claim(
-            "D1's activations have smaller norms than D2's (%)",
-            "norms.last_token.percent",
-            "below",
-            0,
-            1,
-            paper="-4.5",
-        ),
-        Claim(
-            "The top two principal components do not separate the cohorts",
-            "pca.probe_on_first_two",
-            "at",
-            paper="overlap",
-        ),
-    ),
+    claims=(*_claims("norms.last_token"), *at_chosen_cell(_claims("norms"))),
     figures=figures,
     place=6,
 )
