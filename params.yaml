@@ -65,40 +65,12 @@ compute:
   compile: null
   scheduler: null
 
-# The tree of training histories. A row splits the entities into `partition` cohorts and trains
-# its parent on some of them. Only the rows that the listed studies need are trained. A row can
-# also repeat cohorts and set its own rate, as in {cohorts: [1, 2], repeats: [1, 3], lr: 1e-4}.
+# Training histories of your own. A row splits the entities into `partition` cohorts and trains its
+# parent on some of them. The parent is `base`, a row of yours, or one of the built-in rows that
+# `recency studies --histories` lists. For example:
+#   replay: {parent: d1, partition: 2, cohorts: [1, 2], repeats: [1, 3], lr: 1e-4}
 checkpoints:
-  d1: {parent: base, partition: 2, cohorts: [1]}
-  d1_d2: {parent: d1, partition: 2, cohorts: [2]}
-  mixed: {parent: base, partition: 2, cohorts: [1, 2]}
-  d1_d2_washed: {parent: d1_d2, partition: 2, cohorts: [1, 2], epochs: mixed, track: true}
-  d1_d2_asked: {parent: d1_d2, partition: 2, cohorts: [1, 2], task: self_report}
-  mixed_asked: {parent: mixed, partition: 2, cohorts: [1, 2], task: self_report}
-  d1_d2_contradicted: {parent: d1_d2, partition: 2, cohorts: [1], task: contradiction}
-  three_d1: {parent: base, partition: 3, cohorts: [1]}
-  three_d2: {parent: three_d1, partition: 3, cohorts: [2]}
-  three_d3: {parent: three_d2, partition: 3, cohorts: [3]}
-  three_d2_again: {parent: three_d3, partition: 3, cohorts: [2]}
-  six_d1: {parent: base, partition: 6, cohorts: [1]}
-  six_d2: {parent: six_d1, partition: 6, cohorts: [2]}
-  six_d3: {parent: six_d2, partition: 6, cohorts: [3]}
-  six_d4: {parent: six_d3, partition: 6, cohorts: [4]}
-  six_d5: {parent: six_d4, partition: 6, cohorts: [5]}
-  six_d6: {parent: six_d5, partition: 6, cohorts: [6]}
-  facts_early: {parent: base, partition: 2, cohorts: [1, 2], facts: early}
-  facts_late: {parent: facts_early, partition: 2, cohorts: [1, 2], facts: late}
-  facts_washed: {parent: facts_late, partition: 2, cohorts: [1, 2], epochs: mixed}
-  one_pass: {parent: base, partition: 24, cohorts: all, epochs: 1, order: sequential, decay: false}
 
-# Every checkpoint has the cache activations/<checkpoint>.zarr. These are the other caches.
+# Every checkpoint has the cache activations/<checkpoint>.zarr. Further caches go here, such as:
+#   d1_d2__who: {checkpoint: d1_d2, prompt: who}
 views:
-  base: {checkpoint: base}
-  d1_d2__embeddings_reset: {checkpoint: d1_d2, reset: embeddings}
-  d1_d2__resets: {checkpoint: d1_d2, by: reset}
-  d1_d2_washed__epochs: {checkpoint: d1_d2_washed, by: epoch}
-  six_d6__stand_for: {checkpoint: six_d6, prompt: stand_for, tokens: [-1]}
-  six_d6__name: {checkpoint: six_d6, prompt: name, tokens: [-1]}
-  six_d6__who: {checkpoint: six_d6, prompt: who, tokens: [-1]}
-  facts_late__samples: {checkpoint: facts_late, by: sample}
-  facts_washed__samples: {checkpoint: facts_washed, by: sample}

@@ -18,11 +18,11 @@ from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
 from recency.corpus.store import Corpus
 from recency.models.loading import base_folder, load_model, load_tokenizer
+from recency.pipeline.recipe.resolve import resolve
 from recency.plumbing.devices import choose_device
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
-from recency.recipe.resolve import resolve
-from recency.recipe.schema import Recipe
+from recency.settings.schema import Recipe
 
 try:
     DEVICE = choose_device()

@@ -34,11 +34,12 @@ from recency.models.memory import total_memory
 from recency.models.precision import has_bf16, uses_bf16
 from recency.models.runner import Runner
 from recency.plumbing.errors import first_line
-from recency.plumbing.files import versions, write_json
+from recency.plumbing.files import write_json
+from recency.plumbing.manifests import versions
 from recency.plumbing.seeds import stream
 from recency.probes.ridge import fit_ridge
-from recency.recipe import footprint
-from recency.recipe.presets import find_preset
+from recency.settings import footprint
+from recency.settings.presets import find_preset
 from recency.training.lora import add_adapter
 
 Result = dict[str, Any]

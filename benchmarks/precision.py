@@ -21,8 +21,8 @@ from recency.corpus.encoding import Example
 from recency.corpus.generated import generate
 from recency.models.loading import base_folder, load_model, load_tokenizer
 from recency.models.precision import has_bf16
+from recency.pipeline.recipe.resolve import resolve
 from recency.plumbing.seeds import stream
-from recency.recipe.resolve import resolve
 from recency.training.rounding import safe_attention
 from recency.training.step import Stepper
 

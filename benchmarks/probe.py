@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from recency.activations.cache import Cache, Cell
 from recency.evidence.folds import Task
 from recency.probes.grid import Prober
-from recency.recipe.schema import Probe
+from recency.settings.schema import Probe
 
 
 def fitted(x: np.ndarray, task: Task, train: np.ndarray, probe: Probe, **more: Any) -> np.ndarray:

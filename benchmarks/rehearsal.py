@@ -28,7 +28,7 @@ from recency.corpus.templates import PROMPTS
 from recency.evidence.folds import make_task
 from recency.evidence.tokens import token_ceiling
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Data
+from recency.settings.schema import Data
 
 SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"

@@ -1,6 +1,6 @@
-# Written by the recipe stage from the studies' declarations; edits are lost. It holds what the
-# listed studies need, what else is built and current, and a placeholder for each other view.
-# code.json has each stage's identity.
+# Format 4 of recency's pipeline.
+# The recipe stage writes this from the studies' declarations, so edits are lost. It holds what the
+# listed studies need, and what else is built and current. code.json has each stage's identity.
 stages:
   base:
     wdir: ..
@@ -114,47 +114,5 @@ stages:
       outs: ['${item.outs[1]}']
       metrics:
       - ${item.outs[0]}: {cache: false}
-  view@d1_d2__resets:
-    foreach: [unbuilt]
-    do:
-      wdir: ..
-      cmd: 'true'
-      deps: [pipeline/pending.txt]
-  view@d1_d2_washed__epochs:
-    foreach: [unbuilt]
-    do:
-      wdir: ..
-      cmd: 'true'
-      deps: [pipeline/pending.txt]
-  view@six_d6__stand_for:
-    foreach: [unbuilt]
-    do:
-      wdir: ..
-      cmd: 'true'
-      deps: [pipeline/pending.txt]
-  view@six_d6__name:
-    foreach: [unbuilt]
-    do:
-      wdir: ..
-      cmd: 'true'
-      deps: [pipeline/pending.txt]
-  view@six_d6__who:
-    foreach: [unbuilt]
-    do:
-      wdir: ..
-      cmd: 'true'
-      deps: [pipeline/pending.txt]
-  view@facts_late__samples:
-    foreach: [unbuilt]
-    do:
-      wdir: ..
-      cmd: 'true'
-      deps: [pipeline/pending.txt]
-  view@facts_washed__samples:
-    foreach: [unbuilt]
-    do:
-      wdir: ..
-      cmd: 'true'
-      deps: [pipeline/pending.txt]
 plots:
 - ../results/core/grid.csv: {template: pipeline/grid.json}

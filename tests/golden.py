@@ -99,7 +99,7 @@ def numbers(case, model):
 
 def _run(*commands):
     for kind, *arguments in map(str.split, commands):
-        import_module(f"recency.stages.{kind}").run(*arguments)
+        import_module(f"recency.pipeline.stages.{kind}").run(*arguments)
 
 
 def _hash(data):

@@ -12,12 +12,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from recency.evidence.seeds import Replication
-from recency.evidence.verdicts import Claim, look_up
+from recency.evidence.verdicts import UNTESTED, Claim, look_up
 from recency.figures.style import chance, panels, styled, with_intervals
-from recency.plumbing import layout
-from recency.recipe.catalogue import load_study, study_modules
-from recency.recipe.statements import UNTESTED
-from recency.report.reference import reference_runs
+from recency.pipeline import layout
+from recency.pipeline.recipe.catalogue import load_study, study_modules
+from recency.pipeline.tasks.reference import reference_runs
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
 # The folders of the entities-cpu recipe's results, by model.

@@ -1,17 +1,12 @@
 """Does a language model know when it learned something? docs/python.md describes this API."""
 
-import sys
 from importlib import import_module
 from typing import Any
-
-from recency.plumbing.moved import Redirect
-
-sys.meta_path.insert(0, Redirect())
 
 # Each public name's module. It loads on first use, so that the command line starts quickly.
 HOMES = {
     "RecencyError": "recency.plumbing.errors",
-    "open_activations": "recency.project.sharing",
+    "open_activations": "recency.pipeline.dvc.caches",
     "capture": "recency.activations.live",
     "probe": "recency.probes.nested",
     "ProbeResult": "recency.probes.nested",
@@ -20,12 +15,12 @@ HOMES = {
     "plot_grid": "recency.figures.plots",
     "plot_scores": "recency.figures.plots",
     "plot_centroids": "recency.figures.plots",
-    "Study": "recency.recipe.declarations",
-    "Measurement": "recency.recipe.declarations",
+    "Study": "recency.evidence.declarations",
+    "Measurement": "recency.evidence.declarations",
     "LoadedCheckpoint": "recency.measurements.loaded",
-    "Finding": "recency.recipe.declarations",
+    "Finding": "recency.evidence.declarations",
     "Claim": "recency.evidence.verdicts",
-    "Result": "recency.recipe.results",
+    "Result": "recency.evidence.results",
     "Cache": "recency.activations.cache",
     "Prober": "recency.probes.grid",
     "audit": "recency.auditing.run",

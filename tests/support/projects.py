@@ -1,19 +1,30 @@
 """Toy copies of the project, driven through a shell as a user would."""
 
+import contextlib
 import json
 import re
 import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
-from recency.pipeline.workspace import make_graph
-from recency.project.scaffold import DEFAULT_PARAMS
-from recency.recipe.resolve import read_params
+from recency.pipeline.chain import read_origin
+from recency.pipeline.dvc import handover
+from recency.pipeline.dvc.lock import Lock
+from recency.pipeline.recipe.defaults import default_params
+from recency.pipeline.recipe.resolve import read_params
+from recency.pipeline.workspace import make_graph, needed_for, stored_graph
 
 ROOT = Path(__file__).parents[2]
+# The checkout's own params.yaml may hold an experiment's settings.
+_FOLDER = tempfile.TemporaryDirectory()
+DEFAULT_PARAMS = Path(_FOLDER.name, "params.yaml")
+DEFAULT_PARAMS.write_text(default_params())
 TOY = {
     "data.entities": 120,
     "data.aliases": "words",
@@ -57,6 +68,21 @@ class Project:
         """The stages that the command really ran."""
         return stages_in(self.run(command, **environment))
 
+    def make(self, *names):
+        """Build studies or caches in this process, with no DVC, and return the stages that ran."""
+        with contextlib.chdir(self.folder), pytest.MonkeyPatch.context() as patch:
+            patch.setenv(handover.VARIABLE, handover.text_of(handover.Handover(also=names)))
+            import_module("recency.pipeline.stages.recipe").run()
+            made, ran = stored_graph(), []
+            for stage in needed_for(made, names or made.recipe.studies).values():
+                stale = any(earlier.command in ran for earlier in stage.after)
+                origin = read_origin(stage.outs[0]) or {"identity": Lock().identity(stage.name)}
+                if stale or origin["identity"] != stage.identity:
+                    kind, *arguments = stage.command.split()
+                    import_module(f"recency.pipeline.stages.{kind}").run(*arguments)
+                    ran.append(stage.command)
+        return ran
+
     def set(self, values):
         yaml, path = YAML(), self.folder / "params.yaml"
         yaml.width = 200
@@ -65,6 +91,8 @@ class Project:
             *sections, last = key.split(".")
             place = params
             for section in sections:
+                if place.get(section) is None:
+                    place[section] = {}
                 place = place[section]
             place[last] = value
         yaml.dump(params, path)

@@ -16,7 +16,7 @@ from recency.corpus.encoding import encode
 from recency.models.anatomy import at_block_outputs, blocks, reset_to, trimmed
 from recency.models.runner import Runner
 from recency.plumbing.errors import RecencyError
-from recency.recipe.layers import fixed_layer
+from recency.settings.layers import fixed_layer
 
 SEQUENCES = [[3, 4, 5 + i % 3, *range(10 + i, 13 + i + i % 4)] for i in range(11)]
 POSITIONS = np.array([[1, 2, len(s) - 1] for s in SEQUENCES])

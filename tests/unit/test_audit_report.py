@@ -19,9 +19,9 @@ import recency
 from recency.auditing import exploring, wording
 from recency.auditing.inputs.samples import Sample
 from recency.cli.main import main
+from recency.evidence.results import plain
 from recency.evidence.verdicts import show
 from recency.figures import style
-from recency.recipe.results import plain
 from recency.report.page import without_paths
 from recency.report.views import grid_view
 

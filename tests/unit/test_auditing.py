@@ -22,7 +22,7 @@ from recency.corpus import aliases
 from recency.evidence.folds import make_task
 from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
-from recency.recipe.schema import Lora
+from recency.settings.schema import Lora
 from recency.training.lora import add_adapter
 
 pytestmark = pytest.mark.xdist_group("auditing")

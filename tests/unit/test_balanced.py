@@ -23,7 +23,7 @@ from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
 from recency.probes.nested import probe
-from recency.recipe.schema import Data
+from recency.settings.schema import Data
 
 
 def metaspace_tokenizer():

@@ -5,10 +5,10 @@ from functools import cache
 import pytest
 from support.worlds import WORLDS
 
+from recency.evidence.results import plain
 from recency.evidence.verdicts import FOUND, PASSED
+from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.probes.grid import Prober
-from recency.recipe.catalogue import load_study, study_modules
-from recency.recipe.results import plain
 from recency.studies import history
 
 STUDIES = {

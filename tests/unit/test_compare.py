@@ -6,9 +6,9 @@ from scipy import stats
 
 from recency import Claim, RecencyError
 from recency.evidence.seeds import Replication
-from recency.project import compare
-from recency.project.comparison_figure import comparison
-from recency.project.runs import Run
+from recency.pipeline.tasks import compare
+from recency.pipeline.tasks.comparison_figure import comparison
+from recency.pipeline.tasks.runs import Run
 
 
 def run(seed, accuracy, epochs=2, code="c1"):

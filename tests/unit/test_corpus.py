@@ -18,7 +18,7 @@ from recency.corpus.store import load_corpus, save_corpus
 from recency.corpus.templates import PROMPTS
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Data, Row
+from recency.settings.schema import Data, Row
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +108,7 @@ def test_a_seed_gives_the_same_bytes_in_any_process(toy_model, tmp_path):
     script = f"""
 import sys, pathlib, transformers
 from recency.corpus import build, generated, store
-from recency.recipe.schema import Data
+from recency.settings.schema import Data
 from recency.plumbing.seeds import stream
 tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file="{toy_model}/tokenizer.json")
 for seed in (0, 1):

@@ -13,7 +13,7 @@ from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Data, Row, Train
+from recency.settings.schema import Data, Row, Train
 
 
 def row_with(text):

@@ -13,13 +13,13 @@ import torch
 from click.testing import CliRunner
 from huggingface_hub import constants
 from support.machines import machine
+from support.projects import DEFAULT_PARAMS
 
 from recency.cli.experiments import doctor as command
 from recency.corpus import cvdb
 from recency.models import loading
+from recency.pipeline.tasks import doctor
 from recency.plumbing.errors import RecencyError
-from recency.project import doctor
-from recency.project.scaffold import DEFAULT_PARAMS
 
 TABLE = b"name,gender,birth\nOne,female,1961\n"
 COPY = f"/datasets/{cvdb.MIRROR}/resolve/main/{cvdb.FILE}"

@@ -19,7 +19,7 @@ from recency.models.runner import Runner
 from recency.models.scoring import score
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Data
+from recency.settings.schema import Data
 
 LAYER = 1  # 13/16 of three blocks
 

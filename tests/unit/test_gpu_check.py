@@ -15,7 +15,7 @@ import train
 import transformers
 from offline import SHAPES, config_of
 
-from recency.recipe.presets import find_preset
+from recency.settings.presets import find_preset
 from recency.training import adafactor
 
 pytestmark = pytest.mark.xdist_group("gpu_check")

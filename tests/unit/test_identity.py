@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from pydantic import create_model
-from support.projects import ROOT, graph
+from support.projects import DEFAULT_PARAMS, ROOT, graph
 
-from recency.pipeline import dvcfiles, fingerprints, methods
+from recency.pipeline import fingerprints, methods
+from recency.pipeline.dvc.lock import read_yaml
+from recency.pipeline.recipe.catalogue import study_modules
 from recency.pipeline.workspace import needed_for
 from recency.plumbing.files import read_json
-from recency.project.scaffold import DEFAULT_PARAMS
-from recency.recipe import schema
-from recency.recipe.catalogue import study_modules
+from recency.settings import schema
 
 STUDIES = [name for name, module in study_modules().items() if module.startswith("recency.")]
 
@@ -56,7 +56,7 @@ def test_the_shipped_table_vouches_for_this_source():
 def test_the_shipped_params_and_pipeline_are_the_default_recipes():
     assert (ROOT / "params.yaml").read_text() == DEFAULT_PARAMS.read_text()
     made = graph()
-    shipped = dvcfiles.read_yaml(ROOT / "pipeline/dvc.yaml")["stages"]
+    shipped = read_yaml(ROOT / "pipeline/dvc.yaml")["stages"]
     names = {
         f"{k}@{key}" if key else k for k, v in shipped.items() for key in v.get("foreach", [""])
     }
@@ -248,12 +248,13 @@ def test_a_stamp_follows_just_what_its_study_depends_on():
 def test_each_stage_depends_on_the_source_that_it_imports_and_no_costly_one_on_a_figure():
     """Really imports each stage, in a process of its own; analysis goes first, without a model."""
     modules = {
-        f"analyse {name}": ["recency.stages.analyse", study_modules()[name]] for name in STUDIES
+        f"analyse {name}": ["recency.pipeline.stages.analyse", study_modules()[name]]
+        for name in STUDIES
     }
     for kind in ("base", "people", "corpus", "train", "capture", "resnet"):
-        modules[kind] = [f"recency.stages.{kind}"]
+        modules[kind] = [f"recency.pipeline.stages.{kind}"]
     for kind in ("readers", "context", "self_report", "steering", "conflict"):
-        modules[kind] = ["recency.stages.measure", f"recency.measurements.{kind}"]
+        modules[kind] = ["recency.pipeline.stages.measure", f"recency.measurements.{kind}"]
     script = """
 import importlib, json, sys
 loaded = {}
@@ -267,7 +268,7 @@ for key, modules in json.loads(sys.argv[1]).items():
 print(json.dumps(loaded))
 """
     output = subprocess.check_output([sys.executable, "-c", script, json.dumps(modules)])
-    planning = ("recency.pipeline", "recency.plumbing", "recency.recipe")
+    planning = ("recency.pipeline", "recency.plumbing", "recency.pipeline.recipe")
     for key, names in json.loads(output).items():
         declared = set(fingerprints.closure(modules[key]))
         unhashed = {name for name in names if name not in declared}

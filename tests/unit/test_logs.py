@@ -16,8 +16,8 @@ from recency.auditing.inputs.logs import Columns
 from recency.auditing.inputs.mentions import Finder, date_by_mentions, words
 from recency.auditing.inputs.samples import decode
 from recency.auditing.inputs.timeline import Timeline
-from recency.tables import write_csv
 from recency.tables.rows import zstd
+from recency.tables.writing import write_csv
 
 TEXTS = [f'Ship {n} said "hi" , then\n\tleft; =é' for n in range(60)]
 LOG = pd.DataFrame({"text": TEXTS, "step": range(60)})

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support.projects import DEFAULT_PARAMS
 
 import recency
 from recency.cli.main import main
 from recency.pipeline import workspace
-from recency.project.scaffold import DEFAULT_PARAMS
 
 
 @pytest.fixture
 def study(tmp_path, monkeypatch):
     shutil.copy(DEFAULT_PARAMS, tmp_path / "params.yaml")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("recency.project.plan.plan", lambda graph: "")
+    monkeypatch.setattr("recency.pipeline.tasks.plan.plan", lambda graph: "")
     monkeypatch.setattr("sys.path", list(sys.path))
     assert command("new-study", "mine").exit_code == 0
     return tmp_path / "src/studies/mine.py"

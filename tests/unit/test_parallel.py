@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support.projects import graph, recipe
 
 from recency import RecencyError
-from recency.pipeline.parallel import side_by_side, stale_work
+from recency.pipeline.cores import take_share
+from recency.pipeline.dvc.parallel import side_by_side, stale_work
 from recency.pipeline.workspace import needed_for
-from recency.plumbing.cores import take_share
 
 STAGES = needed_for(graph("studies=[core,six_cohorts]"), ["core", "six_cohorts"])
 
@@ -20,11 +20,11 @@ STAGES = needed_for(graph("studies=[core,six_cohorts]"), ["core", "six_cohorts"]
 def test_each_stage_runs_once_in_a_free_lane_after_its_inputs(order, count):
     done, busy = [], set()
 
-    def run(stage, lane):
-        assert lane in set(range(count)) - busy and {s.name for s in stage.after} <= set(done)
-        busy.add(lane)
+    def run(stage):
+        busy.add(stage.name)
+        assert len(busy) <= count and {s.name for s in stage.after} <= set(done)
         os.sched_yield()
-        busy.remove(lane)
+        busy.remove(stage.name)
         done.append(stage.name)
 
     side_by_side([STAGES[name] for name in order], count, run)
@@ -34,7 +34,7 @@ def test_each_stage_runs_once_in_a_free_lane_after_its_inputs(order, count):
 def test_independent_stages_overlap_and_nothing_starts_after_a_failure():
     both, started = threading.Barrier(2, timeout=60), []
 
-    def run(stage, lane):
+    def run(stage):
         started.append(stage.name)
         both.wait()
         raise RecencyError("diverged")

@@ -121,7 +121,9 @@ def test_real_tables():
     assert len(people.frame) + people.dropped.total() == 250_000
     assert chosen["gender"].value_counts().tolist() == [8000, 8000]
     assert chosen["region"].nunique() == 5
-    assert read_people(SHARED / "pantheon.tsv.gz").frame.shape > (10_000, 6)
+    pantheon = read_people(SHARED / "pantheon.tsv.gz").frame
+    assert len(pantheon) > 10_000
+    assert list(pantheon) == ["name", "gender", "birth", "region", "occupation", "nationality"]
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
 from recency.probes.linear import fit
 from recency.probes.ridge import fit_ridge
-from recency.recipe.schema import Probe
+from recency.settings.schema import Probe
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 

@@ -8,18 +8,17 @@ import pytest
 import torch
 from click.testing import CliRunner
 from support import toys
-from support.projects import graph, recipe
+from support.projects import DEFAULT_PARAMS, graph, recipe
 
 from recency.cli.main import main
 from recency.corpus.templates import PARAPHRASES, PROMPTS
 from recency.models.memory import fitting_batch
+from recency.pipeline.recipe.changes import preset_changes
+from recency.pipeline.recipe.resolve import read_params
+from recency.pipeline.tasks.pace import Pace
 from recency.plumbing.errors import RecencyError
-from recency.project.pace import Pace
-from recency.project.scaffold import DEFAULT_PARAMS
-from recency.recipe.changes import preset_changes
-from recency.recipe.footprint import training_memory
-from recency.recipe.presets import find_preset
-from recency.recipe.resolve import read_params
+from recency.settings.footprint import training_memory
+from recency.settings.presets import find_preset
 
 
 @pytest.mark.parametrize(
@@ -199,7 +198,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_plan_needs_no_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("recency.project.plan.measure_pace", lambda *_: Pace(1e-4, 1e-5, 0.01, 0.1))
+    monkeypatch.setattr(
+        "recency.pipeline.tasks.plan.measure_pace", lambda *_: Pace(1e-4, 1e-5, 0.01, 0.1)
+    )
     shutil.copy(DEFAULT_PARAMS, tmp_path / "params.yaml")
     monkeypatch.chdir(tmp_path)
     output = CliRunner().invoke(main, ["plan", "-S", "model=llama-3.2-1b"]).output

@@ -16,7 +16,7 @@ from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
 from recency.models.checkpoints import Checkpoint
 from recency.models.processes import ProcessGroup
-from recency.plumbing.files import read_manifest
+from recency.plumbing.manifests import read_manifest
 from recency.plumbing.seeds import stream
 from recency.training import sharding
 from recency.training.job import train_checkpoint

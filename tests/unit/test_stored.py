@@ -9,7 +9,7 @@ import xarray as xr
 import recency
 from recency.activations.cache import Cache, Cell
 from recency.corpus.store import load_corpus
-from recency.project.inspection import describe, verify
+from recency.pipeline.tasks.inspection import describe, verify
 
 V1 = Path(__file__).parents[1] / "stored/v1"
 

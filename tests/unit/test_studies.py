@@ -6,6 +6,7 @@ from scipy import stats
 from support import worlds
 from support.planted import as_cache, cohorts, moved, noise, null, planted
 
+from recency.evidence.results import plain
 from recency.evidence.verdicts import (
     DESCRIBED,
     FAILED,
@@ -16,11 +17,10 @@ from recency.evidence.verdicts import (
     PASSED,
 )
 from recency.figures.style import cohort_colours
+from recency.pipeline.recipe.catalogue import load_study
 from recency.plumbing.errors import RecencyError
 from recency.probes import confounds
 from recency.probes.grid import Prober
-from recency.recipe.catalogue import load_study
-from recency.recipe.results import plain
 from recency.report.summary import answer, opening
 from recency.studies import balancing, history, statistics, three_cohorts
 

@@ -22,7 +22,7 @@ from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import predict, run_targets, score, token_losses
 from recency.plumbing.errors import RecencyError
-from recency.recipe.schema import Lora, Train
+from recency.settings.schema import Lora, Train
 from recency.training import adafactor, compiling
 from recency.training import step as step_module
 from recency.training.compact import compacted

@@ -5,7 +5,7 @@ from torch import nn
 
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Vision
+from recency.settings.schema import Vision
 from recency.vision.images import load_images
 from recency.vision.resnet import ResNet26
 

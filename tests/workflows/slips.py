@@ -20,9 +20,9 @@ if __name__ == "__main__":
 
 from support import environments, projects, toys
 
+from recency.pipeline.tasks.overview import own_results
 from recency.pipeline.workspace import current_graph
 from recency.plumbing.errors import RecencyError
-from recency.report.overview import own_results
 
 # Their one metric is a hash of the activations, so that any other weights show.
 STUDY = """\

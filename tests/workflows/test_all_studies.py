@@ -4,14 +4,24 @@ import shutil
 import pandas as pd
 import pytest
 import xarray as xr
+from click.testing import CliRunner
+from matplotlib.figure import Figure
 from support import browser
-from support.projects import ROOT, stages_in
+from support.projects import ROOT
 
+from recency.cli.main import main
 from recency.evidence.verdicts import look_up
-from recency.recipe.catalogue import load_study, study_modules
+from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.report.library import vega
 
 STUDIES = list(study_modules())
+DRAW = Figure.savefig
+
+
+def draw_small(figure, path, **options):
+    if path.suffix == ".png":
+        DRAW(figure, path, **{**options, "dpi": 30})
+    path.touch()
 
 
 def scalars(value):
@@ -22,8 +32,10 @@ def scalars(value):
     )
 
 
-def test_one_command_builds_every_study_and_the_report(project):
-    ran = stages_in(project.run("recency build && recency report", TOY_DRAWS="png"))
+def test_every_study_and_the_report(project, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", draw_small)
+    ran = project.make(*STUDIES)
+    project.run("recency report")
     trained = [stage for stage in ran if stage.startswith("train")]
     assert len(trained) == len(set(trained)) and "train d1" not in trained
 
@@ -51,8 +63,6 @@ def test_one_command_builds_every_study_and_the_report(project):
     assert abs(epochs.resid.sel(epoch=0) - before).max() < 0.01
     assert abs(epochs.resid.sel(epoch=2) - before).max() > 0.1
 
-    assert len(project.run("dvc status").splitlines()) <= 5
-    assert project.ran() == ["recipe"]  # plain repro still means core alone
     project.set({"probe.C": 3})
     project.run("recency report")
     page = (project.folder / "report.html").read_text()
@@ -81,7 +91,16 @@ def test_a_users_study_with_its_own_design_and_measurement(project):
     assert [stage for stage in ran if stage.startswith("train")] == ["train replayed"]
     metrics = project.json("metrics/blur.json")
     assert metrics["exposures"] == {"D1": 2 * 4 + 4, "D2": 3 * 4} and metrics["cost"]["value"] != 0
+    assert len(project.run("dvc status").splitlines()) <= 5
+    assert project.ran() == ["recipe"]  # plain repro still means core alone
 
     study.write_text(study.read_text().replace("return states\n", "return states[0]\n"))
     said = project.run("recency build blur", ok=False)
     assert "src/studies/blur.py, line" in said and "A hook returned the shape" in said
+
+
+def test_build_with_no_name_builds_every_study(project, monkeypatch):
+    asked = []
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setattr("recency.pipeline.tasks.build.build", asked.extend)
+    assert CliRunner().invoke(main, ["build"]).exit_code == 0 and asked == STUDIES

@@ -12,11 +12,12 @@ from recency.corpus import cvdb
 from recency.corpus.generated import generate
 from recency.pipeline import chain
 from recency.pipeline.graph import Graph
+from recency.pipeline.stages import base, recipe
+from recency.pipeline.tasks.runs import gather
 from recency.pipeline.workspace import current_graph
-from recency.plumbing.files import hash_file, write_json
+from recency.plumbing.files import write_json
+from recency.plumbing.hashing import hash_file
 from recency.plumbing.seeds import stream
-from recency.project.runs import gather
-from recency.stages import base, recipe
 
 # Where each artefact keeps its origin, and a stage that reads it.
 HOLDERS = {

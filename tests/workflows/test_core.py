@@ -12,13 +12,12 @@ import xarray as xr
 from peft import PeftModel
 from safetensors.torch import load_file
 from support import environments, toys
-from support.projects import FEW_CELLS, ROOT, recipe_from_docs, stages_in
+from support.projects import DEFAULT_PARAMS, FEW_CELLS, ROOT, recipe_from_docs, stages_in
 
 import recency
 from recency.corpus.generated import generate
 from recency.plumbing.seeds import stream
-from recency.project.scaffold import DEFAULT_PARAMS
-from recency.recipe.presets import find_preset
+from recency.settings.presets import find_preset
 
 
 def test_the_core_study_keeps_its_contracts(built):
@@ -140,7 +139,8 @@ def test_one_adapter_keeps_learning_on_natural_data_from_bf16_weights(fresh, tmp
     fresh.set({"model": str(base), "train.method": "lora", "train.lora.rank": 4, "train.lr": 5e-5})
     fresh.set({"data.aliases": "phrases", "data.templates": "varied", "studies": ["washout"]})
     fresh.set({"capture.prompt": "refer"})  # with tokens that the corpus softmax lacks
-    fresh.run("dvc repro")
+    fresh.run("dvc repro pipeline/dvc.yaml:people")
+    fresh.make()
     first, second = (
         load_file(fresh.folder / f"models/{n}/adapter_model.safetensors") for n in ("d1", "d1_d2")
     )

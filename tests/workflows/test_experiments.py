@@ -52,7 +52,7 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     fresh.commit()
     queue, *rest = docs("Sweep seeds and settings").splitlines()
     fresh.run(queue)
-    fresh.run("echo 'raise SystemExit(1)' >> src/recency/stages/train.py")
+    fresh.run("echo 'raise SystemExit(1)' >> src/recency/pipeline/stages/train.py")
     output = fresh.run("\n".join(rest) + " --study d1")
     assert "Left out, with no d1 result of their own: workspace, HEAD" in output
 

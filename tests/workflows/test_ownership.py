@@ -30,7 +30,7 @@ def test_a_second_run_is_refused_before_it_writes(project, training):
         "dvc repro",
         "dvc exp run",
         "dvc repro pipeline/dvc.yaml:train@mixed",
-        "dvc repro --force --single-item pipeline/dvc.yaml:view@base",
+        "dvc repro --force --single-item pipeline/dvc.yaml:capture@mixed",
         "recency build base",
         "recency stage recipe",
     ):

@@ -63,13 +63,13 @@ def test_a_study_of_ones_own(project):
     )
 
 
-def test_a_view_that_no_study_needs_is_a_target(project):
+def test_a_view_that_no_study_needs_can_be_built(project):
     assert len(project.run("dvc status").splitlines()) <= 2
-    command = "dvc repro pipeline/dvc.yaml:view@d1_d2__resets"
-    assert project.ran(command) == ["recipe", "capture d1_d2__resets"]
+    command = "recency build d1_d2__resets"
+    assert set(project.ran(command)) == {"recipe", "capture d1_d2__resets"}
     assert len(project.run("dvc checkout; dvc status").splitlines()) <= 2
     project.set({"capture.layers": [0]})  # now the stage is known to DVC, and out of date
-    assert project.ran(command) == ["recipe", "capture d1_d2__resets"]
+    assert set(project.ran(command)) == {"recipe", "capture d1_d2__resets"}
 
 
 def test_stages_keep_the_users_python_path_and_do_not_import_from_the_root(project, tmp_path):

@@ -13,8 +13,8 @@ from support.projects import ROOT, Project
 
 import recency
 from recency.evidence import intervals
+from recency.evidence.results import plain
 from recency.evidence.verdicts import show
-from recency.recipe.results import plain
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,17 @@ import numpy as np
 import pytest
 import xarray as xr
 from support import s3
-from support.projects import FEW_CELLS, ROOT, TOY, Project, recipe_from_docs, stages_in
+from support.projects import (
+    DEFAULT_PARAMS,
+    FEW_CELLS,
+    ROOT,
+    TOY,
+    Project,
+    recipe_from_docs,
+    stages_in,
+)
 
 import recency
-from recency.project.scaffold import DEFAULT_PARAMS
 
 pytestmark = pytest.mark.xdist_group("sharing")
 

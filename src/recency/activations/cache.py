@@ -16,8 +16,10 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.storage import LocalStore, WrapperStore
 
 from recency.plumbing.errors import RecencyError, first_line
-from recency.plumbing.files import BUILD, CHECKSUMS, RESTORE, check_format, checksum
-from recency.recipe.layers import fixed_layer
+from recency.plumbing.files import BUILD, RESTORE
+from recency.plumbing.hashing import checksum
+from recency.plumbing.manifests import CHECKSUMS, check_format
+from recency.settings.layers import fixed_layer
 
 
 class Cell(NamedTuple):
@@ -48,7 +50,13 @@ class _Checked(WrapperStore):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        chunk = await super().get(key, prototype, byte_range)
+        return self._checked(key, await super().get(key, prototype, byte_range))
+
+    def get_sync(self, key: str, **options: Any) -> Buffer | None:
+        """Check the reads that later versions of Zarr make outside their event loop, too."""
+        return self._checked(key, self._store.get_sync(key, **options))
+
+    def _checked(self, key: str, chunk: Buffer | None) -> Buffer | None:
         if not re.search("/c[./]", key):  # release 0.1 kept chunks in folders
             return chunk
         if chunk is None:

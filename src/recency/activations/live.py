@@ -20,7 +20,7 @@ from recency.models.checks import require_causal, require_readable
 from recency.models.runner import Runner
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import draft_prefix
-from recency.recipe.layers import select
+from recency.settings.layers import select
 
 if TYPE_CHECKING:
     from peft import PeftModel

@@ -10,8 +10,8 @@ from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus
 from recency.corpus.templates import probe_prompt
 from recency.plumbing.errors import RecencyError
-from recency.recipe.layers import select
-from recency.recipe.schema import Capture
+from recency.settings.layers import select
+from recency.settings.schema import Capture
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -56,7 +56,7 @@ def prompt_frame(
         tokenizer: The tokenizer that encoded `examples`.
         examples: One prompt for each entity. Their aliases must all take the same positions.
         depth: The number of blocks in the model.
-        layers: The blocks to keep, as `recipe.layers.select` takes them.
+        layers: The blocks to keep, as `settings.layers.select` takes them.
         tokens: The positions to keep, likewise.
 
     Returns:

@@ -13,14 +13,10 @@ from zarr.codecs import ZstdCodec
 
 from recency.activations.positions import Frame
 from recency.activations.staging import Staged, batches
-from recency.plumbing.files import (
-    CHECKSUMS,
-    FORMAT_VERSIONS,
-    checksum,
-    replacing,
-    require_disk,
-    versions,
-)
+from recency.plumbing.disk import require_disk
+from recency.plumbing.files import replacing
+from recency.plumbing.hashing import checksum
+from recency.plumbing.manifests import CHECKSUMS, FORMAT_VERSIONS, versions
 
 LOGIT_STATISTICS = ["entropy", "max", "logsumexp", "mean", "std", "skewness", "kurtosis"]
 CHUNK_BYTES = 100_000_000

@@ -12,7 +12,7 @@ from recency.corpus.templates import probe_prompt
 from recency.models.anatomy import blocks
 from recency.models.runner import Runner
 from recency.plumbing.files import read_json, write_json
-from recency.recipe.layers import tracked_layers
+from recency.settings.layers import tracked_layers
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

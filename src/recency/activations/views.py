@@ -21,9 +21,10 @@ from recency.models.checkpoints import TRACKED, Checkpoint
 from recency.models.loading import base_folder, load_model
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
-from recency.plumbing.files import read_manifest, require_disk
-from recency.recipe.layers import select
-from recency.recipe.schema import Group, Recipe, View
+from recency.plumbing.disk import require_disk
+from recency.plumbing.manifests import read_manifest
+from recency.settings.layers import select
+from recency.settings.schema import Group, Recipe, View
 
 _BASE_PARTITION = 2
 

@@ -27,9 +27,10 @@ from recency.auditing.readers.target import (
     find_target,
 )
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import MANIFEST
-from recency.recipe.schema import MAX_ENTITIES
-from recency.tables import TableLike, column_key, read_table
+from recency.plumbing.manifests import MANIFEST
+from recency.settings.schema import MAX_ENTITIES
+from recency.tables.reading import TableLike, read_table
+from recency.tables.rows import column_key
 
 
 def date(

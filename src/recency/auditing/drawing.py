@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from recency.auditing.exploring import Clock, clock, trend
 from recency.auditing.verdicts.keeping import EVERY
 from recency.auditing.verdicts.ordering import READERS
+from recency.evidence.results import Result
 from recency.figures import style
 from recency.figures.standard import grid_figure
-from recency.recipe.results import Result
 
 _MOST_LEVELS = 7  # of one covariate in one panel; the tables have them all
 

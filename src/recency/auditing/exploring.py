@@ -14,7 +14,7 @@ from transformers import PreTrainedTokenizerBase
 from recency.auditing.inputs.items import DOCUMENTS
 from recency.auditing.inputs.samples import Sample
 from recency.auditing.inputs.timeline import DATES
-from recency.recipe.results import Result
+from recency.evidence.results import Result
 from recency.report.views import View, coloured, records
 
 MOST_BYTES = 11_000_000  # of one report's points and texts

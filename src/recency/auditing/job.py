@@ -23,11 +23,11 @@ from recency.auditing.verdicts.cautions import cautions
 from recency.auditing.verdicts.matching import judge_log
 from recency.auditing.verdicts.ordering import Readers, content_differs, judge_order
 from recency.auditing.verdicts.schedule import with_trainer_rates
+from recency.evidence.results import Result, plain
 from recency.evidence.verdicts import FOUND, NOT_RUN, judge
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import versions
+from recency.plumbing.manifests import versions
 from recency.probes.tabulating import PROBE, grid_tables
-from recency.recipe.results import Result, plain
 
 Readings = dict[str, Reading]
 

@@ -13,8 +13,8 @@ from recency.auditing.readers.target import Loading, ModelLike, Target, find_tar
 from recency.auditing.verdicts.series import find_series, resolve_run
 from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
-from recency.recipe.schema import MAX_ENTITIES, Probe
-from recency.tables import TableLike
+from recency.settings.schema import MAX_ENTITIES, Probe
+from recency.tables.reading import TableLike
 
 
 @dataclass

@@ -6,14 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import (
-    MANIFEST,
-    draft_prefix,
-    read_json,
-    remove,
-    remove_drafts,
-    write_json,
-)
+from recency.plumbing.files import draft_prefix, read_json, remove, remove_drafts, write_json
+from recency.plumbing.manifests import MANIFEST
 
 _WRITTEN = ".recency-audit.json"  # the list of its files
 FINISHED = ".recency-losses"  # those of the checkpoints read so far, until the audit is whole

@@ -8,12 +8,12 @@ from pathlib import Path
 from recency.auditing.drawing import draw
 from recency.auditing.exploring import Tokens, items_view
 from recency.auditing.wording import answer, kept_rows, reader_rows, rows, scorecard, sentences
+from recency.evidence.results import Result
 from recency.figures import style
 from recency.plumbing.files import write_json
-from recency.recipe.results import Result
 from recency.report.page import Opening, Section, without_paths, write_page
 from recency.report.views import grid_view
-from recency.tables import write_csv
+from recency.tables.writing import write_csv
 
 _ONLY_DRAWN = ("grids", "grid_scores")
 _HOLDS_TEXT = (

@@ -20,7 +20,7 @@ from recency.auditing.options import Inputs, Models, Probing
 from recency.auditing.readers.crew import Crew, join
 from recency.auditing.readers.target import DeviceMap, Dtype, Loading, ModelLike
 from recency.auditing.report import write_audit
-from recency.tables import TableLike
+from recency.tables.reading import TableLike
 
 
 def audit(

@@ -106,7 +106,7 @@ def audit(order: str | None, dtype: str | None, **options: Any) -> None:
 def date(**options: Any) -> None:
     """Print each item's recency score and cohort probabilities."""
     from recency.auditing.dating import date
-    from recency.tables import write_csv
+    from recency.tables.writing import write_csv
 
     frame = date(**options)
     write_csv(frame, sys.stdout)

@@ -20,7 +20,8 @@ _overrides = click.option(
 @click.option("--upgrade", is_flag=True, help="Refresh a project and keep all that it has built.")
 def init(folder: Path, upgrade: bool) -> None:
     """Make a DVC project that runs the installed package."""
-    from recency.project.scaffold import init_project, upgrade_project
+    from recency.pipeline.tasks.scaffold import init_project
+    from recency.pipeline.upgrade.refreshing import upgrade_project
 
     if upgrade:
         click.echo("\n".join([*upgrade_project(folder), "The pipeline is up to date."]))
@@ -36,7 +37,7 @@ def doctor(overrides: tuple[str, ...]) -> None:
     from recency.pipeline.workspace import current_graph
 
     graph = current_graph(overrides)  # a mistake shows before torch is imported
-    from recency.project.doctor import examine
+    from recency.pipeline.tasks.doctor import examine
 
     failed = []
     for finding in examine(graph):
@@ -56,15 +57,21 @@ def plan(overrides: tuple[str, ...], as_json: bool) -> None:
     from recency.pipeline.workspace import current_graph
 
     graph = current_graph(overrides)  # a mistake shows before torch is imported
-    from recency.project.plan import estimate, plan
+    from recency.pipeline.tasks.plan import estimate, plan
 
     click.echo(json.dumps(estimate(graph), indent=2) if as_json else plan(graph))
 
 
 @click.command()
-def studies() -> None:
+@click.option("--histories", is_flag=True, help="List the built-in checkpoints and views instead.")
+def studies(histories: bool) -> None:
     """List the studies, your own included."""
-    from recency.recipe.catalogue import load_study, study_modules
+    if histories:
+        from recency.pipeline.recipe.resolve import BUILT_IN
+
+        click.echo(BUILT_IN.read_text(encoding="utf-8"), nl=False)
+        return
+    from recency.pipeline.recipe.catalogue import load_study, study_modules
 
     declared = {name: load_study(name) for name in study_modules()}
     for name in sorted(declared, key=lambda name: (declared[name].place, name)):
@@ -75,7 +82,7 @@ def studies() -> None:
 @click.argument("name")
 def new_study(name: str) -> None:
     """Write src/studies/NAME.py, a working study to make your own."""
-    from recency.project.new_study import new_study
+    from recency.pipeline.tasks.new_study import new_study
 
     click.echo(f"Wrote {new_study(name)}. Run it with: dvc exp run -S 'studies=[core,{name}]'")
 
@@ -84,8 +91,8 @@ def new_study(name: str) -> None:
 @click.argument("names", nargs=-1)
 def build(names: tuple[str, ...]) -> None:
     """Build the named studies or views, or all studies, through DVC."""
-    from recency.project.build import build
-    from recency.recipe.catalogue import study_modules
+    from recency.pipeline.recipe.catalogue import study_modules
+    from recency.pipeline.tasks.build import build
 
     build(names or list(study_modules()))
 
@@ -94,7 +101,7 @@ def build(names: tuple[str, ...]) -> None:
 @click.option("--out", type=_FILE, default="report.html", show_default=True)
 def report(out: Path) -> None:
     """Write one HTML page that sets your results beside the paper's."""
-    from recency.report.overview import own_results, report_graph, write_report
+    from recency.pipeline.tasks.overview import own_results, report_graph, write_report
 
     graph = report_graph()
     write_report(graph, results := own_results(graph), out)
@@ -108,9 +115,9 @@ def report(out: Path) -> None:
 @click.option("--out", type=_FILE, default="report.html", show_default=True)
 def seeds(count: int, overrides: tuple[str, ...], jobs: int, out: Path) -> None:
     """Run COUNT seeds, from `seed` up, as DVC experiments, and report on them together."""
-    from recency.project.replication import run_seeds
-    from recency.recipe.catalogue import load_study
-    from recency.report.overview import report_graph, write_report
+    from recency.pipeline.recipe.catalogue import load_study
+    from recency.pipeline.tasks.overview import report_graph, write_report
+    from recency.pipeline.tasks.replication import run_seeds
     from recency.report.summary import summarise
 
     graph = report_graph(overrides)
@@ -140,10 +147,10 @@ def compare(
 ) -> None:
     """Compare experiments: means over seeds, and differences paired by seed."""
     from recency.figures.style import save_figures
-    from recency.project import compare
-    from recency.project.comparison_figure import comparison
-    from recency.project.runs import gather
-    from recency.tables import write_csv
+    from recency.pipeline.tasks import compare
+    from recency.pipeline.tasks.comparison_figure import comparison
+    from recency.pipeline.tasks.runs import gather
+    from recency.tables.writing import write_csv
 
     runs, skipped = gather(study, revisions, all_commits)
     if not runs:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from recency.cli import auditing, experiments, stages, stored
+from recency.pipeline.dvc.handover import received
 from recency.plumbing.errors import RecencyError, first_line
 
 _DISK_FULL = (
@@ -25,9 +26,9 @@ _WAY_BACK = (
 def _refusal(text: str) -> click.ClickException:
     root = os.environ.get("DVC_ROOT", "")
     in_workspace = "DVC_EXP_NAME" in os.environ and os.path.realpath(root) == os.path.realpath(".")
-    return click.ClickException(
-        text + _WAY_BACK * (in_workspace and "RECENCY_NESTED" not in os.environ)
-    )
+    if in_workspace and not received().nested:
+        text += _WAY_BACK
+    return click.ClickException(text)
 
 
 class _Commands(click.Group):
@@ -38,6 +39,8 @@ class _Commands(click.Group):
             raise _refusal(str(error)) from None
         except BrokenPipeError:
             raise
+        except EOFError as error:  # click would take it for Ctrl-D, and say only "Aborted!"
+            raise _refusal(f"A file is cut off ({first_line(error)}). Get it again.") from None
         except Exception as error:
             # safetensors and numpy report a full disk in words rather than by its number.
             words = ("No space left on device", "Disk quota exceeded", "requested and ")

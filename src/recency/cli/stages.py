@@ -9,8 +9,9 @@ from importlib import import_module
 
 import click
 
-from recency.plumbing import layout
-from recency.plumbing.cores import SHARING, take_share
+from recency.pipeline import layout
+from recency.pipeline.cores import SHARING, take_share
+from recency.plumbing.files import read_json
 
 _STAGES = {
     "recipe": ((), "Resolve params.yaml into recipe.json, code.json and the pipeline."),
@@ -49,13 +50,11 @@ def _uncollected() -> Iterator[None]:
 
 def _command(name: str, arguments: tuple[str, ...], text: str) -> click.Command:
     def run(checkpoints: tuple[str, ...] = (), **given: str) -> None:
-        with import_module("recency.pipeline.ownership").part_of_run():
-            if name not in ("recipe", "extend") and layout.REDEFINED.exists():
-                import_module("recency.pipeline.extending").refuse_if_early()
+        with import_module("recency.pipeline.dvc.ownership").part_of_run():
             with _uncollected():
                 if name in SHARING:
-                    take_share(import_module("recency.recipe.schema").load_recipe().compute.jobs)
-                module = import_module(f"recency.stages.{name}")
+                    take_share(read_json(layout.RECIPE)["compute"]["jobs"])
+                module = import_module(f"recency.pipeline.stages.{name}")
             # These three spend most of their time in imports that happen as they run.
             with _uncollected() if name in ("recipe", "base", "corpus") else nullcontext():
                 module.run(*given.values(), *checkpoints)
@@ -75,5 +74,4 @@ for _name, (_arguments, _text) in _STAGES.items():
 @click.argument("study")
 def settle(study: str) -> None:
     """End a study: bring the lock up to date with stages whose inputs were redefined."""
-    if layout.REDEFINED.exists():
-        import_module("recency.pipeline.extending").settle()
+    import_module("recency.pipeline.dvc.extending").settle()

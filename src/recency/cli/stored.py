@@ -17,9 +17,9 @@ _path = click.argument("path", type=click.Path(exists=True, path_type=Path))
 def people(path: Path, name_column: str | None) -> None:
     """Print a table's entities and facts as read, as CSV."""
     from recency.corpus.people import read_people
-    from recency.plumbing.layout import PARAMS
-    from recency.recipe.resolve import read_params, resolve_data
-    from recency.tables import write_csv
+    from recency.pipeline.layout import PARAMS
+    from recency.pipeline.recipe.resolve import read_params, resolve_data
+    from recency.tables.writing import write_csv
 
     data = resolve_data(read_params(PARAMS) if PARAMS.exists() else {})
     table = read_people(path, name_column or data.name_column, data.questions)
@@ -34,11 +34,11 @@ def people(path: Path, name_column: str | None) -> None:
 def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | None) -> None:
     """Probe one cache with the project's settings; needs no model."""
     from recency.activations.cache import Cache
-    from recency.plumbing.layout import PARAMS
+    from recency.evidence.results import plain
+    from recency.pipeline.layout import PARAMS
+    from recency.pipeline.recipe.resolve import draft_recipe, read_params
     from recency.probes.grid import Prober
     from recency.probes.nested import probe
-    from recency.recipe.resolve import draft_recipe, read_params
-    from recency.recipe.results import plain
 
     recipe, cache = draft_recipe(read_params(PARAMS, overrides)), Cache.open(path)
     if cache.data["resid"].ndim != 4:
@@ -58,7 +58,7 @@ def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | Non
 @_path
 def inspect(path: Path) -> None:
     """Describe a cache or checkpoint, and its history."""
-    from recency.project.inspection import describe
+    from recency.pipeline.tasks.inspection import describe
 
     click.echo(describe(path))
 
@@ -67,6 +67,6 @@ def inspect(path: Path) -> None:
 @_path
 def verify(path: Path) -> None:
     """Check all of a cache, checkpoint, corpus or probe."""
-    from recency.project.inspection import verify
+    from recency.pipeline.tasks.inspection import verify
 
     click.echo(verify(path))

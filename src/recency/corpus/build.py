@@ -12,8 +12,8 @@ from recency.corpus.encoding import encode
 from recency.corpus.store import Corpus
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
-from recency.recipe.blocks import pool_size
-from recency.recipe.schema import Data
+from recency.settings.blocks import pool_size
+from recency.settings.schema import Data
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

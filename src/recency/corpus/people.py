@@ -12,7 +12,9 @@ import pandas as pd
 
 from recency.corpus.eras import read_era
 from recency.plumbing.errors import RecencyError
-from recency.tables import Table, cell_text, check_cell, column_key, is_missing, read_table
+from recency.tables.cells import cell_text, check_cell, is_missing
+from recency.tables.reading import Table, read_table
+from recency.tables.rows import column_key
 
 NAME = "name"
 READERS = "wikireaders20152018"

@@ -10,7 +10,7 @@ from recency.corpus.encoding import Example, encode
 from recency.corpus.store import Corpus
 from recency.corpus.templates import SELF_REPORT, SELF_REPORT_ANSWERS
 from recency.plumbing.errors import RecencyError
-from recency.recipe.schema import Row
+from recency.settings.schema import Row
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -16,7 +16,7 @@ import pandas as pd
 from recency.corpus.samples import epoch_order, one_epoch
 from recency.corpus.store import Corpus
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Row, Train
+from recency.settings.schema import Row, Train
 
 NEVER = -1  # The first and last step of an entity that was never trained on.
 

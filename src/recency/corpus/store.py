@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recency.plumbing.files import hash_value, read_manifest, replacing, write_manifest
+from recency.plumbing.files import replacing
+from recency.plumbing.hashing import hash_value
+from recency.plumbing.manifests import read_manifest, write_manifest
 
 
 def cohort_name(number: int) -> str:

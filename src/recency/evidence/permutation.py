@@ -134,7 +134,7 @@ def any_shape(
 
 def order_verdict(estimates: Sequence[intervals.Estimate]) -> str:
     """Name the side on which all of `estimates` reject the null, which needs no correction."""
-    sides = {np.sign(part["value"]) * (part["p_value"] <= LEVEL) for part in estimates}
+    sides = {np.sign(part["value"]) if part["p_value"] <= LEVEL else 0 for part in estimates}
     return SUPPORTED if sides == {1} else REVERSED if sides == {-1} else NO_EVIDENCE
 
 

@@ -14,11 +14,11 @@ from recency.evidence.verdicts import (
     NOT_APPLICABLE,
     NOT_RUN,
     PASSED,
+    Claim,
     judge,
     look_up,
     show,
 )
-from recency.recipe.statements import Statement
 
 
 def over_seeds(values: Sequence[float]) -> intervals.Estimate:
@@ -55,7 +55,7 @@ class Replication:
         runs: The study's metrics for each of one or more seeds.
     """
 
-    claim: Statement
+    claim: Claim
     runs: Sequence[Mapping[str, Any]]
 
     @property

@@ -1,15 +1,18 @@
 """Define claims, and the one rule that turns an interval into a verdict."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
-from recency.recipe.statements import MARGIN, Rule, Statement
-
+MARGIN = 0.05  # The smallest effect on an accuracy that is worth the name.
+UNTESTED = "not tested"  # What stands for the paper's result where it has none.
 FOUND, NOT_FOUND, INCONCLUSIVE = "found", "not found", "inconclusive"
 PASSED, FAILED = "passed", "failed"
 NOT_APPLICABLE, NOT_RUN = "not applicable", "not run"
 DESCRIBED = "no verdict"
 LEVEL = 0.05
+
+Rule = Literal["above", "below", "away", "at", "control", "describe"]
 
 
 def judge(
@@ -113,7 +116,8 @@ def show(estimate: Mapping[str, Any] | None) -> str:
     return f"{value:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]{note}"
 
 
-class Claim(Statement):
+@dataclass(frozen=True)
+class Claim:
     """A statement about one estimate of a study's metrics, which `judge` decides.
 
     Attributes:
@@ -127,6 +131,27 @@ class Claim(Statement):
         applies: The dotted key of a flag. Where it is false the claim is not applicable.
         paper: What the paper reports.
     """
+
+    text: str
+    path: str
+    rule: Rule = "above"
+    null: float | str = 0.5
+    margin: float = MARGIN
+    controls: tuple[str, ...] = ()
+    applies: str | None = None
+    paper: str = UNTESTED
+
+    def __post_init__(self) -> None:
+        if self.rule not in get_args(Rule):
+            raise ValueError(f"rule should be one of {', '.join(get_args(Rule))}")
+        if isinstance(self.controls, str):
+            raise TypeError(f'controls should be a tuple, such as ("{self.controls}",)')
+
+    @property
+    def keys(self) -> list[str]:
+        """The dotted keys of the metrics that the claim reads, with its estimate's first."""
+        named = (self.path, self.null, self.applies, *self.controls)
+        return [key for key in named if isinstance(key, str)]
 
     def verdict(self, metrics: Mapping[str, Any] | None) -> str:
         """Judge the claim on one run's metrics, and return one of this module's verdicts.

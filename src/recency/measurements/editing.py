@@ -21,7 +21,7 @@ from recency.models.runner import Edits
 from recency.models.scoring import BATCH, Steer
 from recency.plumbing.progress import progress
 from recency.plumbing.seeds import stream
-from recency.recipe.layers import fixed_layer
+from recency.settings.layers import fixed_layer
 
 STRENGTHS = (-4.0, -1.0, 1.0, 4.0)  # 1 is the distance between the cohorts' means
 RANDOM_DIRECTIONS = 8

@@ -19,7 +19,7 @@ from recency.models.anatomy import blocks
 from recency.models.runner import Edits, Runner
 from recency.models.scoring import BATCH, Scores, Steer, score
 from recency.plumbing.errors import RecencyError
-from recency.recipe.layers import select
+from recency.settings.layers import select
 
 # A hook takes one block's output for a batch, (example, token, hidden) with padding on the right,
 # and the batch's positions in the list of examples. It returns new states, or None to only read.

@@ -9,9 +9,9 @@ from transformers import PreTrainedTokenizerBase
 
 from recency.models.anatomy import Model
 from recency.models.loading import base_folder, is_adapter, load_model, load_tokenizer
-from recency.plumbing import layout
-from recency.plumbing.files import read_json, read_manifest
-from recency.recipe.schema import BASE, Base
+from recency.plumbing.files import read_json
+from recency.plumbing.manifests import read_manifest
+from recency.settings.schema import BASE, Base
 
 LAST_STEP = "last_step.npy"
 TRACKED = "tracked"
@@ -26,17 +26,19 @@ class Checkpoint:
         base: The pretrained model at the root of its history.
         weights: The hash of its weights.
         history: The rows that led here, oldest first, each with its number of `steps`.
+        stored: Where it is stored. For the base model, that is a file which points to it.
     """
 
     name: str
     base: Base
     weights: str
     history: list[dict[str, Any]]
+    stored: Path = Path()
 
     @property
     def folder(self) -> Path:
         """The folder of its files. The base model's are downloaded if need be."""
-        return base_folder(self.base) if self.name == BASE else layout.MODELS / self.name
+        return base_folder(self.base) if self.name == BASE else self.stored
 
     def model(self, trainable: bool = False) -> Model:
         """Load the model in float32. An adapter is merged into its base unless `trainable`."""
@@ -57,11 +59,11 @@ class Checkpoint:
         return np.full(entities, -1) if self.name == BASE else np.load(self.folder / LAST_STEP)
 
 
-def open_checkpoint(name: str) -> Checkpoint:
-    """Open the project's checkpoint `name`, and check every file against its manifest."""
-    if name == BASE:
-        pointer = read_json(layout.MODELS / BASE)
+def open_checkpoint(path: Path) -> Checkpoint:
+    """Open the checkpoint at `path`, and check every file against its manifest."""
+    if path.name == BASE:
+        pointer = read_json(path)
         weights = pointer.pop("weights")
-        return Checkpoint(name, Base(**pointer), weights, [])
-    record = read_manifest(layout.MODELS / name, "checkpoint")
-    return Checkpoint(name, Base(**record["base"]), record["weights"], record["history"])
+        return Checkpoint(BASE, Base(**pointer), weights, [], path)
+    record = read_manifest(path, "checkpoint")
+    return Checkpoint(path.name, Base(**record["base"]), record["weights"], record["history"], path)

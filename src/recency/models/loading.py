@@ -16,12 +16,11 @@ from safetensors import SafetensorError
 from recency.models.anatomy import Model
 from recency.models.checks import require_causal
 from recency.plumbing.devices import is_out_of_memory
-from recency.plumbing.errors import RecencyError, first_line
-from recency.plumbing.files import hash_file, hash_value, read_json
-from recency.plumbing.layout import locate
-from recency.recipe.footprint import Shape
-from recency.recipe.pins import unreachable
-from recency.recipe.schema import Base
+from recency.plumbing.errors import RecencyError, first_line, unreachable
+from recency.plumbing.files import locate, read_json
+from recency.plumbing.hashing import hash_file, hash_value
+from recency.settings.footprint import Shape
+from recency.settings.schema import Base
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -53,9 +52,13 @@ def _allowed(what: str) -> bool:
 
 def hub_patterns(weights: bool) -> dict[str, Any]:
     """Return the arguments of `snapshot_download` that choose a model's files."""
-    patterns = ["*.json", "*.txt", "*.model", "*.jinja"] + ["*.py"] * _allowed("REMOTE_CODE")
+    patterns = ["*.json", "*.txt", "*.model", "*.jinja"]
+    if _allowed("REMOTE_CODE"):
+        patterns.append("*.py")
     if weights:
-        patterns += ["*model*.safetensors"] + ["*model*.bin"] * _allowed("PICKLE")
+        patterns.append("*model*.safetensors")
+    if weights and _allowed("PICKLE"):
+        patterns.append("*model*.bin")
     return {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
 
 

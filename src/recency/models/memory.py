@@ -8,8 +8,8 @@ import torch
 
 from recency.models.precision import uses_bf16
 from recency.plumbing.errors import RecencyError
-from recency.recipe.footprint import Shape, training_memory
-from recency.recipe.schema import Recipe
+from recency.settings.footprint import Shape, training_memory
+from recency.settings.schema import Recipe
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _USABLE = 0.8  # the estimate may be a quarter too low

@@ -1,8 +1,6 @@
 """Run a stage in several processes, on one machine or many, through Accelerate."""
 
 import os
-import subprocess
-import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +9,7 @@ from torch import Tensor
 
 from recency.plumbing.devices import choose_device
 from recency.plumbing.errors import RecencyError
-from recency.recipe.schema import Compute
+from recency.settings.schema import Compute
 
 if TYPE_CHECKING:
     from accelerate import PartialState
@@ -75,26 +73,3 @@ def require_gpus(compute: Compute) -> None:
             f"compute.processes is {compute.processes}, and this machine has "
             f"{torch.cuda.device_count()} GPUs. Lower it."
         )
-
-
-def delegate(compute: Compute, *stage: str) -> bool:
-    """Run a stage in the several processes that `compute` asks for, and wait for them.
-
-    Args:
-        compute: The recipe's settings for where to compute.
-        stage: The arguments of `recency stage`, such as "train" and "d1".
-
-    Returns:
-        True if other processes did the work, and False if this process should do it.
-    """
-    if "RECENCY_LAUNCHED" in os.environ or (compute.processes == 1 and not compute.launcher):
-        return False
-    require_gpus(compute)
-    launcher = compute.launcher or [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={compute.processes}"),
-        *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
-    ]
-    command = [*launcher, "-m", "recency", "stage", *stage]
-    if subprocess.run(command, env={**os.environ, "RECENCY_LAUNCHED": "1"}).returncode:
-        raise RecencyError(f"A process of `{' '.join(stage)}` failed. Its message is above.")
-    return True

@@ -1,1 +1,1 @@
-"""Derive the DVC pipeline from the studies' declarations, and give each stage its identity."""
+"""The DVC project on top of the library: all that knows about DVC, git or params.yaml."""

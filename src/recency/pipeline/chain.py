@@ -15,28 +15,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recency.pipeline import dvcfiles, workspace
+from recency.pipeline import layout, workspace
+from recency.pipeline.cores import SHARING
+from recency.pipeline.dvc.commands import target
+from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph, Stage
 from recency.pipeline.methods import Methods
-from recency.plumbing import layout
-from recency.plumbing.cores import SHARING
+from recency.pipeline.recipe import pins
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import (
-    MANIFEST,
-    ORIGIN,
-    ORIGIN_FILE,
-    changed_libraries,
-    hash_file,
-    read_json,
-)
-from recency.recipe import pins
-from recency.recipe.schema import BASE, RESNET, Base, Recipe
+from recency.plumbing.files import read_json
+from recency.plumbing.hashing import hash_file
+from recency.plumbing.manifests import MANIFEST, ORIGIN, ORIGIN_FILE, changed_libraries
+from recency.settings.schema import BASE, RESNET, Base, Recipe
 
 _BY_CONTENT = (BASE, "people")
 
 
 @dataclass(frozen=True)
-class Job:
+class Making:
     """One run of a stage.
 
     Attributes:
@@ -50,7 +46,9 @@ class Job:
 
 
 @contextmanager
-def making(find: Callable[..., Stage], *arguments: str, study: str | None = None) -> Iterator[Job]:
+def making(
+    find: Callable[..., Stage], *arguments: str, study: str | None = None
+) -> Iterator[Making]:
     """Enclose a stage's work, and fail it unless DVC will record it under its true identity.
 
     Args:
@@ -65,7 +63,7 @@ def making(find: Callable[..., Stage], *arguments: str, study: str | None = None
     if moved or not _pins_hold(stage, graph.recipe):
         raise _changed(stage)
     inputs = _check(stage, stage.after, graph.recipe)
-    yield Job(graph, {"identity": stage.identity, "inputs": inputs})
+    yield Making(graph, {"identity": stage.identity, "inputs": inputs})
     # DVC reads code.json only now, and `git checkout` may have replaced it.
     if _listed().get(stage.name) != listed.get(stage.name):
         raise _changed(stage)
@@ -147,7 +145,7 @@ def _is_recipes_own(stage: Stage, recipe: Recipe) -> bool:
     path = stage.outs[0]
     if stage.kind == BASE:
         return Base(**{k: v for k, v in read_json(path).items() if k != "weights"}) == recipe.base
-    lock, digest = dvcfiles.Lock(), hashlib.md5(path.read_bytes(), usedforsecurity=False)
+    lock, digest = Lock(), hashlib.md5(path.read_bytes(), usedforsecurity=False)
     is_locked_file = lock.hashes(stage.name, "outs").get(path.as_posix()) == digest.hexdigest()
     return is_locked_file == (lock.identity(stage.name) == stage.identity)
 
@@ -179,5 +177,5 @@ def _mismatch(stage: Stage, problem: str) -> RecencyError:
     return RecencyError(
         f"{stage.outs[0]} {problem}. After `git checkout`, run `dvc checkout`; otherwise run "
         "`dvc repro`, or `recency build` for a study that is not listed. If this message stays, "
-        f"run `dvc repro --force --single-item {dvcfiles.target(stage.name)}` first."
+        f"run `dvc repro --force --single-item {target(stage.name)}` first."
     )

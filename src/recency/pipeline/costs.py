@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import get_args
 
-from recency.pipeline.dvcfiles import Lock
+from recency.pipeline import layout
+from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph
 from recency.pipeline.workspace import stored_graph
-from recency.plumbing import layout
-from recency.plumbing.files import require_disk
-from recency.recipe import footprint
-from recency.recipe.footprint import TAIL, Shape
-from recency.recipe.layers import ANCHORS, select
-from recency.recipe.schema import RESNET, Group, Recipe
+from recency.plumbing.disk import require_disk
+from recency.settings import footprint
+from recency.settings.footprint import TAIL, Shape
+from recency.settings.layers import ANCHORS, select
+from recency.settings.schema import RESNET, Group, Recipe
 
 _OPENING = 6  # tokens before the alias. They are the same for all entities, and pack to nothing
 _PACKED = 0.92  # what zstd leaves of float16 activations
@@ -86,7 +86,9 @@ class Disk:
         self.checkpoints, self.caches, self._passing = {}, {}, 0
         for name in (name for outline in outlines for name in outline.trains(recipe)):
             row = recipe.checkpoints[name]
-            tracked = row.track * footprint.tracked_disk(shape, recipe.data.entities, row.epochs)
+            tracked = 0
+            if row.track:
+                tracked = footprint.tracked_disk(shape, recipe.data.entities, row.epochs)
             self.checkpoints[name] = each + tracked + _TOKENIZER * shape.vocabulary
             self._passing = max(
                 self._passing, footprint.resume_disk(shape, recipe.train) - each + tracked

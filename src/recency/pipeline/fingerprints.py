@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import recency
-from recency.plumbing import layout
+from recency.pipeline import layout
+from recency.pipeline.recipe.catalogue import study_modules
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import checksum, hash_value, write_text
-from recency.plumbing.moved import MOVED
-from recency.recipe.catalogue import study_modules
-from recency.recipe.pins import text_hash
+from recency.plumbing.files import write_text
+from recency.plumbing.hashing import checksum, hash_value, text_hash
 
-# These decide what to run, and reach a result only through the values in recipe.json.
-_UNHASHED = ("recency.pipeline", "recency.plumbing.errors")
-_SCHEMA = "recency.recipe.schema"
+# But for its stages, the pipeline only decides what to run. It reaches a result through the values
+# in recipe.json alone.
+_UNHASHED = re.compile(r"recency\.pipeline(?!\.stages\b)\b.*|recency\.plumbing\.errors\b.*")
+_SCHEMA = "recency.settings.schema"
 # Names of what Python, editors, spreadsheets and file browsers leave beside a user's files.
 _LITTER = re.compile(r"(\.|~\$).*|#.*#|.*(~|\.(pyc|bak|orig|tmp))|__pycache__|Thumbs\.db")
 _UNREAD = {"type_comment", "type_ignores", "kind", "returns", "ctx"}
@@ -68,8 +68,7 @@ def closure(
     waiting, seen = list(modules), set()
     while waiting:
         name = waiting.pop()
-        name = MOVED.get(name, name)
-        if not name or name in seen or f"{name}.".startswith(tuple(f"{n}." for n in _UNHASHED)):
+        if not name or name in seen or _UNHASHED.fullmatch(name):
             continue
         seen.add(name)
         waiting.append(name.rpartition(".")[0])

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from recency.pipeline import layout
 from recency.pipeline.methods import Methods
-from recency.plumbing import layout
-from recency.plumbing.files import hash_value
-from recency.recipe.catalogue import HISTORY, Outline, blamed, split_kind
-from recency.recipe.schema import BASE, RESNET, Recipe
+from recency.pipeline.recipe.catalogue import HISTORY, Outline, blamed, split_kind
+from recency.plumbing.hashing import hash_value
+from recency.settings.schema import BASE, RESNET, Recipe
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Stage:
 
     @property
     def kind(self) -> str:
-        """The name of the module in `recency.stages` that does this stage's work."""
+        """The name of the module in `recency.pipeline.stages` that does this stage's work."""
         return self.command.split()[0]
 
     @property
@@ -49,16 +50,13 @@ class Stage:
 
     def upstream(self) -> dict[str, "Stage"]:
         """Return this stage and all that lead to it, by name, in an order that can run."""
-        ordered: dict[str, Stage] = {}
-
-        def visit(stage: Stage) -> None:
-            if stage.name not in ordered:
-                for earlier in stage.after:
-                    visit(earlier)
-                ordered[stage.name] = stage
-
-        visit(self)
-        return ordered
+        stages, waiting = {}, [self]
+        while waiting:
+            if (stage := waiting.pop()).name not in stages:
+                stages[stage.name] = stage
+                waiting += stage.after
+        before = {name: [earlier.name for earlier in stage.after] for name, stage in stages.items()}
+        return {name: stages[name] for name in TopologicalSorter(before).static_order()}
 
 
 class Graph:

@@ -16,6 +16,7 @@ from typing import Any
 import click
 from pydantic import BaseModel
 
+from recency.pipeline import layout
 from recency.pipeline.fingerprints import (
     Source,
     closure,
@@ -23,9 +24,9 @@ from recency.pipeline.fingerprints import (
     files_beside_studies,
     read_module,
 )
-from recency.plumbing import layout
-from recency.plumbing.files import hash_value, read_json, write_json
-from recency.recipe import schema
+from recency.plumbing.files import read_json, write_json
+from recency.plumbing.hashing import hash_value
+from recency.settings import schema
 
 _SECTIONS = ("Base", "Data", "Lora", "Train", "Capture", "Probe", "Vision", "Row", "Part", "View")
 COSTLY = ("base", "people", "corpus", "train", "capture", "resnet")
@@ -36,7 +37,7 @@ def _path() -> Path:
 
 
 def _costly_sources(read: Callable[[str], Source | None] = read_module) -> dict[str, Source]:
-    return closure((f"recency.stages.{kind}" for kind in COSTLY), read)
+    return closure((f"recency.pipeline.stages.{kind}" for kind in COSTLY), read)
 
 
 class Methods:
@@ -51,7 +52,7 @@ class Methods:
         """Return the identity of the code that a stage runs, such as `v1` or `c3f09a1b27c4e`.
 
         Args:
-            kind: The stage's module in `recency.stages`.
+            kind: The stage's module in `recency.pipeline.stages`.
             modules: What it loads while it runs, such as a study. With a study of the user's own,
                 the files beside that count too.
             variant: A part of the method, such as "bf16". It counts if it has a version of its own.
@@ -59,7 +60,7 @@ class Methods:
         """
         if (key := (kind, modules, variant, tuple(files))) not in self._known:
             sources, versions = (
-                closure([f"recency.stages.{kind}", *modules], self._read),
+                closure([f"recency.pipeline.stages.{kind}", *modules], self._read),
                 self._table["versions"],
             )
             version = ".".join(str(versions[name]) for name in (kind, variant) if name in versions)
@@ -68,7 +69,9 @@ class Methods:
             hashes |= {name: source.digest for name, source in counted.items()}
             if any(module.startswith("studies.") for module in modules):
                 hashes |= self._beside_studies
-            parts = [f"v{version}"] * bool(version) + [f"c{hash_value(hashes)[:12]}"] * bool(hashes)
+            parts = [f"v{version}"] if version else []
+            if hashes:
+                parts.append(f"c{hash_value(hashes)[:12]}")
             self._known[key] = "-".join(parts)
         return self._known[key]
 

@@ -5,18 +5,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from recency.pipeline import dvcfiles
+from pydantic import ValidationError
+
+from recency.pipeline import layout
+from recency.pipeline.dvc.definitions import render
+from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph, Stage
 from recency.pipeline.methods import COSTLY, Methods
-from recency.plumbing import layout
+from recency.pipeline.recipe import catalogue
+from recency.pipeline.recipe.catalogue import HISTORY, Outline
+from recency.pipeline.recipe.checks import check_layers, check_study
+from recency.pipeline.recipe.resolve import add_rows, draft_recipe, pin, read_params
+from recency.pipeline.recipe.twins import with_twin
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json, write_json, write_text
-from recency.recipe import catalogue
-from recency.recipe.catalogue import HISTORY, Outline
-from recency.recipe.checks import check_layers, check_study
-from recency.recipe.resolve import add_rows, draft_recipe, pin, read_params
-from recency.recipe.schema import BASE, RESNET, Recipe, load_recipe
-from recency.recipe.twins import with_twin
+from recency.settings.schema import BASE, RESNET, Recipe
 
 
 def recorded(path: Path) -> dict[str, Any]:
@@ -132,13 +135,17 @@ def write_project(
 ) -> None:
     """Write recipe.json, code.json and a pipeline with the `needed` stages.
 
-    Of the stages named `others`, those that are built and current stay in the pipeline. One that
-    nobody ran would make `dvc pull` fail, and a stale one would fill `dvc status`. The
-    stages `passing` get an identity even if they leave, since the running DVC may still ask for it.
+    Args:
+        graph: The project's graph.
+        needed: The stages that must be in the pipeline, by name.
+        others: The names of stages that stay in it if they are built and current. One that nobody
+            ran would make `dvc pull` fail, and a stale one would fill `dvc status`.
+        passing: The names of stages that the running DVC may still reach. It would fail on one that
+            code.json lacks, so these are listed there even if the pipeline drops them.
     """
     stages = dict(needed)
     if spare := sorted(set(others) - set(needed)):
-        lock = dvcfiles.Lock()
+        lock = Lock()
         for stage in stages_named(graph, spare).values():
             if lock.is_current(stage):
                 stages |= stage.upstream()
@@ -157,13 +164,19 @@ def write_project(
         last = recorded(layout.CODE).get("stages", {})
         identities |= {name: made.get(name) or last.get(name) for name in passing}
     write_json(layout.RECIPE, graph.recipe.model_dump())
-    write_json(layout.CODE, {"stages": identities, "studies": studies})
+    write_json(layout.CODE, {"format": layout.FORMAT, "stages": identities, "studies": studies})
     plots = {name: graph.outlines[name].plots for name in studies}
-    unbuilt = [name for view in graph.recipe.views if (name := f"view@{view}") not in stages]
-    write_text(layout.PIPELINE, dvcfiles.render(ordered, plots, unbuilt))
-    dvcfiles.lock_placeholders(unbuilt)
+    write_text(layout.PIPELINE, render(ordered, plots))
 
 
 def _place(stage: Stage) -> tuple[int, str]:
     kinds = (*COSTLY, "measure", "analyse", "publish")
     return kinds.index(stage.kind), stage.name
+
+
+def load_recipe(path: Path = layout.RECIPE) -> Recipe:
+    """Read the recipe as the recipe stage last resolved it."""
+    try:
+        return Recipe.model_validate(read_json(path))
+    except ValidationError:
+        raise RecencyError(f"{path} is out of date. Run `dvc repro recipe`.") from None

@@ -47,7 +47,7 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)} ({device})"
     threads = torch.get_num_threads()
-    cpu = f"the CPU ({threads} thread{'s' * (threads > 1)})"
+    cpu = f"the CPU ({threads} threads)" if threads > 1 else "the CPU (1 thread)"
     return cpu if device.type == "cpu" else str(device)
 
 

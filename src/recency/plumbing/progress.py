@@ -1,24 +1,27 @@
 """Show progress bars that suit both a terminal and a log file."""
 
-import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-LANE = "RECENCY_LANE"  # the terminal's line for the bars of a stage that runs beside others
+_LINE = "{desc}: {n_fmt} of {total_fmt}, {remaining} left{postfix}\n"
+_OPEN_ENDED = "{desc}: {n_fmt}{unit}\n"
 
 
 def progress(items: Iterable | None = None, label: str | None = None, **options: Any) -> "tqdm":
-    """Wrap `items` in a tqdm bar on stderr, which appears only if the work takes a while.
+    """Report on stderr how far the work on `items` has come, if it takes a while.
 
-    Without a `label` the bar stays hidden. `options` go to tqdm.
+    A terminal gets a bar, and anything else a line every twenty seconds. Without a `label` nothing
+    is shown. `options` go to tqdm.
     """
     from tqdm import tqdm
 
-    pause = 0.5 if sys.stderr.isatty() else 10
-    if sys.stderr.isatty() and LANE in os.environ:
-        options["position"] = int(os.environ[LANE])
-    return tqdm(items, label, mininterval=pause, delay=pause, disable=not label, **options)
+    pause = 0.5
+    if not sys.stderr.isatty():
+        counted = "total" in options or isinstance(items, Sized)
+        pause, options["bar_format"] = 20, _LINE if counted else _OPEN_ENDED
+    shown = {"mininterval": pause, "maxinterval": 3 * pause, "delay": pause, "leave": False}
+    return tqdm(items, label, disable=not label, **shown, **options)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recency.plumbing.files import hash_value
+from recency.plumbing.hashing import hash_value
 
 
 def stream(seed: int, *purpose: object) -> np.random.Generator:

@@ -10,7 +10,7 @@ from recency.evidence.folds import FOLDS, Task
 from recency.evidence.verdicts import FOUND, judge
 from recency.plumbing.seeds import deal, stream
 from recency.probes.grid import Prober
-from recency.recipe.schema import Probe
+from recency.settings.schema import Probe
 
 ACTIVATION_STATISTICS = ["norm", "max", "mean", "std", "skewness", "kurtosis"]
 FEWEST_ROWS = 40  # below this, a matched or balanced set gives no estimate

@@ -14,7 +14,7 @@ from recency.evidence import intervals
 from recency.evidence.folds import Task, make_task
 from recency.plumbing.progress import progress
 from recency.probes.cluster import map_on_cluster
-from recency.recipe.schema import Probe
+from recency.settings.schema import Probe
 
 if TYPE_CHECKING:
     from recency.probes.linear import Fits

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recency.probes.solver import solve
-from recency.recipe.schema import Probe
+from recency.settings.schema import Probe
 
 
 @dataclass(frozen=True)

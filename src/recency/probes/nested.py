@@ -18,7 +18,7 @@ from recency.plumbing.errors import RecencyError
 from recency.probes.applied import apply_probe
 from recency.probes.grid import Grid, Prober
 from recency.probes.tabulating import PROBE, grid_tables
-from recency.recipe.schema import Probe
+from recency.settings.schema import Probe
 
 
 @dataclass(frozen=True)

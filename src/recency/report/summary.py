@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from recency.evidence.declarations import Finding, Study
 from recency.evidence.seeds import Replication
-from recency.recipe.declarations import Finding, Study
 
 
 def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:

@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_hex
 
-from recency.evidence.verdicts import look_up
+from recency.evidence.results import plain
+from recency.evidence.verdicts import Claim, look_up
 from recency.figures.style import cohort_colours, token_labels, words
 from recency.probes.tabulating import PROBE
-from recency.recipe.results import plain
-from recency.recipe.statements import Statement
 
 MOST_POINTS = 4_000
 _SOURCES = {
@@ -140,7 +139,7 @@ def _centroids_view(table: pd.DataFrame) -> View:
     return View("centroids", "The cohorts' centroids through the layers", note, data)
 
 
-def estimates_view(claims: Sequence[Statement], runs: Sequence[Mapping[str, Any]]) -> list[View]:
+def estimates_view(claims: Sequence[Claim], runs: Sequence[Mapping[str, Any]]) -> list[View]:
     """Return a view of each accuracy that `claims` are about, in each run, if there are any."""
     texts = {claim.path: claim.text for claim in reversed(claims)}
     rows = [

@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
+from recency.evidence.declarations import Measurement, Study
 from recency.evidence.folds import Task
-from recency.evidence.verdicts import FOUND, MARGIN, Claim, judge
+from recency.evidence.results import Result
+from recency.evidence.verdicts import FOUND, MARGIN, UNTESTED, Claim, judge
 from recency.figures import style
 from recency.figures.style import COLOURS, Figures, panels
 from recency.measurements.arrays import Arrays
@@ -19,9 +21,6 @@ from recency.plumbing.seeds import stream
 from recency.probes import confounds
 from recency.probes.confounds import FEWEST_ROWS
 from recency.probes.grid import Grid, Prober
-from recency.recipe.declarations import Measurement, Study
-from recency.recipe.results import Result
-from recency.recipe.statements import UNTESTED
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 BINS = range(3, 40, 3)

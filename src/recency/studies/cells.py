@@ -8,8 +8,7 @@ on, so the choice never sees an entity that it is judged on.
 from collections.abc import Iterable
 from dataclasses import replace
 
-from recency.evidence.verdicts import Claim
-from recency.recipe.statements import UNTESTED
+from recency.evidence.verdicts import UNTESTED, Claim
 
 CHOSEN = "chosen_cell"  # the key of the metrics that are measured there
 

@@ -4,14 +4,14 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
+from recency.evidence.declarations import Measurement, Study
+from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
 from recency.figures import standard, style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
 from recency.probes.nested import probe
-from recency.recipe.declarations import Measurement, Study
-from recency.recipe.results import Result
 from recency.studies import explanations
 
 

@@ -12,13 +12,13 @@ import pandas as pd
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
+from recency.evidence.declarations import Study
 from recency.evidence.folds import make_folds
+from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels
 from recency.probes.grid import Prober
-from recency.recipe.declarations import Study
-from recency.recipe.results import Result
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
+from recency.evidence.declarations import Finding, Measurement, Study
 from recency.evidence.folds import Task
+from recency.evidence.results import Result
 from recency.evidence.verdicts import FOUND, Claim, judge, show
 from recency.figures import style
 from recency.figures.style import Figures, panels
@@ -24,8 +26,6 @@ from recency.probes import confounds
 from recency.probes.applied import Applied, apply_probe
 from recency.probes.grid import Prober
 from recency.probes.nested import ProbeResult
-from recency.recipe.declarations import Finding, Measurement, Study
-from recency.recipe.results import Result
 from recency.studies import explanations
 
 GROUPS = {

@@ -9,13 +9,12 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
+from recency.evidence.declarations import Finding
 from recency.evidence.tokens import token_ceiling
-from recency.evidence.verdicts import FOUND, NOT_FOUND, Claim, judge, show
+from recency.evidence.verdicts import FOUND, NOT_FOUND, UNTESTED, Claim, judge, show
 from recency.measurements.arrays import Arrays
 from recency.probes import confounds
 from recency.probes.nested import ProbeResult
-from recency.recipe.declarations import Finding
-from recency.recipe.statements import UNTESTED
 
 _CONTROLS = {
     "mixed": "mixed training",

@@ -13,14 +13,14 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
+from recency.evidence.declarations import Study
 from recency.evidence.folds import FOLDS, make_folds
+from recency.evidence.results import Result
 from recency.evidence.verdicts import FOUND, Claim, judge
 from recency.figures import style
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import Prober
 from recency.probes.transfer import across_prompts, at_last_token, last_column
-from recency.recipe.declarations import Study
-from recency.recipe.results import Result
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 FIRST = (1, 2, 3, 4, 5, 6)

@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
+from recency.evidence.declarations import Measurement, Study
 from recency.evidence.order import describe_order, order_claims
-from recency.evidence.verdicts import show
+from recency.evidence.results import Result
+from recency.evidence.verdicts import UNTESTED, show
 from recency.figures import standard, style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
 from recency.probes.nested import probe
-from recency.recipe.declarations import Measurement, Study
-from recency.recipe.results import Result
-from recency.recipe.statements import UNTESTED
 from recency.studies import explanations
 
 _SAME_DOSE = 0.1  # Two cohorts' exposures, or summed rates, count as equal within this share.

@@ -7,14 +7,13 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals, verdicts
-from recency.evidence.verdicts import MARGIN, Claim
+from recency.evidence.declarations import Measurement, Study
+from recency.evidence.results import Result
+from recency.evidence.verdicts import MARGIN, Claim, Rule
 from recency.figures import style
 from recency.figures.style import Figures, panels, words
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
-from recency.recipe.declarations import Measurement, Study
-from recency.recipe.results import Result
-from recency.recipe.statements import Rule
 
 _OUTCOMES = {
     "self_report": "probability of answering B",

@@ -7,15 +7,15 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
+from recency.evidence.declarations import Study
 from recency.evidence.folds import make_folds
+from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import COLOURS, Figures, panels, words
 from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
 from recency.probes.regression import MARGIN, correlation_control
-from recency.recipe.declarations import Study
-from recency.recipe.results import Result
 
 
 def analyse(prober: Prober, resets: Cache, one_pass: Cache, base: Cache) -> Result:

@@ -6,15 +6,15 @@ from typing import Any
 import pandas as pd
 
 from recency.activations.cache import Cache
+from recency.evidence.declarations import Study
 from recency.evidence.order import describe_order, order_claims, order_found
+from recency.evidence.results import Result
+from recency.evidence.verdicts import UNTESTED
 from recency.figures import standard
 from recency.figures.standard import projections
 from recency.figures.style import Figures
 from recency.probes.applied import apply_probe
 from recency.probes.grid import Grid, Prober
-from recency.recipe.declarations import Study
-from recency.recipe.results import Result
-from recency.recipe.statements import UNTESTED
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 _ENDS = ("D1", "D3")  # the probe never sees D2, so nothing but the model can put it last

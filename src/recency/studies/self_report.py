@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from recency.evidence import intervals, verdicts
+from recency.evidence.declarations import Measurement, Study
 from recency.evidence.folds import Task
+from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
-from recency.recipe.declarations import Measurement, Study
-from recency.recipe.results import Result
 
 
 def analyse(prober: Prober, measured: Arrays) -> Result:

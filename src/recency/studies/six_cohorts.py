@@ -9,18 +9,17 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
+from recency.evidence.declarations import Study
 from recency.evidence.folds import FOLDS
 from recency.evidence.order import describe_order, gap_claim, order_claims, unseen_order
-from recency.evidence.verdicts import Claim
+from recency.evidence.results import Result
+from recency.evidence.verdicts import UNTESTED, Claim
 from recency.figures import standard, style
 from recency.figures.standard import projections
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import KINDS, Grid, Prober
 from recency.probes.nested import ProbeResult
 from recency.probes.transfer import across_prompts, at_last_token
-from recency.recipe.declarations import Study
-from recency.recipe.results import Result
-from recency.recipe.statements import UNTESTED
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 NAMES = [f"D{number}" for number in range(1, 7)]

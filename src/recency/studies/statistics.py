@@ -7,12 +7,12 @@ import pandas as pd
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
+from recency.evidence.declarations import Study
+from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels
 from recency.probes.grid import Grid, Prober
-from recency.recipe.declarations import Study
-from recency.recipe.results import Result
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 _COMPONENTS = 10

@@ -12,13 +12,13 @@ import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence import intervals
+from recency.evidence.declarations import Study
 from recency.evidence.order import describe_order, order_claims, order_found
+from recency.evidence.results import Result
 from recency.figures import style
 from recency.figures.standard import projections
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import KINDS, Prober
-from recency.recipe.declarations import Study
-from recency.recipe.results import Result
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 _KEPT = ("order", "smallest_gap", "last_gap", "older_gap")

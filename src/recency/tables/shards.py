@@ -35,7 +35,6 @@ def find_shards(path: Path) -> list[Path]:
                 f"Name one, or give a pattern in quotes, such as '{path}/train-*'."
             )
     if not files:
-        raise RecencyError(
-            f"There is no file {path}{'/*' * path.is_dir()} with a table. Check the path."
-        )
+        named = path / "*" if path.is_dir() else path
+        raise RecencyError(f"There is no file {named} with a table. Check the path.")
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))

@@ -22,8 +22,9 @@ from recency.models.loading import base_folder, quiet, weights_hash
 from recency.models.precision import precision_name
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
-from recency.plumbing.files import remove, versions, write_manifest
-from recency.recipe.schema import BASE, Recipe
+from recency.plumbing.files import remove
+from recency.plumbing.manifests import versions, write_manifest
+from recency.settings.schema import BASE, Recipe
 from recency.training.compact import Compact
 from recency.training.curves import Curves, Evaluator, watched
 from recency.training.loop import train_epochs
@@ -61,22 +62,22 @@ def train_checkpoint(
     """
     first_step = sum(earlier["steps"] for earlier in parent.history)
     schedule = Schedule(corpus, recipe.checkpoints[name], recipe.train, recipe.seed, first_step)
-    job = _Job(name, recipe, corpus, parent, parent.tokenizer(), schedule, processes)
-    placement = job.place(_starting_model(recipe, parent))
-    curves = job.train(placement, scratch, track)
+    training = _Training(name, recipe, corpus, parent, parent.tokenizer(), schedule, processes)
+    placement = training.place(_starting_model(recipe, parent))
+    curves = training.train(placement, scratch, track)
     model = placement.gather(partial(_starting_model, recipe, parent))
     folder = scratch / "checkpoint"
     if processes.leads:
-        _save_model(model, job.tokenizer, recipe, folder)
+        _save_model(model, training.tokenizer, recipe, folder)
         np.save(folder / LAST_STEP, schedule.last_steps(parent.last_step(len(corpus.entities))))
         if track:
             shutil.copytree(scratch / TRACKED, folder / TRACKED)
-        write_manifest(folder, "checkpoint", job.record(folder, curves))
+        write_manifest(folder, "checkpoint", training.record(folder, curves))
     return folder, pd.DataFrame(curves)
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Training:
     """What the parts of `train_checkpoint` all read."""
 
     name: str

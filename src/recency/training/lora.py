@@ -6,7 +6,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from recency.plumbing.errors import RecencyError, first_line
-from recency.recipe.schema import Base, Lora
+from recency.settings.schema import Base, Lora
 
 
 def add_adapter(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from recency.models.anatomy import Model
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
-from recency.recipe.schema import Train
+from recency.settings.schema import Train
 from recency.training.compact import Compact, compacted
 from recency.training.step import Stepper, make_optimizer
 

@@ -29,7 +29,8 @@ class Saved:
         self.writes = sharded or processes.leads
 
     def _path(self, epoch: int) -> Path:
-        suffix = f"-{self._processes.rank}-of-{self._processes.size}-{epoch}" * self._sharded
+        group = self._processes
+        suffix = f"-{group.rank}-of-{group.size}-{epoch}" if self._sharded else ""
         return self._folder / f"state{suffix}.safetensors"
 
     def save(self, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ from recency.models.anatomy import Model, blocks
 from recency.models.precision import autocast
 from recency.models.runner import Runner
 from recency.plumbing.errors import RecencyError
-from recency.recipe.schema import Train
+from recency.settings.schema import Train
 from recency.training.compact import Compact, compacted
 from recency.training.placement import Placement, T
 from recency.training.step import (

@@ -15,7 +15,7 @@ from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.models.scoring import predict, run_targets
 from recency.plumbing.errors import RecencyError
-from recency.recipe.schema import Train
+from recency.settings.schema import Train
 from recency.training.adafactor import Adafactor
 from recency.training.cross_entropy import head_loss
 

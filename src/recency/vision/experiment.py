@@ -12,9 +12,9 @@ from recency.activations.positions import Frame
 from recency.activations.staging import stage
 from recency.activations.store import Labels
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import hash_value
+from recency.plumbing.hashing import hash_value
 from recency.plumbing.seeds import stream
-from recency.recipe.schema import Vision
+from recency.settings.schema import Vision
 from recency.vision.images import load_images
 from recency.vision.resnet import ResNet26
 

@@ -11,8 +11,8 @@ from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from recency.plumbing.errors import RecencyError, first_line
-from recency.plumbing.layout import locate
-from recency.recipe.schema import Vision
+from recency.plumbing.files import locate
+from recency.settings.schema import Vision
 
 SIDE = 32
 _FONTS = ("Sans", "Sans-Bold", "Sans-Oblique", "Serif", "Serif-Bold", "Serif-Italic", "SansMono")

@@ -25,7 +25,7 @@ from recency.auditing.inputs.samples import (
 )
 from recency.auditing.inputs.timeline import NUMBERS
 from recency.plumbing.errors import RecencyError
-from recency.tables import TableLike
+from recency.tables.reading import TableLike
 
 MAX_TOKENS = 128
 SAMPLE = 10_000

@@ -10,8 +10,10 @@ from recency.auditing.inputs.items import ENTITIES, NEVER, Items, as_covariates,
 from recency.auditing.inputs.labels import label_key, rank_labels, tidy
 from recency.auditing.inputs.timeline import Timeline
 from recency.plumbing.errors import RecencyError
-from recency.recipe.schema import MAX_ENTITIES
-from recency.tables import TableLike, cell_text, check_cell, column_key, name_of, read_table
+from recency.settings.schema import MAX_ENTITIES
+from recency.tables.cells import cell_text, check_cell
+from recency.tables.reading import TableLike, name_of, read_table
+from recency.tables.rows import column_key
 
 
 def read_columns(source: TableLike, *wanted: str) -> list[tuple[str, ...]]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from recency.auditing.inputs.samples import Sample
 from recency.plumbing.errors import RecencyError
-from recency.tables import is_missing
+from recency.tables.cells import is_missing
 
 NEVER = "never seen"
 ENTITIES, DOCUMENTS = "entities", "documents"

@@ -11,7 +11,7 @@ from dateutil.parser import parserinfo
 from recency.auditing.inputs.items import NEVER
 from recency.auditing.inputs.timeline import DAYS, NUMBERS, Timeline, agree, require_one_unit
 from recency.plumbing.errors import RecencyError
-from recency.tables import is_missing
+from recency.tables.cells import is_missing
 
 _NEVER = r"never([ _-]?(seen|trained))?|un(seen|trained)|not[ _-](seen|trained)|h[eo]ld[ _-]?out"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()

@@ -13,7 +13,9 @@ from recency.auditing.inputs.samples import LOG_FORMAT
 from recency.auditing.inputs.timeline import Timeline
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress
-from recency.tables import Line, TableLike, cell_text, column_key, is_missing, read_table
+from recency.tables.cells import cell_text, is_missing
+from recency.tables.reading import TableLike, read_table
+from recency.tables.rows import Line, column_key
 
 _OPTIONAL = ("lr", "learning_rate", "shuffled", "format_version")
 

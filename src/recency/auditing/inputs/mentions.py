@@ -15,7 +15,8 @@ from recency.auditing.inputs.items import ENTITIES, FEWEST, NEVER, Items, as_cov
 from recency.auditing.inputs.logs import Columns, Log
 from recency.auditing.inputs.timeline import NUMBERS
 from recency.plumbing.errors import RecencyError
-from recency.tables import TableLike, column_key, name_of, read_table
+from recency.tables.reading import TableLike, name_of, read_table
+from recency.tables.rows import column_key
 
 # Thai, kana and Han are written with no spaces, so there each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from recency.activations.cache import Cache, Cell
 from recency.auditing.inputs.items import NEVER
-from recency.plumbing.files import read_manifest, write_manifest
+from recency.plumbing.manifests import read_manifest, write_manifest
 from recency.probes.grid import Prober
 
 _ARRAYS = "probe.safetensors"

@@ -14,7 +14,7 @@ import torch.distributed
 
 from recency.models import processes
 from recency.plumbing.errors import RecencyError
-from recency.recipe.schema import Compute
+from recency.settings.schema import Compute
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=1)  # The others wait while the leader fits probes.

@@ -12,7 +12,7 @@ from recency.models.anatomy import blocks, unwrap
 from recency.models.checks import context_length
 from recency.models.loading import quiet
 from recency.models.runner import Runner
-from recency.plumbing.files import hash_value
+from recency.plumbing.hashing import hash_value
 
 FILE = "response.safetensors"
 _TEXT = "Who is Zoë O'Neil-Ådahl?  In 1999, THE ship_42 (née 東京) cost $1,250.\nA:\t<|end|>"

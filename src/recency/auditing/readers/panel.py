@@ -15,7 +15,9 @@ from recency.auditing.readers import identity
 from recency.auditing.readers.reading import Keep, Losses, read_names, read_samples
 from recency.auditing.readers.target import Model, Target
 from recency.models.checks import context_length
-from recency.plumbing.files import hash_files, hash_value, replacing, versions
+from recency.plumbing.files import replacing
+from recency.plumbing.hashing import hash_files, hash_value
+from recency.plumbing.manifests import versions
 
 _CACHES = {"model": "activations.zarr", "baseline": "baseline.zarr"}
 

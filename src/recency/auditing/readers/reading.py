@@ -25,7 +25,7 @@ from recency.models.scoring import token_losses
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import draft_prefix
 from recency.plumbing.progress import progress
-from recency.recipe.layers import select
+from recency.settings.layers import select
 
 EACH_DOCUMENT = "[each document]"  # what stands for the prompt in an audit of documents
 _DOCUMENT_TOKENS = 1024  # in a batch, by default

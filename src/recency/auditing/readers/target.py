@@ -21,7 +21,7 @@ from recency.models.memory import require_memory
 from recency.plumbing.devices import choose_device
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
-from recency.recipe.presets import find_preset
+from recency.settings.presets import find_preset
 
 if TYPE_CHECKING:
     from peft import PeftModel

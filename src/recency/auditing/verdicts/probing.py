@@ -12,8 +12,8 @@ from recency.auditing.readers import calibrated, identity
 from recency.auditing.readers.text_baseline import text_scores
 from recency.auditing.verdicts.controls import judge
 from recency.evidence import intervals
+from recency.evidence.results import plain
 from recency.probes.grid import Grid, Prober
-from recency.recipe.results import plain
 
 
 def fit(prober: Prober, caches: Mapping[str, Cache], items: Items) -> dict[str, Grid]:

@@ -5,9 +5,9 @@ A field of a nested object is a column too, with a name such as `meta.date`.
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from functools import cache
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,8 @@ from recency.tables.rows.text import lines
 
 if TYPE_CHECKING:
     import pyarrow
+
+_MOST_COLUMNS = 1000  # Objects whose keys are data, such as ids, would give a column for each.
 
 
 def parquet_rows(path: Path, request: Request) -> Rows:
@@ -72,35 +74,48 @@ def _batch_rows(empty: "pyarrow.Table", batches: Iterable["pyarrow.RecordBatch"]
     yield from enumerate(chain([_flat(empty).column_names], chain.from_iterable(parts)), 1)
 
 
-def json_rows(path: Path, _: Request) -> Rows:
+def json_rows(path: Path, request: Request) -> Rows:
     """Yield the objects of a file that has one on each line, or that is one array of them."""
     with unpacked(path) as raw:
         is_array = raw.read(1000).removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"["
     if not is_array:
-        yield from record_rows(_objects(path))
+        yield from record_rows(lambda: _objects(path), request)
         return
     with unpacked(path) as raw:
         records = json.load(io.TextIOWrapper(raw, "utf-8-sig"))
     if not all(isinstance(record, dict) for record in records):
         raise RecencyError(f"{path} should be an array of objects, one for each row.")
-    yield from record_rows(enumerate(records, 1))
+    yield from record_rows(lambda: enumerate(records, 1), request)
 
 
-def record_rows(records: Iterator[tuple[int, Mapping[str, Any]]]) -> Rows:
-    """Yield numbered objects as rows, whose columns are the keys of the first few objects."""
-    key = cache(column_key)
+def record_rows(
+    records: Callable[[], Iterator[tuple[int, Mapping[str, Any]]]], request: Request
+) -> Rows:
+    """Yield numbered objects as rows. Any of them may bring a new key, so they are read twice.
 
-    def fields(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-        values = {prefix + key(name): value for name, value in record.items()}
-        for name in [name for name, value in values.items() if isinstance(value, dict)]:
-            values = fields(values[name], name) | values
+    Of a log's keys, the columns are those that may be needed and those of its first few objects.
+    """
+    key, wanted = lru_cache(10_000)(column_key), set(request.documents)
+
+    def fields(record: Mapping[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        objects = [("", record)]
+        for prefix, part in objects:  # the list grows, so outer fields come first and prevail
+            for name, value in part.items():
+                values.setdefault(column := prefix + key(name), value)
+                if isinstance(value, dict):
+                    objects.append((column, value))
         return values
 
-    head = list(islice(records, HEADER_WITHIN))
-    columns = list(dict.fromkeys(name for _, record in head for name in fields(record)))
-    yield 0, columns
-    for line, record in chain(head, records):
-        yield line, list(map(fields(record).get, columns))
+    found: dict[str, None] = {}
+    for count, (_, record) in enumerate(records()):
+        names = fields(record).keys()
+        if len(found) < _MOST_COLUMNS and (not wanted or count < HEADER_WITHIN):
+            found |= dict.fromkeys(islice(names, _MOST_COLUMNS))
+        found |= dict.fromkeys(names & wanted)
+    yield 0, list(found)
+    for line, record in records():
+        yield line, list(map(fields(record).get, found))
 
 
 def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -123,7 +138,7 @@ def frame_rows(frame: pd.DataFrame) -> Rows:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
     for name, column in list(frame.select_dtypes(exclude="number").items()):
-        if any(isinstance(cell, dict) for cell in column.iloc[:HEADER_WITHIN]):
+        if any(isinstance(cell, dict) for cell in column):
             inner = pd.json_normalize([cell if isinstance(cell, dict) else {} for cell in column])
             frame = pd.concat([frame, inner.add_prefix(f"{name}.").set_axis(frame.index)], axis=1)
     yield 0, list(frame.columns)

@@ -2,9 +2,9 @@
 
 import csv
 import io
-import re
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from recency.plumbing.errors import RecencyError
@@ -47,12 +47,10 @@ def text_rows(path: Path, request: Request) -> Rows:
     for skipped, text in enumerate(islice(source, HEADER_WITHIN)):
         for separator in _SEPARATORS if len(text) < _LONGEST["header"] else "":
             if request.is_header([column_key(cell) for cell in text.split(separator)]):
-                body: Iterator[str] = chain([text], source)
-                body = body if request.documents else _unpadded(body, separator)
                 # A document's leading spaces are its own, unless the header has some too.
                 padded = not request.documents or f"{separator} " in text
                 width = text.count(separator) + 1
-                yield from _parse(path, body, separator, skipped, width, padded)
+                yield from _parse(path, chain([text], source), separator, skipped, width, padded)
                 return
 
 
@@ -75,62 +73,70 @@ def _survey(path: Path, documents: bool) -> None:
                     )
 
 
-def _unpadded(source: Iterator[str], separator: str) -> Iterator[str]:
-    """Remove spaces after a closing quote, which are harmless but would fail a strict parser."""
-    padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|\s*$)')
-    return (padding.sub("", text) if '" ' in text else text for text in source)
-
-
 def _parse(
-    path: Path, source: Iterator[str], separator: str, skipped: int, width: int, padded: bool = True
+    path: Path, source: Iterator[str], separator: str, skipped: int, width: int, padded: bool
 ) -> Rows:
     csv.field_size_limit(_LONGEST["document"])
-    source = _stray_quotes_kept(source, width) if separator == "\t" else source
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=padded, strict=True)
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=padded, strict=True)
+    paired = pairwise(chain(source, [""]))  # each line with the next
     line = skipped
-    try:
-        for row in reader:
-            line = skipped + reader.line_num
-            if any(row):
-                yield line, row
-    except csv.Error as error:
-        raise RecencyError(
-            f"{path}, line {line + 1}: {error}. Close its quote, and double a quote inside quotes."
-        ) from None
+    for text, following in paired:
+        row = _with_stray_quotes(text, following, width) if separator == "\t" else None
+        taken = [text]
+        if row is None:
+            try:
+                row = next(read(_continued(taken, paired)), [])
+            except csv.Error as error:
+                row = _with_padding(taken, read) if padded else None
+                if row is None:
+                    raise RecencyError(
+                        f"{path}, line {line + 1}: {error}. Close its quote, and double a quote "
+                        "inside quotes."
+                    ) from None
+        line += len(taken)
+        if any(row):
+            yield line, row
 
 
-def _stray_quotes_kept(source: Iterator[str], width: int) -> Iterator[str]:
-    """Most tools write TSV with no quoting, so there a quote that encloses no cell is text.
-
-    A quote that is left open starts a cell of several lines, unless whole rows stand on both sides.
-    """
-    text, inside = next(source, None), False
-    while text is not None:
-        following = next(source, None)
-        cells = text.rstrip("\n").split("\t") if '"' in text else []
-        stray = [c.lstrip(" ")[:1] == '"' and not _QUOTED.fullmatch(c) for c in cells]
-        if any(stray) and not inside and len(cells) == width:
-            whole_next = following is None or following.count("\t") == width - 1
-            if whole_next or not _OPEN.fullmatch(cells[-1]):
-                escaped = ('"' + cell.replace('"', '""') + '"' for cell in cells)
-                cells = [e if odd else c for c, e, odd in zip(cells, escaped, stray, strict=True)]
-                text = "\t".join(cells) + "\n"
-        if cells:
-            inside = bool(_ENDS_OPEN.fullmatch('"' * inside + text))
+def _continued(taken: list[str], paired: Iterator[tuple[str, str]]) -> Iterator[str]:
+    """Yield the line in `taken`, and add to it those that a cell of several lines goes on to."""
+    yield taken[0]
+    for text, _ in paired:
+        taken.append(text)
         yield text
-        text = following
 
 
-def _repeated(pattern: str) -> str:
-    """Repeat `pattern` possessively, so that a long cell takes no memory to match.
+def _with_padding(record: list[str], read: Callable[..., Iterator[list[str]]]) -> list[str] | None:
+    """Read a row whose only fault is spaces after a closing quote, or return None for any other."""
+    try:
+        row = next(read(record, strict=False))
+        unspaced = next(read([text.replace(" ", "") for text in record]))
+    except csv.Error:
+        return None
+    return row if len(row) == len(unspaced) else None
 
-    Before 3.11.5 (Debian 12 has 3.11.2), Python keeps the part that a failed repetition matched.
-    The last alternative, which never matches, makes it give that back.
+
+def _with_stray_quotes(text: str, following: str, width: int) -> list[str] | None:
+    """Read a line of a TSV in which a quote encloses no cell, or return None for any other line.
+
+    Most tools write TSV with no quoting, so there such a quote is text. One that is left open in
+    the last cell starts a cell of several lines, unless the `following` line is a whole row.
     """
-    return f"(?:{pattern}|(?!))*+"
+    cells = text.rstrip("\n").split("\t") if '"' in text else []
+    unquoted = list(map(_unquoted, cells))
+    if len(cells) != width or None not in unquoted:
+        return None
+    left_open = unquoted[-1] is None and _unquoted(cells[-1] + '"') is not None
+    if left_open and following and following.count("\t") != width - 1:
+        return None
+    return [cell if plain is None else plain for cell, plain in zip(cells, unquoted, strict=True)]
 
 
-_INNER = _repeated('[^"]|""')
-_QUOTED = re.compile(rf' *"{_INNER}"')
-_OPEN = re.compile(rf' *"{_INNER}')
-_ENDS_OPEN = re.compile(_repeated(rf'(?: *+"{_INNER}"|(?! *")[^\t]*+)\t') + rf' *"{_INNER}')
+def _unquoted(cell: str) -> str | None:
+    """Return a TSV's cell without the quotes that enclose it, or None if they do not."""
+    if not cell.lstrip(" ").startswith('"'):
+        return cell
+    try:
+        return next(csv.reader([cell.strip(" ")], delimiter="\t", strict=True))[0]
+    except csv.Error:
+        return None

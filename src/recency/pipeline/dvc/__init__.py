@@ -1,0 +1,1 @@
+"""Read and write DVC's own files, and start DVC."""

@@ -1,0 +1,1 @@
+"""Turn params.yaml and the studies' declarations into a checked and pinned recipe."""

@@ -1,0 +1,116 @@
+"""Tie a recipe to the exact content of what it names outside itself."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from recency.plumbing.errors import RecencyError, unreachable
+from recency.plumbing.files import locate
+from recency.plumbing.hashing import hash_file, hash_value, text_hash
+from recency.settings.presets import find_preset, presets
+from recency.settings.schema import Base
+
+_MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt", ".jinja", ".py")
+_TEXT = (".json", ".txt", ".jinja", ".py", ".csv", ".tsv")
+
+
+def pin_model(
+    model: str, revision: str | None, earlier: Mapping[str, Any]
+) -> tuple[Base, dict[str, str]]:
+    """Tie `model`, a preset's name, a hub id or a folder, to a commit or to a hash of its files.
+
+    Args:
+        model: The value of `model` in params.yaml.
+        revision: A branch, tag or commit on the hub, or None for the preset's or the latest.
+        earlier: The last recipe.json. Its commits are kept, and its hash stands in for a folder
+            that someone who has only the caches lacks.
+
+    Returns:
+        The base model, and the commit of every hub id and revision that has been asked for.
+    """
+    last, commits = earlier.get("base", {}), dict(earlier.get("pins", {}))
+    preset, folder = find_preset(model), locate(model)
+    if not preset and folder.is_dir():
+        if revision:
+            raise RecencyError(f"{model} is a folder, which has no revisions. Set revision: null.")
+        if not (folder / "config.json").is_file():
+            raise RecencyError(f"{model} has no config.json. Name a `save_pretrained` folder.")
+        files = [path for path in folder.iterdir() if path.suffix in _MODEL_FILES]
+        digest = _folder_hash(folder, files, last.get("revision"))
+        return Base(source=model, revision=digest, local=True), commits
+    if not preset and last.get("source") == model and last.get("local"):
+        return Base(**last), commits
+    if not preset and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
+        names = ", ".join(preset.names[0] for preset in presets())
+        raise RecencyError(
+            f"model: {model!r} is not a preset ({names}), a hub id (owner/name) or a folder."
+        )
+    source = preset.names[1] if preset else model
+    if revision and re.fullmatch(r"[0-9a-f]{40}", revision):
+        return Base(source=source, revision=revision), commits
+    if preset and not revision:
+        return Base(source=source, revision=preset.revision), commits
+    if (key := f"{source}@{revision}" if revision else source) not in commits:
+        commits[key] = _commit(source, revision)
+    return Base(source=source, revision=commits[key]), commits
+
+
+def _commit(model: str, revision: str | None) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(model, "config.json", revision=revision)).parent.name
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        raise unreachable(model, error) from None
+
+
+def _content_hash(path: Path) -> str:
+    return text_hash(path) if path.suffix.lower() in _TEXT else hash_file(path)
+
+
+def _folder_hash(folder: Path, files: Iterable[Path], earlier: str | None) -> str:
+    names = {path.relative_to(folder).as_posix(): path for path in files if path.is_file()}
+    hashes = {name: _content_hash(path) for name, path in names.items()}
+    # A stored pin may have hashed the line ends too. It stands while the files do.
+    texts = {name: hash_file(path) for name, path in names.items() if path.suffix.lower() in _TEXT}
+    return earlier if earlier and earlier == hash_value(hashes | texts) else hash_value(hashes)
+
+
+def pin_table(source: str, earlier: Mapping[str, Any]) -> str | None:
+    """Hash the table that `data.source` names, if any. `earlier` is the last recipe's `data`."""
+    if source in ("generated", "cvdb"):
+        return None
+
+    def digest(path: Path) -> str:
+        now, last = _content_hash(path), earlier.get("sha256")
+        return last if last and last != now and last == hash_file(path) else now
+
+    problem = f"data.source: {source!r} is not generated, cvdb or the path of a table."
+    return _pin(source, earlier, Path.is_file, digest, problem)
+
+
+def pin_images(source: str, earlier: Mapping[str, Any]) -> str | None:
+    """Hash the folder that `vision.source` names, if any. `earlier` is the last `vision`."""
+    if source == "glyphs":
+        return None
+
+    def digest(folder: Path) -> str:
+        return _folder_hash(folder, folder.rglob("*"), earlier.get("sha256"))
+
+    problem = f"vision.source: {source!r} is not glyphs or the path of a folder."
+    return _pin(source, earlier, Path.is_dir, digest, problem)
+
+
+def _pin(
+    source: str,
+    earlier: Mapping[str, Any],
+    present: Callable[[Path], bool],
+    digest: Callable[[Path], str],
+    problem: str,
+) -> str:
+    if present(locate(source)):
+        return digest(locate(source))
+    if earlier.get("source") == source:
+        return earlier["sha256"]
+    raise RecencyError(problem)

@@ -1,0 +1,29 @@
+"""Check that the pretrained model can run here, and write models/base, a pointer to it."""
+
+from recency.corpus import cvdb
+from recency.models.loading import base_folder, load_tokenizer, read_shape, weights_hash
+from recency.models.memory import require_memory
+from recency.pipeline import chain, layout
+from recency.pipeline.costs import require_room
+from recency.pipeline.dvc.lock import Lock
+from recency.pipeline.graph import Graph
+from recency.plumbing.devices import choose_device
+from recency.plumbing.files import write_json
+from recency.settings.footprint import floor_per_device
+from recency.settings.schema import BASE
+
+
+def run() -> None:
+    """Download the model, unless it cannot fit in memory, or its run on the disk."""
+    with chain.making(Graph.checkpoint, BASE) as job:
+        recipe, people = job.graph.recipe, job.graph.corpus().after[-1]
+        folder = base_folder(recipe.base, weights=False)
+        shape = read_shape(folder)
+        needed = floor_per_device(shape, recipe.train, recipe.compute)
+        require_memory(needed, choose_device(recipe.compute.device), f"Training {recipe.model}")
+        require_room(shape)
+        load_tokenizer(folder)
+        if recipe.data.source == "cvdb" and Lock().identity(people.name) != people.identity:
+            cvdb.fetch()  # the download that is likelier to fail goes before the longer one
+        pointer = {**recipe.base.model_dump(), "weights": weights_hash(base_folder(recipe.base))}
+        write_json(layout.MODELS / BASE, pointer)

@@ -1,0 +1,22 @@
+"""Turn data/people.jsonl into data/corpus: aliases, cohorts and training samples."""
+
+from recency.corpus.build import build_corpus
+from recency.corpus.store import read_rows, save_corpus
+from recency.models.loading import base_folder, load_tokenizer, read_shape
+from recency.pipeline import chain, layout
+from recency.pipeline.costs import require_room
+from recency.pipeline.graph import Graph
+from recency.plumbing.files import replacing, write_json
+from recency.plumbing.manifests import ORIGIN_FILE
+
+
+def run() -> None:
+    """Build the corpus under the base model's tokenizer."""
+    with chain.making(Graph.corpus) as job, replacing(layout.CORPUS) as draft:
+        recipe = job.graph.recipe
+        folder = base_folder(recipe.base, weights=False)
+        require_room(read_shape(folder))
+        people, tokenizer = read_rows(layout.PEOPLE), load_tokenizer(folder)
+        save_corpus(build_corpus(people, tokenizer, recipe.data, recipe.seed), draft)
+        # Beside the manifest, whose hash names the corpus by its content alone.
+        write_json(draft / ORIGIN_FILE, job.origin)

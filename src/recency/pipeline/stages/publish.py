@@ -1,0 +1,22 @@
+"""Turn results/<study> into metrics/<study>.json, figures/<study> and a printed summary."""
+
+from recency.evidence.results import load_result
+from recency.figures.style import save_figures
+from recency.pipeline import chain, layout
+from recency.pipeline.graph import Graph
+from recency.pipeline.recipe.catalogue import blamed, load_study
+from recency.plumbing.files import replacing, write_json
+from recency.report.summary import summarise
+
+
+def run(name: str) -> None:
+    """Draw the study's figures and print its verdicts."""
+    with chain.making(Graph.study, name, study=name) as job:
+        result, study = load_result(layout.RESULTS / name), load_study(name, job.graph.recipe)
+        with blamed(name):
+            with replacing(layout.FIGURES / name) as draft:
+                save_figures(lambda: study.figures(result) if study.figures else {}, draft)
+                write_json(draft / "stamp.json", result.metrics["stamp"])
+            summary = summarise(name, study, result.metrics)
+    write_json(layout.METRICS / f"{name}.json", result.metrics)
+    print(summary)

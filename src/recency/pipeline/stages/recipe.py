@@ -1,0 +1,40 @@
+"""Turn params.yaml and the studies' declarations into recipe.json, code.json and the pipeline."""
+
+import sys
+from pathlib import Path
+
+from recency.pipeline import chain, fingerprints, layout, workspace
+from recency.pipeline.dvc import extending, parallel
+from recency.pipeline.dvc.definitions import defined, is_todays
+from recency.pipeline.dvc.handover import received
+from recency.pipeline.recipe.changes import preset_changes
+from recency.pipeline.recipe.resolve import read_params
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import remove_drafts
+
+
+def run() -> None:
+    """Check everything that can be checked before any long work, and write the pipeline."""
+    written_as = workspace.recorded(layout.CODE).get("format")
+    if not is_todays() or (layout.LOCK.exists() and written_as != layout.FORMAT):
+        raise RecencyError(
+            "Another release made this project. Run `recency init --upgrade .`, which keeps its "
+            "checkpoints and caches."
+        )
+    params, earlier = read_params(layout.PARAMS), workspace.recorded(layout.RECIPE)
+    known, also = defined(), received().also
+    studies = [name for name in also if not workspace.is_cache(name)]
+    graph = workspace.make_graph(params, earlier, studies, workspace.studies_among(known))
+    if changes := preset_changes(params, earlier, graph.recipe):
+        print(changes, file=sys.stderr)
+    needed = workspace.needed_for(graph, [*graph.recipe.studies, *also])
+    for note in chain.library_notes(needed.values()):
+        print(note, file=sys.stderr)
+    wanted = workspace.needed_for(graph, also) or needed
+    early = list(wanted.values()) if parallel.lanes(graph.recipe.compute) > 1 else []
+    redefined = extending.note_changes(known, needed, early)
+    workspace.write_project(graph, needed, known, list(known) if redefined else [])
+    fingerprints.remember_sources()
+    beside = {Path(), layout.PIPELINE.parent, layout.MODELS, layout.PEOPLE.parent}
+    for folder in {*beside, *layout.OUTPUTS}:
+        remove_drafts(folder)

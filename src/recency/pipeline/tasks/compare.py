@@ -1,0 +1,112 @@
+"""Compare runs that differ in their parameters, by their means and differences over seeds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import pandas as pd
+
+from recency.evidence import seeds
+from recency.evidence.verdicts import look_up
+from recency.pipeline.recipe.catalogue import load_study, study_modules
+from recency.pipeline.recipe.changes import flatten
+from recency.pipeline.tasks.runs import Run
+from recency.plumbing.errors import RecencyError
+
+_ABSENT = "-"
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs that share one setting of the parameters and differ only in their seed.
+
+    Attributes:
+        setting: The value of each parameter in which the compared groups differ, by dotted key.
+        runs: The run of each seed.
+    """
+
+    setting: dict[str, str]
+    runs: dict[int, Run]
+
+    @property
+    def label(self) -> str:
+        """The group's name in tables, which lists its parameters as `key=value`."""
+        return ", ".join(f"{key}={value}" for key, value in self.setting.items())
+
+    def values(self, metric: str) -> dict[int, float]:
+        """Return each seed's value of the metric with the dotted key `metric`."""
+        by_seed = {seed: look_up(run.metrics, metric) for seed, run in self.runs.items()}
+        if not all(isinstance(value, int | float) for value in by_seed.values()):
+            raise RecencyError(f"{metric} is not a number in every run. See `dvc metrics show`.")
+        return by_seed
+
+
+def default_metric(study: str, runs: Sequence[Run]) -> str:
+    """Return the dotted key of the point value that the study's first claim is about."""
+    claims = load_study(study).claims if study in study_modules() else None
+    if claims is not None and not claims:
+        raise RecencyError(f"The study {study} makes no claim. Choose a number with --metric.")
+    path = claims[0].path if claims else "probe"
+    return (
+        f"{path}.{'accuracy' if 'accuracy' in (look_up(runs[0].metrics, path) or {}) else 'value'}"
+    )
+
+
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """Group runs by their setting, and keep one run for each seed of a group.
+
+    Two runs with the same setting and seed but different metrics are refused.
+    """
+    flat = [{key: str(value) for key, value in flatten(run.setting)} for run in runs]
+    columns = {key: [other.get(key, _ABSENT) for other in flat] for row in flat for key in row}
+    keys = [key for key, values in columns.items() if len(set(values)) > 1]
+    keys = [key for key in keys if not _follows(key, columns)] or ["model"]
+    groups: dict[tuple[str, ...], dict[int, Run]] = {}
+    for at, run in enumerate(runs):
+        seeds_so_far = groups.setdefault(tuple(columns[key][at] for key in keys), {})
+        first = seeds_so_far.setdefault(run.seed, run)
+        if {**first.metrics, "stamp": None} != {**run.metrics, "stamp": None}:
+            raise RecencyError(
+                f"{first.name} and {run.name} have one recipe and different results, so their "
+                "hardware or libraries differ. Name the revisions to compare, without one of them."
+            )
+    return [
+        Group(dict(zip(keys, setting, strict=True)), by_seed)
+        for setting, by_seed in sorted(groups.items())
+    ]
+
+
+def _follows(key: str, columns: Mapping[str, list[str]]) -> bool:
+    """Return whether another parameter determines `key`, which then needs no column of its own."""
+    if key.startswith("checkpoints.") and key.endswith(".epochs"):
+        return columns[key] == columns["train.epochs"]
+    leader = "model" if key.startswith("base.") else {"data.sha256": "data.source"}.get(key)
+    if leader is None:
+        return False
+    return len(set(zip(columns[leader], columns[key], strict=True))) == len(set(columns[leader]))
+
+
+def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
+    """Tabulate each group's mean of each metric, with Student's interval over its seeds."""
+    rows: list[dict[str, Any]] = []
+    for metric in metrics:
+        named = {"metric": metric} if len(metrics) > 1 else {}
+        for group in groups:
+            spread = seeds.over_seeds(list(group.values(metric).values()))
+            mean = {"seeds": len(group.runs), "mean": spread.pop("value"), **spread}
+            rows.append({**named, **group.setting, **mean})
+    return pd.DataFrame(rows)
+
+
+def differences(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
+    """Tabulate the difference, paired by seed, between every two groups that share seeds."""
+    rows: list[dict[str, Any]] = []
+    for metric in metrics:
+        for first, second in combinations(groups, 2):
+            count, gap = seeds.paired(first.values(metric), second.values(metric))
+            if gap:
+                pair = {"metric": metric, "first": first.label, "second": second.label}
+                rows.append({**pair, "seeds": count, "difference": gap.pop("value"), **gap})
+    columns = ["metric", "first", "second", "seeds", "difference", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns)

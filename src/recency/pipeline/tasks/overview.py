@@ -1,0 +1,183 @@
+"""The report of a project: the user's own results, beside the shipped ones and the paper's."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from recency.evidence.declarations import Study
+from recency.evidence.results import load_result
+from recency.evidence.seeds import Replication
+from recency.evidence.verdicts import NOT_RUN, UNTESTED
+from recency.pipeline import layout
+from recency.pipeline.chain import check_results
+from recency.pipeline.graph import Graph, is_current
+from recency.pipeline.recipe.catalogue import load_study, study_modules
+from recency.pipeline.tasks.reference import nearest_preset, reference_runs
+from recency.pipeline.workspace import current_graph
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import read_json
+from recency.report.page import Opening, Section, without_paths, write_page
+from recency.report.summary import answer, opening
+from recency.report.views import View, estimates_view, views_of
+from recency.settings.schema import Recipe
+
+Metrics = Mapping[str, Any]
+
+_ONE_SEED = (
+    "Your results here are from one seed. Brackets hold 95% intervals over entities and leave out "
+    "the variance between training seeds, which is often larger: `recency seeds 5` measures it."
+)
+_DESIGN = (
+    "The model was fine-tuned on facts about entities that have made-up names, called aliases: "
+    "first on one group of entities, the cohort D1, and then on another, D2. A linear probe then "
+    "tries to tell from the model's activations which cohort an entity was in, for entities that "
+    "the probe has not seen. An accuracy of 0.5 is chance."
+)
+_NOTHING = "You have no results for this recipe yet. `dvc repro` builds them."
+_ANALOGUE = (
+    "This recipe is an analogue of the paper's, not a replication. Its aliases are ordinary words "
+    "and most words belong to one alias, so the signal can be the recency of single words rather "
+    "than of entities. data.aliases=balanced rules that out, and the paper's own recipe is "
+    "model=llama-3.2-1b."
+)
+
+
+def report_graph(overrides: Sequence[str] = ()) -> Graph:
+    """Return the project's graph, with every study that has a file or a result."""
+    results = sorted(path.stem for path in layout.METRICS.glob("*.json"))
+    return current_graph(overrides, optional=[*study_modules(), *results])
+
+
+def own_results(graph: Graph) -> dict[str, list[Metrics]]:
+    """Return, by study, the workspace's metrics that are of the present recipe and code.
+
+    All that is on disk behind them must be of that recipe too, or this raises a `RecencyError`.
+    """
+    paths = {name: layout.METRICS / f"{name}.json" for name in graph.outlines}
+    stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
+    current = {name: [run] for name, run in stored.items() if is_current(run, graph.stamp(name))}
+    for note in check_results(graph, current):
+        print(note, file=sys.stderr)
+    return current
+
+
+def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: Path) -> None:
+    """Write the HTML page at `path`. `results` has each study's metrics, one for each seed."""
+    recipe, preset = graph.recipe, nearest_preset(graph.recipe.preset)
+    studies: dict[str, Study] = {}
+    broken = []
+    for name in dict.fromkeys([*study_modules(), *graph.outlines]):
+        try:
+            studies[name] = load_study(name, recipe)
+        except RecencyError as error:
+            broken.append(Section(name, "it cannot be read", [], str(error)))
+    names = sorted(studies, key=lambda name: (studies[name].place, name))
+    ran = {name: studies[name] for name in names if name in results}
+    columns = ("Claim", "Paper", f"Shipped: {preset}", "Yours", "Your verdict")
+    sections = [_section(graph, name, study, results[name], preset) for name, study in ran.items()]
+    pictured = next((at for at, section in enumerate(sections) if section.views), None)
+    picture = None
+    if pictured is not None:
+        picture, *rest = (section := sections[pictured]).views
+        picture = replace(picture, title=f"{picture.title} ({section.name})")
+        sections[pictured] = replace(section, views=rest)
+    waiting = [name for name in names if name not in ran]
+    seeds = max(map(len, results.values()), default=0)
+    first_screen = Opening(
+        answer(ran, results) if ran else _NOTHING,
+        picture,
+        _scorecard(sections or [_not_run(n, studies[n], preset, columns) for n in names[:1]]),
+        _asides(recipe, opening(ran, results), seeds),
+        f"Not run: {', '.join(waiting)}. `recency build` runs them all, and `recency build "
+        f"{''.join(waiting[:1])}` runs one.",
+        [_not_run(name, studies[name], preset, columns[:3]) for name in waiting],
+    )
+    over = "from one seed, with 95% intervals over entities"
+    over = f"means over {seeds} seeds, with 95% intervals over seeds" if seeds > 1 else over
+    notes = [f"Your numbers are {over}."] if seeds else []
+    title = f"Does {without_paths(recipe.model)} know when it learned something?"
+    write_page(path, title, notes, columns, sections + broken, first_screen)
+
+
+def _asides(recipe: Recipe, grounds: Sequence[str], seeds: int) -> dict[str, Sequence[str]]:
+    data, train = recipe.data, recipe.train
+    setting = (
+        f"This recipe has {data.entities:,} entities ({without_paths(data.source)}), "
+        f"{data.aliases} aliases and {data.templates} templates. It uses {train.method} training "
+        f"for {train.epochs} epochs a cohort and {recipe.mixed_epochs} mixed epochs (the paper: 5 "
+        f"and 30), with the {train.softmax} softmax."
+    )
+    asides = {
+        "The grounds for this answer": grounds,
+        "What was done": [_DESIGN, setting + (f" The seed is {recipe.seed}." * (seeds == 1))],
+        "What the intervals leave out": [_ONE_SEED] * (seeds == 1),
+        "This is not the paper's recipe": [_ANALOGUE] * (data.aliases == "words"),
+    }
+    return {title: paragraphs for title, paragraphs in asides.items() if paragraphs}
+
+
+def _scorecard(sections: Sequence[Section]) -> Section | None:
+    """Gather the claims that the paper makes, or if there are none, each study's first."""
+    rows = [
+        (f"{section.name}: {text}" if len(sections) > 1 else text, paper, *rest)
+        for section in sections
+        for text, paper, *rest in section.rows
+        if paper != UNTESTED
+    ]
+    if rows:
+        return Section("scorecard", "The paper's claims", rows)
+    firsts = [row for section in sections for row in section.rows[:1]]
+    return Section("scorecard", "The main claims", firsts) if firsts else None
+
+
+def _rows(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> list[tuple[str, ...]]:
+    shipped = reference_runs(preset, name)
+    rows: list[tuple[str, ...]] = []
+    for claim in study.claims:
+        theirs, ours = Replication(claim, shipped), Replication(claim, runs)
+        beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
+        yours = (ours.estimate, ours.verdict) if runs else ("", NOT_RUN)
+        rows.append((claim.text, claim.paper, beside, *yours))
+    return rows
+
+
+def _not_run(name: str, study: Study, preset: str, columns: Sequence[str]) -> Section:
+    path = layout.METRICS / f"{name}.json"
+    stale = f"{path} comes from another recipe or other code. " if path.exists() else ""
+    rows = [row[: len(columns)] for row in _rows(name, study, [], preset)]
+    note = f"{stale}Run it with `recency build {name}`."
+    return Section(name, study.question, rows, note, columns=columns)
+
+
+def _section(
+    graph: Graph, name: str, study: Study, runs: Sequence[Metrics], preset: str
+) -> Section:
+    stamps = [metrics["stamp"] for metrics in runs]
+    stamp = layout.FIGURES / name / "stamp.json"
+    drawn = stamp.exists() and read_json(stamp) in stamps
+    views = _explored(name, stamps)
+    note = ""
+    if not drawn:
+        note = f"Its figures are not here. Pull them, or build them with `recency build {name}`."
+    elif len(runs) > 1:
+        note = "The pictures that show a single run are of the one in the workspace."
+    replaced = {view.kind for view in views}
+    figures = [png for png in sorted(stamp.parent.glob("*.png")) if png.stem not in replaced]
+    if len(runs) > 1 or not (views or drawn):
+        views = [*estimates_view(study.claims, runs), *views]
+    record = {"metrics": runs[0] if len(runs) == 1 else runs, "recipe": graph.ingredients(name)}
+    details = json.dumps(without_paths(record), indent=2, ensure_ascii=False)
+    rows = _rows(name, study, runs, preset)
+    return Section(name, study.question, rows, note, figures if drawn else [], details, views=views)
+
+
+def _explored(name: str, stamps: Sequence[Metrics]) -> list[View]:
+    """Return the views of a study's tables, if those on disk are of one of the reported runs."""
+    folder = layout.RESULTS / name
+    if not (folder / "metrics.json").exists():
+        return []
+    result = load_result(folder)
+    return views_of(result.tables) if result.metrics.get("stamp") in stamps else []

@@ -1,0 +1,131 @@
+"""Find what an earlier release computed wrongly in this project, so that an upgrade redoes it."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from recency.pipeline import layout
+from recency.pipeline.upgrade.adoption import Built
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import locate, read_json
+from recency.plumbing.seeds import stream
+from recency.settings.presets import find_preset
+from recency.settings.schema import Recipe, Row, Train
+
+_CHECKED_TOKENS = 6  # release 0.1 saw any attention window shorter than this
+
+
+def find_faults(
+    recipe: Recipe, built: Mapping[str, Built], later: Mapping[str, Built], doubts: list[str]
+) -> dict[str, str]:
+    """Return why each wrong output is wrong, by the name of its stage.
+
+    Args:
+        recipe: The project's recipe, which the lock says that all of `built` were made with.
+        built: The outputs of releases 0.1 and 0.2, by the name of their stage.
+        later: The checkpoints that release 0.3 trained or adopted, likewise.
+        doubts: Gains a sentence for each thing that may be wrong and cannot be told from here.
+    """
+    faults: dict[str, str] = {}
+    for check in (_mislabelled, _misread_table, _misrun_model):
+        try:
+            faults |= check(recipe, built)
+        except RecencyError as error:
+            doubts.append(f"An earlier release's work is kept without one of its checks. {error}")
+    if absent := sorted(name for name, output in later.items() if not output.record):
+        doubts.append(
+            f"DVC's cache lacks {', '.join(absent)}. If a release before 0.3 trained those on a "
+            "GPU, run `dvc pull` and upgrade again, which checks them."
+        )
+    present = {name: output for name, output in later.items() if output.record}
+    return dict(_wrongly_rounded(recipe, {**built, **present})) | faults
+
+
+def _wrongly_rounded(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:
+    """Before 0.3, a GPU trained in bf16 with wrong gradients, and no manifest named the device."""
+    for name, output in built.items():
+        record = output.record
+        precision = record.get("train", {}).get(
+            "precision", "auto" if record else recipe.train.precision
+        )
+        unknown = "precision" not in record and "+cpu" not in record.get("versions", "")
+        if output.stage.kind == "train" and precision == "auto" and unknown:
+            yield name, "a GPU may have trained it, on which that release rounded gradients wrongly"
+
+
+def _mislabelled(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:
+    """A second run or a change of branch could record an output under another recipe's name."""
+    for name, output in built.items():
+        if (record := output.record) and output.stage.kind == "train":
+            rows = [recipe.checkpoints[row] for row in recipe.lineage(name.partition("@")[2])]
+            history = [
+                Row(**{key: row[key] for key in row.keys() - {"name", "steps"}})
+                for row in record["history"]
+            ]
+            if (record["seed"], Train(**record["train"]), history) != (
+                recipe.seed,
+                recipe.train,
+                rows,
+            ):
+                yield name, "its manifest has other settings than it was recorded under"
+        elif record and (source := built.get(output.stage.after[-1].name)):
+            weights = source.record.get("weights")  # the base model has no manifest
+            if weights and weights != record["weights_hash"]:
+                yield name, f"it was captured from other weights than those of {source.stage.name}"
+
+
+def _misread_table(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:
+    """Read the user's table again, and compare the people with those that were stored."""
+    data = recipe.data
+    if "people" not in built or not data.sha256:
+        return
+    if not (table := locate(data.source)).is_file():
+        raise RecencyError(f"{data.source} is not here; release 0.1 misread dates BC in tables.")
+    from recency.corpus.people import choose, read_people
+    from recency.corpus.store import write_rows
+
+    people = read_people(table, data.name_column, data.questions)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, layout.PEOPLE.name)
+        write_rows(choose(people, data.entities, stream(recipe.seed, "people")), path)
+        if hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != built["people"].md5:
+            yield "people", f"{data.source} was misread, as dates BC and spreadsheet days were"
+
+
+def _misrun_model(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:
+    """Release 0.1 ran three kinds of model wrongly, and no preset's is among them."""
+    kinds = {name: output.stage.kind for name, output in built.items() if output.by_first_release}
+    if not {"train", "capture"} & set(kinds.values()) or find_preset(recipe.base.source):
+        return
+    for wrong, reason in _model_faults(recipe):
+        yield from ((name, f"release 0.1 {reason}") for name in kinds if kinds[name] in wrong)
+
+
+def _model_faults(recipe: Recipe) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield the kinds of stage that release 0.1 got wrong with the base model, and what it did."""
+    from recency.corpus.samples import encode_samples
+    from recency.corpus.store import load_corpus
+    from recency.models.loading import base_folder, load_model, load_tokenizer
+    from recency.models.runner import Runner
+
+    train, folder = recipe.train, base_folder(recipe.base, weights=False)
+    config = read_json(folder / "config.json")
+    config = config.get("text_config", config)
+    if train.softmax == "corpus" and config.get("hidden_size_per_layer_input"):
+        yield ("train",), "looked up the wrong tokens in the model's per-layer embeddings"
+    elif (train.softmax, train.optimizer, train.method) == ("corpus", "adafactor", "full"):
+        head = load_model(base_folder(recipe.base)).get_output_embeddings()
+        if getattr(head, "bias", None) is not None:
+            yield ("train",), "scaled Adafactor's steps wrongly for the bias of the model's head"
+    if (window := config.get("sliding_window") or 0) >= _CHECKED_TOKENS:
+        corpus = load_corpus(layout.CORPUS)
+        samples = encode_samples(corpus, load_tokenizer(folder), corpus.samples, 2).examples
+        if window < (longest := max(len(sample.tokens) for sample in samples)):
+            model = load_model(base_folder(recipe.base))
+            windowed = Runner(model)
+            windowed.check_packing(longest)
+            # If only the window keeps the model from being packed, it lives in the mask alone.
+            model.config.get_text_config().sliding_window = 2**20
+            if not windowed.packed and Runner(model).packed:
+                yield ("train", "capture"), "ignored the model's attention window"

@@ -1,1 +1,0 @@
-"""Resolve params.yaml and the presets into one validated, frozen recipe."""

@@ -1,0 +1,1 @@
+"""The typed settings that the library takes as arguments, and the models' presets."""
