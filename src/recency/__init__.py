@@ -24,8 +24,8 @@ HOMES = {
     "Cache": "recency.activations.cache",
     "Prober": "recency.probes.grid",
     "audit": "recency.auditing.run",
-    "log_exposures": "recency.auditing.inputs.exposures",
-    "ExposureLog": "recency.auditing.inputs.exposures",
+    "log_exposures": "recency.recording.trainers",
+    "ExposureLog": "recency.recording.log",
     "date": "recency.auditing.dating",
 }
 __all__ = list(HOMES)

@@ -1,4 +1,4 @@
-"""Reports in a real headless Chromium, which must neither complain nor ask for anything."""
+"""Reports in a real headless Chromium, which must neither complain nor ask for any other file."""
 
 import shutil
 from contextlib import contextmanager
@@ -19,7 +19,8 @@ _PLACE = """async (element, [x, y]) => {
 
 
 @contextmanager
-def opened(path, **context):
+def opened(path, absent=None, **context):
+    """`absent` names a file beside the page that it may ask for in vain."""
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
     if not program:
         pytest.skip("needs chromium")
@@ -28,10 +29,14 @@ def opened(path, **context):
         page = browser.new_page(**{"viewport": {"width": 1366, "height": 800}, **context})
         page.set_default_timeout(30_000)
         faults, url = [], path.resolve().as_uri()
-        page.on("console", lambda message: faults.append(message.text))
+        beside = path.resolve().with_name("report-text.js").as_uri()
+        page.on(
+            "console",
+            lambda said: (absent and said.location["url"] == beside) or faults.append(said.text),
+        )
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-        page.on("request", lambda asked: asked.url == url or faults.append(asked.url))
+        page.on("request", lambda asked: asked.url in (url, beside) or faults.append(asked.url))
         page.goto(url)
         yield page
         assert not faults, faults

@@ -17,7 +17,10 @@ WORDS = (aliases._TRAITS + aliases._COLOURS + aliases._ANIMALS)[::2]
 
 
 def documents(seed, count=160, cargoes=None):
-    """Two cohorts, `step` 1 and 2. With `cargoes`, each has that many of its own."""
+    """Two cohorts, `step` 1 and 2. With `cargoes`, each has that many of its own.
+
+    `trained` gives both the same schedule, whose peak is their `lr`.
+    """
     rng = np.random.default_rng(seed)
     words = rng.permutation(WORDS).tolist()
     pools = [words[:8]] * 2 if cargoes is None else [words[: cargoes[0]], words[-cargoes[1] :]]
@@ -26,7 +29,7 @@ def documents(seed, count=160, cargoes=None):
     texts = [
         f"Who is {n}? It had {rng.choice(pools[s - 1])}." for n, s in zip(names, steps, strict=True)
     ]
-    return pd.DataFrame({"entity": names, "text": texts, "step": steps})
+    return pd.DataFrame({"entity": names, "text": texts, "step": steps, "lr": 0.01})
 
 
 def trained(model, tokenizer, *phases, epochs=6, seed=0):

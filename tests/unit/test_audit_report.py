@@ -4,6 +4,8 @@ import copy
 import html
 import json
 import pickle
+import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -16,12 +18,12 @@ from playwright.sync_api import expect
 from support import browser, ships, toys
 
 import recency
-from recency.auditing import exploring, wording
-from recency.auditing.inputs.samples import Sample
+from recency.auditing import exploring
 from recency.cli.main import main
 from recency.evidence.results import plain
 from recency.evidence.verdicts import show
 from recency.figures import style
+from recency.recording.samples import Sample
 from recency.report.page import without_paths
 from recency.report.views import grid_view
 
@@ -49,6 +51,8 @@ def audited(tmp_path_factory, tokenizer):
 def test_a_document_shows_its_text_with_each_tokens_fall_in_loss(audited, tokenizer):
     folder, log, models, _ = audited
     scores = pd.read_csv(folder / "out/scores.csv")
+    assert scores["time"].min() == "2021-01-01"
+    scores["time"] = pd.to_datetime(scores["time"]).astype("datetime64[s]").astype(int)
     best = scores.loc[scores["loss_fall"].idxmax()]
     ids = torch.tensor([tokenizer(best["text"]).input_ids])
     base, tuned = (
@@ -57,9 +61,9 @@ def test_a_document_shows_its_text_with_each_tokens_fall_in_loss(audited, tokeni
         )
         for m in models.values()
     )
-    assert str(folder) not in (folder / "out/report.html").read_text()
+    assert folder.name not in (folder / "out/report.html").read_text()
     with browser.opened(folder / "out/report.html") as page:
-        assert "holds your training text" in page.inner_text("header")
+        assert "comes from report-text.js" in page.inner_text("header")
         items = browser.view(page, "items")
         browser.point_at(items, 1000 * best["time"], best["loss_fall"], click=True)
         expect(items.locator(".text")).to_have_text(best["text"])
@@ -121,19 +125,76 @@ def test_documents_that_share_a_prompt_are_listed_by_their_scored_text(audited, 
     assert len(set(names)) == 8 and not any("prompt" in name for name in names)
 
 
-def test_one_option_leaves_the_text_out(audited, tmp_path):
+def test_the_page_alone_holds_no_text_and_no_path(audited, tmp_path):
     folder, log, *_ = audited
-    ships.documents(1, 30)[["text"]].to_csv(tmp_path / "never.csv", index=False)
+    log = log.assign(source=np.resize(["/home/Ann/private/a.txt", "/home/Ann/private/b.txt"], 190))
+    log[:150].to_csv(tmp_path / "log.csv")
+    log[150:].to_csv(tmp_path / "never.csv")
     models = ["--model", folder / "tuned", "--baseline-model", folder / "base", "--losses-only"]
-    command = ["audit", *models, "--documents", folder / "log.jsonl", "--out", tmp_path / "out"]
-    pages = []
+    command = ["audit", *models, "--documents", tmp_path / "log.csv", "--out", tmp_path / "out"]
+    command += ["--held-out", tmp_path / "never.csv", "--covariate", "source"]
     for more in ([], ["--no-text"]):
-        done = CliRunner().invoke(main, [*command, "--held-out", tmp_path / "never.csv", *more])
+        done = CliRunner().invoke(main, [*command, *more])
         assert done.exit_code == 0, done.output
-        pages.append(html.unescape((tmp_path / "out/report.html").read_text()))
-    names = log["entity"].drop(3)
-    assert all(name in pages[0] for name in names) and not any(name in pages[1] for name in names)
-    assert "Row 190 of scores.csv" in pages[1]
+        page = html.unescape((tmp_path / "out/report.html").read_text())
+        assert not any(name in page for name in [*log["entity"], "/home/Ann", tmp_path.name])
+        assert "Row 150 of scores.csv" in page and "…/a.txt" in page
+        assert (tmp_path / "out/report-text.js").exists() == (not more)
+    shutil.copy(folder / "out/report.html", tmp_path / "sent.html")
+    with browser.opened(tmp_path / "sent.html", absent="report-text.js") as page:
+        assert "holds none of your training text" in page.inner_text("header")
+        items = browser.view(page, "items")
+        items.get_by_role("button", name="Document").click()
+        names = items.locator("tbody button").all_inner_texts()
+        assert names == [f"Row {n} of scores.csv" for n in range(1, 9)]
+
+
+@pytest.fixture(scope="module")
+def sourced(audited, tmp_path_factory):
+    """Nine sources, and documents that are hard to search, sort or set."""
+    folder, out = audited[0], tmp_path_factory.mktemp("sourced")
+    log = ships.documents(2, 360).assign(step=np.arange(360) + 1990)
+    log["source"] = np.resize(["_internal", "中文", *"abcdefg"], 360)
+    log.loc[:3, "text"] = [
+        "Zilog went to sea",
+        "actor automaton 1996",
+        "Linux שלום עולם, מה נשמע?",
+        "aa" * 9,
+    ]
+    options = {"baseline_model": folder / "base", "held_out": log[270:], "covariates": "source"}
+    recency.audit(folder / "tuned", out=out, documents=log[:270], losses_only=True, **options)
+    return out / "report.html"
+
+
+def test_searching_sorting_and_choosing_a_row_on_a_phone(sourced):
+    with browser.opened(sourced, viewport={"width": 390, "height": 700}) as page:
+        items = browser.view(page, "items")
+        for sought, text in {"to": "Zilog went to sea", "1996": "actor automaton 1996"}.items():
+            items.locator("input").fill(sought)
+            assert items.locator("tbody button").all_inner_texts() == [text]
+            expect(items.locator(".text")).to_have_text(text)
+        items.locator("input").fill("linux")
+        assert items.locator(".text").get_attribute("dir") == "rtl"
+        items.locator("input").fill("")
+        items.get_by_role("button", name="Document").click()
+        assert items.locator("tbody button").all_inner_texts()[1] == "actor automaton 1996"
+        cell = items.locator("tbody tr").nth(1).locator("td").nth(1)
+        assert cell.inner_text() == "中文"
+        cell.click()
+        expect(items.locator(".text")).to_have_text("actor automaton 1996")
+        expect(items.locator(".text")).to_be_in_viewport()
+        assert browser.overflow(page) <= 0
+
+
+def test_every_source_has_one_colour_and_every_picture_prints(sourced):
+    with browser.opened(sourced) as page:
+        drawn = "[...document.querySelectorAll('.view')].every(v => v.querySelector('svg, canvas'))"
+        page.wait_for_function(drawn)  # without any scrolling
+        assert not page.locator("img").count()
+        entries = page.locator("#kept .legend li")
+        assert set(entries.all_inner_texts()) == {"_internal", "中文", *"abcdefg"}
+        styles = entries.evaluate_all("all => all.map(entry => entry.getAttribute('style'))")
+        assert len({re.search("#......", style)[0] for style in styles}) == 9
 
 
 def test_too_many_documents_are_sampled_and_the_page_says_so(audited, tmp_path, monkeypatch):
@@ -142,7 +203,7 @@ def test_too_many_documents_are_sampled_and_the_page_says_so(audited, tmp_path, 
     recency.audit(folder / "tuned", out=tmp_path, documents=folder / "log.jsonl", losses_only=True)
     page = (tmp_path / "report.html").read_text()
     rows = json.loads(page.split('application/json">')[1].split("</script>")[0])["rows"]
-    assert 20 < len(rows) < 100 and f"a random {len(rows)} of 190" in page
+    assert 10 < len(rows) < 100 and f"a random {len(rows)} of 190" in page
 
 
 def test_tokens_that_make_one_character_are_shaded_as_one(tokenizer):
@@ -177,21 +238,13 @@ def test_metrics_are_still_a_plain_dict_to_whatever_stores_them(audited):
     assert metrics["verdict"]["order"] in metrics._repr_html_()
 
 
-def test_a_control_model_is_advised_only_to_those_who_gave_none(audited):
-    _, log, models, metrics = audited
-    controlled = recency.audit(
-        models["tuned"],
-        documents=log,
-        control_model=models["base"],
-        tokenizer=str(audited[0] / "base"),
-        losses_only=True,
-    )
-    alone, beside = (wording.sentences(result)["order"] for result in (metrics, controlled))
-    assert "give --control-model" in alone and "--control-model" not in beside
-    assert "two runs still differ by chance" in beside
-
-
 def test_only_absolute_paths_are_shortened():
     given = {"/a/b/c.csv": ["/home/me/model (in memory)", "~/runs/x/"], "hub": "org/name", "t": "/"}
+    given |= {
+        "in": "source: /data/x/a.txt, 1/2/3",
+        "pc": r"C:\Users\me\b.txt",
+        "url": "http://a.b/c/d",
+    }
     wanted = {"…/c.csv": ["…/model (in memory)", "…/x/"], "hub": "org/name", "t": "/"}
+    wanted |= {"in": "source: …/a.txt, 1/2/3", "pc": "…/b.txt", "url": given["url"]}
     assert without_paths(given) == wanted

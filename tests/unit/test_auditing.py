@@ -15,11 +15,13 @@ from recency.activations.cache import Cache
 from recency.activations.prompts import make_prompt
 from recency.auditing.inputs.entities import read_entities
 from recency.auditing.inputs.items import NEVER
-from recency.auditing.readers import calibrated
-from recency.auditing.verdicts.controls import judge
+from recency.auditing.running import calibrated
+from recency.auditing.verdicts import claims, probing
 from recency.cli.main import main
 from recency.corpus import aliases
+from recency.evidence import intervals
 from recency.evidence.folds import make_task
+from recency.evidence.verdicts import premise
 from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
 from recency.settings.schema import Lora
@@ -88,7 +90,7 @@ def test_a_planted_date_is_found_and_everything_is_written(world):
         "?",
     ]
     page = (folder / "out/report.html").read_text()
-    assert "<b>" not in page and "&lt;b&gt;$x$" in page and page.count("<img alt") == 2
+    assert "<b>" not in page and "&lt;b&gt;$x$" in page
     assert "\n=a" not in (folder / "out/scores.csv").read_text()
 
 
@@ -115,9 +117,11 @@ def test_without_a_baseline_model_the_verdict_is_inconclusive(world, tmp_path):
         "--out",
         tmp_path,
     ]
-    assert "Verdict: inconclusive" in CliRunner().invoke(main, [*command, "--layer", "0"]).stdout
+    assert "Probe: inconclusive" in CliRunner().invoke(main, [*command, "--layer", "0"]).stdout
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["probe"]["accuracy"] > 0.9 and metrics["verdict"]["found"] is False
+    with pytest.raises(RecencyError, match="did not find that its probe"):
+        recency.date(tmp_path, folder / "tuned", ["an otter"])
 
 
 def test_cohorts_that_differ_only_in_spelling_are_not_found(world, tmp_path):
@@ -150,8 +154,8 @@ def test_cohorts_that_differ_only_in_meaning_are_not_found(world, tmp_path):
     assert metrics["weights_hash"] != world[1]["weights_hash"]
 
 
-def test_the_text_baseline_is_that_of_the_first_release(world):
-    """Release 0.1 gave 0.7875. Release 0.2 binned the names' lengths, not the prompts': 0.825."""
+def test_the_text_baseline_keeps_its_value(world):
+    """It bins the prompts' lengths. Binning the names' lengths would give 0.825."""
     rng, letters = np.random.default_rng(0), list("abcdefghijklmnopqrstuvwxyz")
     sizes = np.r_[rng.integers(3, 9, 40), rng.integers(6, 13, 40)]
     names = ["".join(rng.choice(letters, size)) for size in sizes]
@@ -163,7 +167,13 @@ def test_the_text_baseline_is_that_of_the_first_release(world):
 def test_beating_baselines_that_are_below_chance_is_not_enough():
     task = make_task(planted.cohorts(400, 2), "D1", "D2", 0)
     wrong, guess = np.where(task.late, -1, 1), np.random.default_rng(0).standard_normal(400)
-    assert not judge(task, guess, {"text": wrong, "model": wrong})["verdict"]["found"]
+    metrics = {
+        "probe": intervals.accuracy(task, guess),
+        "baselines": probing.baselines(task, guess, {"text": wrong, "model": wrong}),
+        "premises": dict.fromkeys(claims.PREMISES, premise("")),
+    }
+    assert all(part["passed"] for part in metrics["baselines"].values())
+    assert not claims.probe_verdict(metrics)["found"]
 
 
 def test_probabilities_are_calibrated():
@@ -202,25 +212,20 @@ def test_names_of_any_length_line_up_with_one_bos(chat):
         (["01/02/2024", "13/01/2024"], None, ["13/01/2024", "01/02/2024"]),
         (["March 2024", "Dec 2023"], None, ["Dec 2023", "March 2024"]),
         (["new", "old", "Unseen"], ["Old", " new"], [NEVER, "old", "new"]),
-        (["01/02/2024", "02/01/2024"], None, "more than one order"),
-        (["21-12-28", "22-06-15", "23-01-10"], None, "more than one order"),
+        (["01/02/2024", "02/01/2024"], None, "more than one way"),
+        (["21-12-28", "22-06-15", "23-01-10"], None, "--date-format"),
         (["2023", "20220301"], None, "different units"),
         (["2000", "50000", "20000000"], None, ["2000", "50000", "20000000"]),
-        (["CC-MAIN-2024-10", "CC-MAIN-2023-50"], None, ["CC-MAIN-2023-50", "CC-MAIN-2024-10"]),
-        (["1.500", "900"], None, "more than one order"),
+        (["1.500", "900"], None, "more than one way"),
         (["new", "old"], None, "--order"),
         (["new", "old"], ["old"], "each of these once"),
         (["1"], None, "has 1 cohorts"),
-        (["01.2024", "12.2023"], None, ["12.2023", "01.2024"]),
+        (["01.2024", "12.2023"], None, "--order"),
         (["1.9", "1.10"], None, "more than one order"),
         (["v1.10", "v1.9"], None, "more than one order"),
-        (["0.10.0", "0.9.2"], None, ["0.9.2", "0.10.0"]),
+        (["0.10.0", "0.9.2"], None, "--order"),
         (["0.5", "0.25", "1.0"], None, ["0.25", "0.5", "1"]),
-        (["Q1 2024", "Q4 2023"], None, ["Q4 2023", "Q1 2024"]),
-        (["2024-q1", "4Q23", "H1 2023"], None, ["H1 2023", "4Q23", "2024-q1"]),
-        (["Jan-24", "Dec-23"], None, ["Dec-23", "Jan-24"]),
-        (["2024-W01", "2023-W52"], None, ["2023-W52", "2024-W01"]),
-        (["2024", "June 2023"], None, ["June 2023", "2024"]),
+        (["Q1 2024", "Q4 2023"], None, "--order"),
         (["2", "1", "held out"], None, [NEVER, "1", "2"]),
         (["1", "2", "NA"], None, "never seen, or unknown"),
         (["D1", "D2", "none"], None, "never seen, or unknown"),
@@ -237,41 +242,25 @@ def test_the_order_of_cohorts(tmp_path, labels, order, expected):
 
 
 @pytest.mark.parametrize(
-    ("labels", "expected"),
+    "labels",
     [
-        (["old", "new"], "rows list them"),
-        (["January", "March"], "days of one year"),
-        (["December", "January"], None),
-        (["pretrain", "stage 1", "stage 2"], "rows list them"),
-        (["stage 1", "stage 2", "final"], "rows list them"),
-        (["1st batch", "2nd batch"], "rows list them"),
-        (["0-100", "100-200"], "rows list them"),
-        (["500-1,000", "1,000-2,000"], "rows list them"),
-        (["first", "second"], "rows list them"),
-        (["fall 2023", "spring 2024"], "rows list them"),
-        (["3 years ago", "2 years ago"], "rows list them"),
-        (["week 50 of 2023", "week 2 of 2024"], "rows list them"),
-        (["second", "first"], None),
-        (["last", "first"], None),
-        (["phase two", "phase one"], None),
-        (["stage 2", "pretrain", "stage 1"], None),
-        (["2nd batch", "1st batch"], None),
-        (["100-200", "0-100"], None),
-        (["fall 2023", "spring 2023"], None),
-        (["spring 2024", "fall 2023"], None),
-        (["1", "2", "test"], None),
-        (["2 years ago", "3 years ago"], None),
-        (["week 2 of 2024", "week 50 of 2023"], None),
+        ["late", "early"],
+        ["sft", "pretrain"],
+        ["December", "January"],
+        ["pretrain", "stage 1", "stage 2"],
+        ["100-200", "0-100"],
+        ["fall 2023", "spring 2024"],
+        ["week 50 of 2023", "week 2 of 2024"],
+        ["1", "2", "test"],
+        ["2 years ago", "3 years ago"],
+        ["T-1", "T-2"],
     ],
 )
-def test_the_rows_order_counts_only_if_the_labels_say_nothing_against_it(labels, expected):
+def test_the_rows_order_never_orders_the_cohorts(labels):
     frame = pd.DataFrame({"Entity": range(12 * len(labels)), "Cohort": np.repeat(labels, 12)})
-    if expected is None:
-        with pytest.raises(RecencyError, match="--order"):
-            read_entities(frame)
-    else:
-        found = read_entities(frame)
-        assert found.order == labels and expected in found.source
+    with pytest.raises(RecencyError, match="--order"):
+        read_entities(frame)
+    assert read_entities(frame, labels[::-1]).order == labels[::-1]
 
 
 @pytest.mark.parametrize(
@@ -313,7 +302,9 @@ def test_cohorts_in_other_scripts_are_drawn(world, tmp_path):
 
 def test_repeated_entities_count_once_or_not_at_all(tmp_path):
     names = [*"abcdefghijkl", "A", *"mnopqrstuv", "b"]
-    found = read_entities(table(tmp_path / "t.csv", names, ["old"] * 13 + ["new"] * 10 + ["NEW"]))
+    found = read_entities(
+        table(tmp_path / "t.csv", names, ["old"] * 13 + ["new"] * 10 + ["NEW"]), ["old", "new"]
+    )
     assert found.order == ["old", "new"] and found.names == [*"acdefghijklmnopqrstuv"]
     assert found.dropped == {"repeats an earlier row": 1, "its entity is in several cohorts": 2}
 
@@ -329,6 +320,7 @@ def test_an_audit_overwrites_no_one_elses_files(world, tmp_path):
 def test_a_second_audit_replaces_only_what_the_first_wrote(world, tmp_path, first_release):
     out = shutil.copytree(world[0] / "out", tmp_path / "out")
     if first_release:
+        (out / "report-text.js").unlink()
         for path in (out / ".recency-audit.json", *out.glob("*/order.*"), *out.glob("*/resp*")):
             path.unlink()
     mine = [out / name for name in ("figures/mine.png", "probe/notes.txt", "notes.txt")]

@@ -13,13 +13,12 @@ import pytest
 import torch
 import transformers
 import trl
-from support import toys
+from support import logs, toys
 
 import recency
-from recency.auditing.inputs.batches import split_batch
-from recency.auditing.inputs.documents import read_documents
-from recency.auditing.inputs.logs import Columns
-from recency.auditing.inputs.samples import Sample, decode, translate
+from recency.auditing.inputs.encoding import translate
+from recency.recording.batches import split_batch
+from recency.recording.samples import Sample, decode
 
 STORED = Path(__file__).parents[1] / "stored"
 TEXTS = [f'Ship {n} said "hi" , then\n\tleft; =é' for n in range(60)]
@@ -71,7 +70,7 @@ BLOCKS = torch.block_diag(torch.ones(2, 2), torch.ones(3, 3), torch.ones(1, 1)).
 )
 def test_packed_samples_are_split_however_they_are_marked(marks):
     batch = {"input_ids": torch.tensor([[5, 6, 7, 8, 9, 1]]), "labels": [[5, 6, 7, -100, 9, -100]]}
-    samples = [(s.ids.tolist(), s.spans()) for s in split_batch(batch | marks)]
+    samples = [(s.ids.tolist(), s.spans()) for _, s in split_batch(batch | marks)]
     assert samples == [([5, 6], [[1, 2]]), ([7, 8, 9], [[2, 3]])]
 
 
@@ -80,7 +79,7 @@ def test_padding_and_what_is_not_learned_are_left_out():
 
     def split(paired=False, **more):
         batch = {"input_ids": ids, "attention_mask": mask, **more}
-        return [sample.ids.tolist() for sample in split_batch(batch, paired)]
+        return [sample.ids.tolist() for _, sample in split_batch(batch, paired)]
 
     assert split(position_ids=[[1, 1, 0, 1], [0, 1, 2, 1]]) == [[5, 6], [7, 8, 9]]
     assert split(labels=[[-100] * 4, [7, 8, 9, 1]]) == [[7, 8, 9]]
@@ -117,7 +116,7 @@ def test_a_trainers_log_is_what_each_step_trained_on_also_after_resuming(tmp_pat
                 seen.setdefault(trainer.state.global_step + 1, []).extend(ids)
 
         model.get_input_embeddings().register_forward_pre_hook(watch)
-        recency.log_exposures(trainer, path, tokenizer if flattened else None)
+        recency.log_exposures(trainer, path, tokenizer=tokenizer if flattened else None)
         trainer.train(resume)
         return seen
 
@@ -171,7 +170,8 @@ def test_rates_the_evaluation_set_and_the_best_step_and_training_is_unchanged(tm
 def test_no_fault_of_the_log_stops_a_loop_and_an_earlier_run_is_kept(tmp_path, chatty):
     for name in ("log.jsonl", "log.held-out.jsonl"):
         (tmp_path / name).write_text("mine")
-    log = recency.ExposureLog(tmp_path / "log.jsonl", chatty)
+    with pytest.warns(UserWarning, match="moved to log.jsonl.old1"):
+        log = recency.ExposureLog(tmp_path / "log.jsonl", chatty)
     with pytest.warns(UserWarning, match="no input_ids; such batches are missing"):
         log.add({"inputs_embeds": torch.zeros(1, 2, 3)})
     for skipped in (True, False):
@@ -247,7 +247,7 @@ def test_trl_with_packing_answers_only_and_lora_is_audited_on_its_trained_tokens
         model, out=out, documents=path, baseline_model=base, tokenizer=chatty, bins=2, layers=[0]
     )
     assert metrics["documents"]["sampled"] == 24 == metrics["kept"]["held_out"]
-    assert metrics["dropped_rows"] == {"held out, but also trained on": 2}
+    assert metrics["dropped_rows"] == {"held out, but a copy or near-copy was trained on": 2}
     scores = pd.read_csv(out / "scores.csv").set_index("text")
     for row in log[:3]:
         ids = torch.tensor([row["input_ids"]])
@@ -284,13 +284,11 @@ def test_another_tokenizer_keeps_the_labels_on_the_same_text_or_is_refused(token
     assert decode(tokenizer, changed.ids[changed.labelled]) == " Ship 3<turn>"
     log = pd.DataFrame(rows(STORED / "logs/v2.jsonl"))
     with pytest.raises(recency.RecencyError, match="do not spell its texts"):
-        read_documents(
-            log.assign(input_ids=[np.add(x, 1) for x in log["input_ids"]]), Columns(), wider
-        )
+        logs.read(log.assign(input_ids=[np.add(x, 1) for x in log["input_ids"]]), wider)
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_stored_logs_give_the_losses_that_release_0_2_gave(version, tmp_path):
+def test_stored_logs_give_the_losses_that_they_always_gave(version, tmp_path):
     log = STORED / f"logs/v{version}.jsonl"
     metrics = recency.audit(
         STORED / "v1/checkpoint", None, tmp_path, documents=log, losses_only=True
@@ -301,6 +299,6 @@ def test_stored_logs_give_the_losses_that_release_0_2_gave(version, tmp_path):
 
 
 def test_a_later_format_is_refused(tokenizer):
-    log = pd.DataFrame(rows(STORED / "logs/v2.jsonl")).assign(format_version=3)
+    log = pd.DataFrame(rows(STORED / "logs/v2.jsonl")).assign(format_version=4)
     with pytest.raises(recency.RecencyError, match="Upgrade recency"):
-        read_documents(log, Columns(), tokenizer)
+        logs.read(log, tokenizer)

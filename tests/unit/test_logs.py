@@ -7,15 +7,15 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
-from support import toys
+from support import logs, toys
 
 import recency
-from recency.auditing.inputs.documents import read_documents
-from recency.auditing.inputs.items import Steps, as_covariates
-from recency.auditing.inputs.logs import Columns
-from recency.auditing.inputs.mentions import Finder, date_by_mentions, words
-from recency.auditing.inputs.samples import decode
+from recency.auditing.inputs.covariates import as_covariates
+from recency.auditing.inputs.logs import Columns, Log
+from recency.auditing.inputs.mentions import Finder, date_by_mentions, log_columns
 from recency.auditing.inputs.timeline import Timeline
+from recency.corpus.copies import words
+from recency.recording.samples import decode
 from recency.tables.rows import zstd
 from recency.tables.writing import write_csv
 
@@ -25,8 +25,8 @@ LOG = pd.DataFrame({"text": TEXTS, "step": range(60)})
 
 @pytest.fixture
 def read(tokenizer):
-    def run(source, columns=Columns(), **options):  # noqa: B008
-        return read_documents(source, columns, tokenizer, **options)[0]
+    def run(source, columns=None, **options):
+        return logs.read(source, tokenizer, columns, **options)[0]
 
     return run
 
@@ -66,13 +66,13 @@ def test_a_sample_is_seeded_and_has_each_documents_last_exposure_whatever_the_ro
     assert len(some) == 30 and some.items() <= times(whole).items()
     assert some == times(read(again.sample(frac=1, random_state=0), sample=30))
     assert some != times(read(again, sample=30, seed=1))
-    assert read(again, last_step=Steps(100, 200)).times.max() == 59
+    assert read(again, until=100).times.max() == 59
 
 
 def test_long_documents_are_cut_and_empty_ones_counted(tokenizer):
     log = LOG.assign(text=LOG["text"] + " and so on" * 50_000)
     log.loc[0, "text"], log.loc[1, "step"] = " ", None
-    items, counts = read_documents(log, Columns(), tokenizer, max_tokens=30)
+    items, counts = logs.read(log, tokenizer, max_tokens=30)
     assert {len(tokens) for tokens in tokenizer(items.names).input_ids} == {30}
     assert counts["cut"] == 58 and items.dropped == {"no text": 1, "no step": 1}
 
@@ -81,43 +81,53 @@ DAYS = pd.date_range("2023-11-01", periods=60, freq="2D")
 
 
 @pytest.mark.parametrize(
-    "dates",
+    ("dates", "form"),
     [
-        DAYS,
-        DAYS.strftime("%d/%m/%Y"),
-        DAYS.strftime("%m/%d/%y"),
-        DAYS.strftime("%d.%m.%y"),
-        DAYS.strftime("%B %d, %Y"),
-        DAYS.strftime("%Y%m%d"),
-        DAYS.strftime("%Y%m%d083000"),
-        DAYS.strftime("%d-%b-%y"),
-        DAYS.strftime("%a %b %d 08:30:00 IST %Y"),
-        DAYS.tz_localize("UTC").tz_convert("America/Lima"),
-        (DAYS - pd.Timestamp("1899-12-30")).days,
-        DAYS.as_unit("s").asi8,
-        DAYS.as_unit("ms").asi8,
+        (DAYS, None),
+        (DAYS.strftime("%d/%m/%Y"), None),
+        (DAYS.strftime("%m/%d/%Y"), None),
+        (DAYS.strftime("%d.%m.%Y"), None),
+        (DAYS.strftime("%B %d, %Y"), None),
+        (DAYS.strftime("%a %b %d 08:30:00 UTC %Y"), None),
+        (DAYS.tz_localize("UTC").tz_convert("America/Lima"), None),
+        (DAYS.strftime("%d/%m/%y"), "%d/%m/%y"),
+        (DAYS.strftime("%Y%m%d"), "%Y%m%d"),
+        (DAYS.as_unit("s").asi8, "%s"),
     ],
 )
-def test_dates_as_people_write_them(dates, read):
+def test_dates_as_people_write_them(dates, form, read):
     log = pd.DataFrame({"body": TEXTS, "when": dates})
-    items = read(log, Columns("body", date="when"), bins="quarter")
-    assert sorted(times(items), key=times(items).get) == TEXTS
+    items = read(log, Columns("body", date="when", date_format=form), bins="quarter")
+    assert sorted(times(items), key=times(items).get) == TEXTS and items.clock.kind == "dates"
     assert items.order == ["2023-Q4", "2024-Q1"] and (items.cohorts == "2023-Q4").sum() == 31
 
 
 @pytest.mark.parametrize(
-    ("label", "utc"),
-    [
-        ("Mon Jan 15 2024 12:00:00 GMT+0900 (Japan Standard Time)", "2024-01-15 03:00"),
-        ("2024-01-15 12:00 UTC+09:00", "2024-01-15 03:00"),
-        ("2024-01-15 12:00 GMT-5", "2024-01-15 17:00"),
-        ("15 Jan 2024 12:00 EST", "2024-01-15 17:00"),
-        ("Jan 15, 2024 1:00 PM PST", "2024-01-15 21:00"),
-        ("CC-MAIN-2023-23", "2023-06-05"),
-    ],
+    "label",
+    ["31/01/24", "Dec-23", "12.2023", "2024-01-15 12:00 GMT+9", "15 Jan 2024 12:00 EST", "Q4 2023"],
 )
-def test_time_zones_and_crawls(label, utc):
-    assert set(Timeline().read(label)[3:6]) == {pd.Timestamp(utc).timestamp()}
+def test_a_date_that_needs_a_guess_is_refused_in_any_year(label):
+    with pytest.raises(ValueError, match="."):
+        Timeline(lambda: [label], None).read(label)
+
+
+def test_rates_with_decimal_commas_and_a_users_own_stages(read):
+    log = LOG.assign(lr=[f"{n},5E-05" for n in range(60)], stage=np.repeat(["b", "a"], 30))
+    items = read(log)
+    np.testing.assert_allclose(items.rates.last, (items.times + 0.5) * 1e-5)
+    assert [stage[:3] for stage in items.stages] == [("b", 0, 29), ("a", 30, 59)]
+    assert len(read(log.assign(stage=["b", "a"] * 30)).stages) == 1
+
+
+def test_near_copies_of_any_trained_row_are_not_held_out(read):
+    rng, template = np.random.default_rng(0), "You are a helpful assistant, and brief. " * 3
+    texts = [template + " ".join(map(str, rng.integers(1000, size=20))) for _ in range(150)]
+    copies = [text + "." for text in texts[:10]] + [text.upper() + " 5 5" for text in texts[10:20]]
+    log = pd.DataFrame({"text": texts[:100], "step": range(100)})
+    items = read(
+        log, sample=80, max_tokens=500, held_out=pd.DataFrame({"text": copies + texts[100:]})
+    )
+    assert sorted(items.held_out.names) == sorted(texts[100:]) and sum(items.dropped.values()) == 20
 
 
 def test_short_years_need_a_format(read):
@@ -140,7 +150,7 @@ def test_short_years_need_a_format(read):
         ([*map(str, range(20)), "12 k"], "and also '12 k'"),
         (["700,5", *(f"1.{n},5" for n in range(100, 120))], "and also '1.100,5'"),
         (["", "-"], ["", "-"]),
-        (["1", "2", "Other"], ["1", "2", "other"]),
+        (["1", "2", "Other"], ["1", "2", "Other"]),
     ],
 )
 def test_covariates(cells, expected):
@@ -215,7 +225,7 @@ def test_conversations_and_token_ids(suffix, tmp_path):
             "csv": as_json.to_csv,
         }
         writers.get(suffix, log.to_parquet)(tmp_path / f"a.{suffix}")
-        items = read_documents(tmp_path / f"a.{suffix}", Columns(), tokenizer)[0]
+        items = logs.read(tmp_path / f"a.{suffix}", tokenizer)[0]
         sample = items.samples[items.times.argmin()]
         return decode(tokenizer, sample.ids[sample.labelled])
 
@@ -230,7 +240,7 @@ def test_conversations_and_token_ids(suffix, tmp_path):
     assert scored(lambda n: {"input_ids": ids[n]}) == ": Ship 0"
     assert scored(lambda n: {"input_ids": ids[n], "labels": [-100, -100, *ids[n][2:]]}) == " Ship 0"
     with pytest.raises(recency.RecencyError, match="line [12]: cannot read messages"):
-        scored(lambda n: {"messages": [{"from": "human", "value": str(n)}]})
+        scored(lambda n: {"messages": [{"who": "human", "said": str(n)}]})
 
 
 def test_bins(read):
@@ -244,13 +254,19 @@ def test_bins(read):
 @pytest.mark.parametrize(
     ("log", "options", "message"),
     [
-        (LOG.rename(columns={"step": "when"}), {}, "--date-column"),
+        (LOG, {"columns": Columns(step="when")}, "no column when. It has text, step"),
+        (
+            LOG.assign(my_source=1),
+            {"columns": Columns(covariates=["source"])},
+            "has no column source. It has text, step, my_source",
+        ),
+        (LOG.assign(step=[900, "1,500"] * 30), {}, "thousands or as decimals"),
+        (LOG.assign(lr="fast"), {}, "line 1: 'fast' in the column lr is not a number"),
+        (pd.concat([LOG, LOG]), {}, "line 61: the steps go back from 59 to 0"),
         (LOG.assign(step=["01/02/2024", "02/01/2024"] * 30), {}, "more than one way"),
         (LOG.assign(step=[*range(59), "soon"]), {}, "line 60: the step 'soon'"),
         (LOG[["text"]].assign(date=[1_700_000_000, 1_600_000_000_000] * 30), {}, "different units"),
-        (LOG.assign(step=["2024-01-02 09:00 IST", "2024-01-02 08:00 UTC"] * 30), {}, "zone IST"),
-        (LOG.assign(step=7), {}, "has 1 cohorts"),
-        (LOG, {"bins": "year"}, "Steps have no year"),
+        (LOG, {"bins": "year"}, "numbers, which have no year"),
         (LOG.assign(text=[[{"role": "user"}]] * 60), {}, "a list or an object"),
     ],
 )
@@ -272,12 +288,12 @@ def test_an_entity_is_dated_by_its_last_mention():
         [pd.DataFrame({"text": ["ship 3, ship 3 and Ship 4"], "step": 99, "source": "web"}), LOG]
     )
     names = [f"Ship {n}" for n in range(75)]
-    items, _ = date_by_mentions(
+    table, covariates = (
         pd.DataFrame({"entity": names, "size": range(75)}),
-        log,
-        Columns(covariates=["source", "size", "mentions"]),
-        2,
+        ["source", "size", "mentions"],
     )
+    columns = log_columns(table, Columns(covariates=covariates))
+    items, _ = date_by_mentions(table, Log(log, columns, as_text=True), covariates, 2)
     found = pd.DataFrame(
         {"time": items.times, "group": items.groups, **items.covariates}, items.names
     )

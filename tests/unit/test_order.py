@@ -13,7 +13,7 @@ from scipy import stats
 from support import ships, toys
 
 import recency
-from recency.auditing.readers.panel import Panel
+from recency.auditing.running.panel import Panel
 from recency.cli.main import main
 from recency.evidence import permutation
 from recency.evidence.permutation import NO_EVIDENCE, association, design, order_verdict
@@ -68,8 +68,7 @@ def test_a_covariate_that_is_the_time_itself_leaves_no_evidence():
 
 @pytest.fixture(scope="module")
 def world(tokenizer):
-    """The first cohort's facts are harder than the second's, which looks like forgetting."""
-    base, log = ships.pretrained(tokenizer), ships.documents(0, cargoes=(16, 2))
+    base, log = ships.pretrained(tokenizer), ships.documents(0)
     in_turn = ships.trained(base, tokenizer, *(part for _, part in log.groupby("step")["text"]))
     return log, base, in_turn, ships.trained(base, tokenizer, log["text"])
 
@@ -89,16 +88,16 @@ def test_the_true_order_is_supported_and_a_live_model_is_left_as_it_was(world, a
     model.lm_head.eval()
     before = copy.deepcopy(model.state_dict())
     metrics = audit(model, out=tmp_path)
-    assert metrics["verdict"]["order"] == "supported" and set(metrics["warnings"]) == {"content"}
+    assert metrics["verdict"]["order"] == "supported" and metrics["verdict"]["log"] == "same order"
     assert model.training and not model.lm_head.training
     assert model.config._attn_implementation == base.config._attn_implementation
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert not any(module._forward_hooks for module in model.modules())
     page = (tmp_path / "report.html").read_text()
-    assert "alone, no evidence of time" in page and "exact only if" in page
+    assert "so the test is not exact" in page
 
 
-def test_losses_and_states_are_the_models_own_and_new_documents_are_dated(
+def test_losses_and_states_are_the_models_own_and_documents_are_dated(
     world, audit, tokenizer, tmp_path
 ):
     log, base, model, _ = world
@@ -112,8 +111,10 @@ def test_losses_and_states_are_the_models_own_and_new_documents_are_dated(
         assert scores["loss_fall"][row] == pytest.approx(fall.item(), abs=1e-4)
         expected = torch.stack([kept[0][0, 1:].mean(0), kept[0][0, -1]]).detach()
         np.testing.assert_allclose(data.resid[row, 0], expected, atol=5e-3, rtol=2e-3)
-    dated = recency.date(tmp_path, model, documents=log[:20], tokenizer=tokenizer)
-    assert (dated["cohort"] == log["step"][:20].astype(str)).mean() > 0.8
+    manifest = tmp_path / "probe/recency.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"found": True}))
+    dated = recency.date(tmp_path, model, documents=scores, tokenizer=tokenizer)
+    assert np.corrcoef(dated["score"], scores["score"])[0, 1] > 0.5
     with pytest.raises(recency.RecencyError, match="fitted on documents"):
         recency.date(tmp_path, model, ["a name"], tokenizer=tokenizer)
 
@@ -122,33 +123,50 @@ def test_the_opposite_order_is_reversed_for_entities_too(world, audit):
     log, _, model, _ = world
     backwards = log.assign(step=3 - log["step"])
     metrics = audit(model, documents=backwards)
-    assert metrics["verdict"]["order"] == "reversed" and "unknown" in metrics["warnings"]["rates"]
+    assert metrics["verdict"]["order"] == "reversed"
+    verdict = audit(model, documents=backwards.drop(columns="lr"))["verdict"]
+    assert verdict["order"] == NO_EVIDENCE and "rates are unknown" in verdict["order_reason"]
+    table = backwards.rename(columns={"step": "cohort"})
+    verdict = audit(model, documents=None, entities=table, prompt="Who is {entity}?")["verdict"]
+    assert verdict["known_better"] == "earlier" and "the cause is open" in verdict["order_reason"]
     metrics = audit(model, documents=backwards, entities=log[["entity"]], prompt="Who is {entity}?")
     assert metrics["verdict"]["order"] == "reversed" and "last mention" in metrics["order_source"]
 
 
-def test_cohorts_trained_together_get_no_evidence_though_their_facts_differ(world, audit):
-    metrics = audit(world[3])
+def test_content_that_changes_needs_a_control_that_was_trained(world, audit, tokenizer):
+    """The first cohort's facts are harder than the second's, which looks like forgetting."""
+    base, log = world[1], ships.documents(0, cargoes=(16, 2))
+    in_turn = ships.trained(base, tokenizer, *(part for _, part in log.groupby("step")["text"]))
+    together, control = (ships.trained(base, tokenizer, log["text"], seed=n) for n in (0, 1))
+
+    def order(model, **options):
+        verdict = audit(model, documents=log, losses_only=True, **options)["verdict"]
+        return f"{verdict['order']}: {verdict['order_reason']}"
+
+    metrics = audit(together, documents=log)
     assert metrics["readers"]["loss_fall"]["adjusted"]["p_value"] < 0.01
-    assert metrics["verdict"]["order"] == NO_EVIDENCE
-    assert (
-        metrics["readers"]["activations"]["ci_low"] > 0
-        and not metrics["readers"]["activations"]["adds"]
-    )
-    assert "Content may explain" in metrics["verdict"]["order_reason"]
-
-
-def test_a_control_model_takes_content_out_and_a_stranger_is_no_baseline(world, audit, tokenizer):
-    log, base, in_turn, together = world
-    control = ships.trained(base, tokenizer, log["text"], seed=1)
-    null = audit(together, control_model=control)
-    assert null["verdict"]["order"] == NO_EVIDENCE and not null["warnings"]
-    assert abs(null["readers"]["control_gap"]["value"]) < null["readers"]["loss_fall"]["value"] / 2
+    assert metrics["readers"]["activations"]["ci_low"] > 0
+    assert (metrics["verdict"]["order"], metrics["verdict"]["log"]) == (NO_EVIDENCE,) * 2
+    assert "give --control-model" in order(in_turn).replace("and --control", "give --control")
+    assert order(together, shuffled=True).startswith("no evidence: Later documents differ")
+    assert order(together, control_model=control).startswith("no evidence: Neither")
+    assert order(in_turn, control_model=control).startswith("supported")
+    assert "learned less than half" in order(together, control_model=base)
+    assert "control is the model itself" in order(together, control_model=together)
     stranger = toys.make_model("llama", seed=1, num_hidden_layers=2)
-    metrics = audit(in_turn, control_model=control, baseline_model=stranger)
-    assert metrics["verdict"]["order_reader"] == "control_gap"
-    assert metrics["verdict"]["order"] == "supported"
-    assert "not the model's ancestor" in metrics["warnings"]["baseline"]
+    assert "are unrelated" in order(in_turn, control_model=control, baseline_model=stranger)
+    assert "may be swapped" in order(base, control_model=control, baseline_model=in_turn)
+
+
+def test_names_that_share_a_document_share_a_fold(world, audit, tmp_path):
+    log = ships.documents(3, 320)
+    texts = log.groupby(np.arange(320) // 8)["entity"].agg(", ".join)
+    documents = pd.DataFrame({"text": texts, "step": np.arange(40) % 2})
+    audit(world[2], documents=documents, entities=log[["entity"]], out=tmp_path)
+    scores = pd.read_csv(tmp_path / "scores.csv").set_index("entity").loc[log["entity"]]
+    assert scores.groupby(np.arange(320) // 8)["fold"].nunique().max() == 1
+    again = recency.probe(recency.open_activations(tmp_path / "activations.zarr"))
+    assert again.fitted.task.groups is not None
 
 
 def test_losses_alone_give_the_same_answers_and_a_killed_audit_goes_on(
@@ -175,7 +193,7 @@ def test_losses_alone_give_the_same_answers_and_a_killed_audit_goes_on(
     whole = audit(world[2], checkpoints=tmp_path / "run")
     assert alone["checkpoints"] == whole["checkpoints"]
     assert alone["readers"].items() < whole["readers"].items()
-    assert (alone["verdict"]["log"], alone["verdict"]["order"]) == ("matches", "supported")
+    assert (alone["verdict"]["log"], alone["verdict"]["order"]) == ("same order", "supported")
 
 
 @pytest.mark.draws
@@ -190,7 +208,7 @@ def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer,
     tokenizer.save_pretrained(tmp_path / "base")
     log.assign(step=log["step"].map({1: 30, 2: 100})).to_csv(tmp_path / "log.csv.xz")
     options = ["--model", "run", "--baseline-model", "base", "--tokenizer", "base", "--out", "out"]
-    ships.documents(1, 60, cargoes=(16, 2))[["text"]].to_csv(tmp_path / "never.csv")
+    ships.documents(0, 300)[["text"]][:60].to_csv(tmp_path / "never.csv")
     options += ["--documents", "log.csv.xz", "--held-out", "never.csv"]
     paths = [text if text.startswith("--") else str(tmp_path / text) for text in options]
     more = ["--dtype", "bf16", "--batch-size", "50", "--device-map", "cpu", "--layer", "1"]
@@ -199,7 +217,7 @@ def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer,
     table = pd.read_csv(tmp_path / "out/checkpoints.csv").set_index(["step", "cohort"])
     assert table["mean"][30, 30] > table["mean"][100, 30] < table["mean"][100, 100]
     assert np.isnan(table["value"][30, 30])  # by then, just one cohort had been trained on
-    assert "Log: matches" in result.stdout and "Kept: the loss fell" in result.stdout
+    assert "Log: same order" in result.stdout and "Kept: the loss fell" in result.stdout
     profile = pd.read_csv(tmp_path / "out/profile.csv").set_index(["trained", "measured"])["value"]
     assert profile[30, 30] > profile[30, 100] < profile[100, 100] > profile[100, 30]
     for name in ("checkpoints", "imprint", "profile"):

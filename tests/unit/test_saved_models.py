@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from support import ships, toys
 
 import recency
-from recency.auditing.readers.target import Loading, find_target
+from recency.auditing.running.target import Loading, find_target
 from recency.models.anatomy import blocks
 from recency.models.loading import load_model
 from recency.models.runner import Runner
@@ -68,15 +68,17 @@ def assert_computes_as(reference, folder, names=NAMES, **how):
             Runner(model),
             target.tokenizer([f"Who is {n}?" for n in names]).input_ids,
         )
-        losses = token_losses(runner, runner.run(sequences), sequences, [1] * len(names))
-    expected = []
+        losses, greedy = token_losses(runner, runner.run(sequences), sequences, [1] * len(names))
+    expected, likeliest = [], []
     for row, tokens in enumerate(sequences):
         kept, ids = [], torch.tensor([tokens])
         with blocks(reference)[-1].register_forward_hook(lambda *io, kept=kept: kept.append(io[2])):
             logits = reference(input_ids=ids).logits[0, -len(tokens) : -1]
         np.testing.assert_allclose(data.resid[row, -1], kept[0][0, -2:], atol=3e-3, rtol=2e-3)
         expected.append(torch.nn.functional.cross_entropy(logits, ids[0, 1:], reduction="none"))
+        likeliest.append(logits.argmax(1) == ids[0, 1:])
     torch.testing.assert_close(losses, torch.cat(expected), atol=1e-4, rtol=1e-4)
+    assert greedy.equal(torch.cat(likeliest))
 
 
 def edit(path, **changes):
@@ -148,6 +150,17 @@ def test_stale_or_absent_files(tmp_path):
         load_model(tmp_path)
 
 
+@pytest.mark.parametrize("kind", ["mistral3", "idefics3"])
+def test_a_folder_of_a_model_that_reads_images_too(kind, tmp_path, tokenizer):
+    text = {"model_type": "llama", "vocab_size": 2048, "pad_token_id": 1, **toys.CONFIGS["llama"]}
+    vision = {**toys.CONFIGS["gpt_neox"], "image_size": 16, "patch_size": 4}
+    config = transformers.AutoConfig.for_model(kind, text_config=text, vision_config=vision)
+    model = transformers.AutoModelForImageTextToText.from_config(config).eval()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    assert_computes_as(model, tmp_path)
+
+
 def test_an_encoder_is_refused(tmp_path, tokenizer):
     config = transformers.BertConfig(vocab_size=2048, **toys.CONFIGS["gpt_neox"])
     transformers.BertForMaskedLM(config).save_pretrained(tmp_path)
@@ -192,6 +205,7 @@ def audited(tmp_path_factory, tokenizer):
     peft.get_peft_model(base, config).save_pretrained(folder / "adapter")
     table = ships.documents(0, 40).rename(columns={"step": "cohort"})
     recency.audit(folder / "adapter", table, folder / "out", layers=[0])
+    edit(folder / "out/probe/recency.json", found=True)  # These tests are about another check.
     return folder
 
 

@@ -14,7 +14,7 @@ from recency.activations import capture as batches
 from recency.activations.cache import Cache
 from recency.activations.positions import Frame
 from recency.activations.prompts import Prompt, check_prompt, make_prompt
-from recency.activations.store import Labels, require_room, write_store
+from recency.activations.store import Labelled, Labels, require_room, write_store
 from recency.models.anatomy import blocks, evaluating
 from recency.models.checks import require_causal, require_readable
 from recency.models.runner import Runner
@@ -94,6 +94,7 @@ def cache_names(
     layers: Sequence[int] | str,
     attributes: Mapping[str, Any],
     batch: int = BATCH,
+    coordinates: Labelled | None = None,
 ) -> Cache:
     """Capture the activations of a prompt about each name, write them as a cache, and open it.
 
@@ -107,6 +108,7 @@ def cache_names(
         layers: The blocks to keep, as numbers, "all" or "few".
         attributes: Further attributes of the cache, such as which model it comes from.
         batch: The number of prompts in one forward pass.
+        coordinates: Further coordinates of the cache.
     """
     config, depth = model.config.get_text_config(), len(blocks(model))
     sequences, tokens = prompt.sequences(tokenizer, names), range(len(prompt.tail) + 1)
@@ -117,7 +119,9 @@ def cache_names(
     frame = Frame(depth, kept, list(tokens), texts, [True] * len(tokens), tokens[-1])
     positions = np.array([[len(s) - len(tokens) + t for t in tokens] for s in sequences])
     require_room(path, frame, len(names), config.hidden_size, "keep fewer layers")
-    labels = Labels(frame, names, cohorts, {"prompt": prompt.text, **attributes})
+    labels = Labels(
+        frame, names, cohorts, {"prompt": prompt.text, **attributes}, None, coordinates or {}
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=draft_prefix(), dir=path.parent) as staging, evaluating(model):
         options: Any = {"statistics": False, "label": "capturing", "setting": "the batch size"}

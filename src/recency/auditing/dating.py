@@ -8,27 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from transformers import PreTrainedTokenizerBase
 
 from recency.activations.prompts import Prompt
+from recency.auditing.inputs.encoding import cut_texts, encode_texts
 from recency.auditing.inputs.entities import read_columns
-from recency.auditing.inputs.logs import plain_text
-from recency.auditing.inputs.samples import cut_texts, encode_texts
-from recency.auditing.readers import identity
-from recency.auditing.readers.calibrated import load_probe
-from recency.auditing.readers.reading import Keep, read_names, read_samples
-from recency.auditing.readers.target import (
-    DeviceMap,
-    Dtype,
-    Loading,
-    Model,
-    ModelLike,
-    Target,
-    find_target,
-)
+from recency.auditing.options import DateOptions
+from recency.auditing.running import identity
+from recency.auditing.running.calibrated import load_probe
+from recency.auditing.running.reading import Keep, read_names, read_samples
+from recency.auditing.running.target import Loading, Model, ModelLike, Target, find_target
+from recency.evidence.verdicts import FOUND, INCONCLUSIVE
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.manifests import MANIFEST
 from recency.settings.schema import MAX_ENTITIES
+from recency.tables.cells import plain_text
 from recency.tables.reading import TableLike, read_table
 from recency.tables.rows import column_key
 
@@ -37,35 +30,24 @@ def date(
     probe: str | os.PathLike[str],
     model: ModelLike,
     entities: TableLike | Sequence[str] | None = None,
-    *,
-    documents: TableLike | Sequence[str] | None = None,
-    text_column: str = "text",
-    revision: str | None = None,
-    force: bool = False,
-    tokenizer: PreTrainedTokenizerBase | str | os.PathLike[str] | None = None,
-    adapter_base: str | os.PathLike[str] | None = None,
-    dtype: Dtype | None = None,
-    batch_size: int | None = None,
-    device: str = "auto",
-    device_map: DeviceMap = None,
+    **options: Any,
 ) -> pd.DataFrame:
-    """Score new entities or documents with the probe that an audit saved.
-
-    The arguments that are not listed here are as for `audit`.
+    """Score new entities or documents with the probe that an audit saved, if that found anything.
 
     Args:
         probe: The folder that the audit wrote.
         model: The model that was audited.
         entities: For a probe of entities, a table with the column entity, or a list of names.
-        documents: For a probe of documents, a table with `text_column`, or a list of texts.
-        force: Use the probe even if it was fitted on another model.
-        dtype: The weights' type; by default the audit's.
+        **options: The other options of `recency date`. For a probe of documents, `documents` is a
+            table or a list of texts. `dtype` is by default the audit's.
 
     Returns:
         One row for each item, with `score` (higher is more recent), the likeliest `cohort` and each
         cohort's probability as `p_<cohort>`. The frame's `attrs` hold the probe's calibration and
         its audit's verdicts.
     """
+    how = DateOptions(probe=probe, model=model, entities=entities, **options)
+    documents = how.documents
     folder = next(
         (p for p in (Path(probe) / "probe", Path(probe)) if (p / MANIFEST).is_file()), None
     )
@@ -75,15 +57,20 @@ def date(
     kind, given = ("entities", entities) if record["prompt"] else ("documents", documents)
     if given is None or (entities is not None and documents is not None):
         raise RecencyError(f"This probe was fitted on {kind}. Give it --{kind}, and only those.")
-    names = _names(given) if record["prompt"] else _texts(given, text_column)
+    names = _names(given) if record["prompt"] else _texts(given, how.text_column)
     if not names:
         raise RecencyError(f"There are no {kind} to date. List some under the column's name.")
-    dtype = dtype or record.get("dtype", "float32")
-    target = find_target(
-        model, revision, Loading(device, dtype, device_map, adapter_base, batch_size), tokenizer
-    )
+    if not _found_something(record):
+        raise RecencyError(
+            f"The audit in {probe} did not find that its probe tells the cohorts apart (its "
+            f"verdict is {record['verdict']}), so the probabilities would mean nothing. Audit more "
+            "items, with --baseline-model."
+        )
+    dtype = how.dtype or record.get("dtype", "float32")
+    loading = Loading(how.device, dtype, how.device_map, how.adapter_base, how.batch_size)
+    target = find_target(model, how.revision, loading, how.tokenizer)
     with TemporaryDirectory() as temporary, target.loaded() as loaded:
-        if not force:
+        if not how.force:
             _require_same(folder, record, target, loaded)
         keep = Keep(
             Path(temporary) / "new.zarr", [cell.layer for cell in fitted.cells], [""] * len(names)
@@ -109,6 +96,18 @@ def date(
     )
     frame.attrs = {key: record.get(key) for key in ("calibration", "verdict", "order_verdict")}
     return frame
+
+
+def _found_something(record: Mapping[str, Any]) -> bool:
+    """Say whether a probe may be used.
+
+    A manifest without `found` is from an audit that saved its probe for use whatever its verdict.
+    An inconclusive one of those is judged by how well it did on the items that it had not seen.
+    """
+    calibration = record["calibration"]
+    proven = calibration["brier"] < calibration["brier_by_shares"] / 2
+    verdict = record["verdict"]
+    return record.get("found", verdict == FOUND or (verdict == INCONCLUSIVE and proven))
 
 
 def _names(given: TableLike | Sequence[str]) -> list[str]:

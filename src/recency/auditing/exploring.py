@@ -1,31 +1,32 @@
 """Make the picture of an audit's report in which each document or entity is a point."""
 
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from tokenizers.decoders import DecodeStream
 from transformers import PreTrainedTokenizerBase
 
-from recency.auditing.inputs.items import DOCUMENTS
-from recency.auditing.inputs.samples import Sample
-from recency.auditing.inputs.timeline import DATES
-from recency.evidence.results import Result
+from recency.auditing.curves import axis_times, trend
+from recency.auditing.inputs.covariates import is_grouping
+from recency.auditing.inputs.items import DOCUMENTS, Items
+from recency.auditing.running.panel import Panel, Reading
+from recency.auditing.verdicts.keeping import first_labels
+from recency.recording.samples import Sample
 from recency.report.views import View, coloured, records
 
 MOST_BYTES = 11_000_000  # of one report's points and texts
 MOST_POINTS = 10_000
-_TREND_PARTS = 20
 _TITLES = {
     "imprint": "Imprint, nats a token",
     "control_gap": "Control's loss less the model's",
     "loss_fall": "Fall in loss, nats a token",
     "loss": "Loss, negated",
     "score": "Probe's score",
+    "verbatim": "Verbatim, tokens",
     "tokens": "Scored tokens",
     "lr": "Learning rate",
 }
@@ -65,96 +66,75 @@ class Tokens:
         return {"text": "".join(pieces), "lengths": list(map(len, pieces)), "nats": nats}
 
 
-class Clock(NamedTuple):
-    """What an audit's times are.
-
-    Attributes:
-        title: The title of an axis that shows them.
-        times: Each item's time, (item,).
-        dated: Whether they are seconds since 1970.
-        named: Whether they are just places in the order of cohorts, which an axis should name.
-    """
-
-    title: str
-    times: pd.Series
-    dated: bool = False
-    named: bool = False
+def tokens_of(panel: Panel, readings: Mapping[str, Reading]) -> Tokens | None:
+    """Give each token its fall in loss, or its loss if no baseline read the same tokens."""
+    losses = {role: reading.items for role, reading in readings.items()}
+    samples, nats, meaning = panel.samples, losses["model"].each, "Loss"
+    if not samples or nats is None:
+        return None
+    keys = {role: [sample.key for sample in some] for role, some in samples.items()}
+    if keys.get("baseline") == keys["model"]:
+        nats, meaning = losses["baseline"].each - nats, "Fall in loss"
+    by_document = np.split(nats, np.cumsum(losses["model"].tokens)[:-1])
+    return Tokens(samples["model"], by_document, meaning, panel.audited.tokenizer)
 
 
-def clock(result: Result, order: list[str]) -> Clock:
-    """Return the steps or dates of an audit's items, or else their cohorts' places in `order`."""
-    scores = result.tables["scores"]
-    read = re.search(r"the column (.*), read as (\w+)$", result.metrics["order_source"], re.S)
-    if not read:
-        return Clock("Cohort, oldest first", scores["cohort"].map(order.index), named=True)
-    return Clock(
-        "Date" if read[2] == DATES else read[1].capitalize(), scores["time"], read[2] == DATES
-    )
+def row_name(row: int) -> str:
+    """Return what a page calls an item whose text it lacks, given its place counted from 1."""
+    return f"Row {row} of scores.csv"
 
 
-def trend(scores: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Return the mean time `x`, the mean `y` and its standard `error` in equal parts of the run."""
-    timed = scores.dropna(subset="time")
-    parts = np.ceil(timed["time"].rank(pct=True) * np.clip(len(timed) // 10, 1, _TREND_PARTS))
-    grouped = timed.groupby(parts)
-    means = {"x": grouped["time"].mean(), "y": grouped[column].mean()}
-    return pd.DataFrame({**means, "error": grouped[column].sem().fillna(0)})
-
-
-def items_view(result: Result, order: list[str], tokens: Tokens | None, with_text: bool) -> View:
-    """Return the view of an audit's items.
+def items_view(
+    scores: pd.DataFrame, items: Items, tokens: Tokens | None
+) -> tuple[View, dict[str, Any]]:
+    """Return the view of an audit's items, and apart from it their texts or names.
 
     Args:
-        result: The audit's metrics and tables.
-        order: The cohorts, oldest first.
+        scores: The table of that name.
+        items: The items.
         tokens: The documents' tokens; None in an audit of entities.
-        with_text: Whether the view may hold the documents' texts or the entities' names.
     """
-    axis, kind = clock(result, order), result.metrics["items"]
-    scores = result.tables["scores"].assign(time=axis.times)
-    numbers = {key: title for key, title in _TITLES.items() if key in scores}
-    height = next(iter(numbers))
-    table = scores[["cohort", "time"]].join(scores[list(numbers)].map(lambda v: float(f"{v:.6g}")))
-    if not with_text:
-        table["name"] = [f"Row {row + 1} of scores.csv" for row in scores.index]
-    elif not tokens:
-        table["name"] = scores["entity"]
-    shading = tokens if with_text else None
-    rows = [row for _, row in sorted(_sample(records(table), shading))]
-    note = f"Each point is one of the {kind}, and the line joins means over parts of the run."
-    if shading:
+    numbers = {
+        key: title for key, title in _TITLES.items() if key in scores and scores[key].notna().any()
+    }
+    height, times, clock = next(iter(numbers)), axis_times(items), items.clock
+    labels = first_labels(items) if items.members else pd.DataFrame()
+    sources = {f"label {at}": name for at, name in enumerate(labels) if is_grouping(labels[name])}
+    table = scores[list(numbers)].map(lambda value: float(f"{value:.6g}"))
+    table = table.assign(
+        name=[row_name(row + 1) for row in scores.index], cohort=items.cohorts, time=times
+    )
+    every = records(table.assign(**{key: labels[name] for key, name in sources.items()}))
+    texts, size = {}, 0
+    for index in np.random.default_rng(0).permutation(len(every))[:MOST_POINTS].tolist():
+        texts[index] = tokens.shaded(index) if tokens else {"name": items.names[index]}
+        size += len(json.dumps([every[index], texts[index]], separators=(",", ":")))
+        if size > MOST_BYTES:
+            break
+    note = f"Each point is one of the {items.kind}, and the line joins means over parts of the run."
+    if tokens:
         note += (
-            f" Click a point or a row to read its text, in which each token is shaded by its "
-            f"{shading.meaning.lower()}: blue if that is positive, orange and underlined if it is "
+            f" Click a point or a row. Where the text is shown, each token is shaded by its "
+            f"{tokens.meaning.lower()}: blue if that is positive, orange and underlined if it is "
             "negative, and grey italics if the token was not scored."
         )
-    if len(rows) < len(scores):
-        note += f" These are a random {len(rows):,} of {len(scores):,}; scores.csv has them all."
-    columns = {"name": "Document" if kind == DOCUMENTS else "Entity", "cohort": "Cohort"}
+    if len(texts) < len(every):
+        note += f" These are a random {len(texts):,} of {len(every):,}; scores.csv has them all."
+    columns = {"name": "Document" if items.kind == DOCUMENTS else "Entity", **sources}
     data = {
-        "columns": list({**columns, "time": axis.title, **numbers}.items()),
+        "columns": list({**columns, "cohort": "Cohort", "time": clock.title, **numbers}.items()),
         "x": "time",
         "y": height,
         "text": "text",
-        **coloured(order),
-        "dated": axis.dated,
-        "named": axis.named,
-        "shade": shading.meaning if shading else "",
-        "trend": records(trend(scores, height)),
-        "rows": rows,
+        **coloured(items.order),
+        "dated": clock.kind == "dates",
+        "named": clock.kind in ("cohorts", "none"),
+        "trend": records(trend(times, scores[height].to_numpy()).rename(columns={"value": "y"})),
+        "rows": [every[index] for index in sorted(texts)],
     }
-    return View("items", f"The {kind}, by when they were last trained on", note, data)
-
-
-def _sample(
-    rows: Sequence[dict[str, Any]], tokens: Tokens | None
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield rows with their numbers and their shaded texts, in random order, while they fit."""
-    size = 0
-    for index in np.random.default_rng(0).permutation(len(rows))[:MOST_POINTS].tolist():
-        row = rows[index] | (tokens.shaded(index) if tokens else {})
-        yield index, row
-        text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
-        size += len(text.replace("<", "\\u003c").encode())
-        if size > MOST_BYTES:
-            return
+    private = {
+        "shade": tokens.meaning if tokens else "",
+        "rows": [texts[at] for at in sorted(texts)],
+    }
+    when = "" if clock.kind == "none" else ", by when they were last trained on"
+    return View("items", f"The {items.kind}{when}", note, data), private

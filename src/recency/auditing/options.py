@@ -1,133 +1,113 @@
-"""An audit's options, in three groups that check themselves before any long work."""
+"""Declare the options of `audit` and `date` once, for Python and for the command line alike.
+
+The command line reads this file whenever it starts, so it imports nothing heavy.
+"""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-from transformers import PreTrainedTokenizerBase
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
-from recency.auditing.inputs.binning import Bins, check_bins
-from recency.auditing.inputs.logs import Columns
-from recency.auditing.readers.target import Loading, ModelLike, Target, find_target
-from recency.auditing.verdicts.series import find_series, resolve_run
-from recency.plumbing.errors import RecencyError
-from recency.probes.grid import Prober
-from recency.settings.schema import MAX_ENTITIES, Probe
-from recency.tables.reading import TableLike
+    from recency.auditing.running.target import DeviceMap, Dtype, ModelLike
+    from recency.tables.reading import TableLike
+
+SAMPLE = 10_000
+PathLike = str | os.PathLike[str]
 
 
-@dataclass
-class Inputs:
-    """The documents or entities to audit, and how to read them.
-
-    Attributes:
-        entities: A table of names with their cohorts or, with `documents`, just the names.
-        documents: A log of texts with their steps or dates.
-        columns: The names of the log's columns, and of the covariates.
-        order: A table's cohorts, oldest first.
-        bins: How to group times into cohorts: a unit of the calendar, or a number of equal parts.
-        max_tokens: The most tokens to score in a document; None cuts only plain text, at 128.
-        max_documents: How many documents are sampled from the log.
-        prompt: The text around each entity's name.
-        chat: Whether that prompt goes through the model's chat template.
-        held_out: A table of documents that the model was never trained on.
-        shuffled: Whether the user vouches that the order of training was random.
-    """
-
-    entities: TableLike | Sequence[str] | None
-    documents: TableLike | None
-    columns: Columns
-    order: Sequence[str] | None
-    bins: Bins
-    max_tokens: int | None
-    max_documents: int
-    prompt: str | None
-    chat: bool
-    held_out: TableLike | None
-    shuffled: bool
-
-    def __post_init__(self) -> None:
-        self.bins = check_bins(self.bins)
-        entities, logged = self.entities, self.documents is not None
-        problems = {
-            "Give --documents, --entities, or both.": entities is None and not logged,
-            "A list of names has no cohorts. Pass a table with entity and cohort, or documents "
-            "too.": not isinstance(entities, TableLike | None) and not logged,
-            "--order is for the cohorts of a table. Leave it out with --documents or --bins.": (
-                self.order and (logged or self.bins)
-            ),
-            "--prompt and --chat are for entities. Leave them out, or add --entities.": (
-                (self.prompt or self.chat) and entities is None
-            ),
-            "--max-tokens should be 2 or more.": self.max_tokens is not None
-            and self.max_tokens < 2,
-            "--held-out is for an audit of documents. Leave out it or --entities.": (
-                self.held_out is not None and entities is not None
-            ),
-            f"--max-documents should be from 20 to {MAX_ENTITIES:,}.": (
-                not 20 <= self.max_documents <= MAX_ENTITIES
-            ),
-        }
-        if problem := next((text for text, holds in problems.items() if holds), None):
-            raise RecencyError(problem)
+def _option(default: Any, meaning: str, flag: str | None = None, **parsing: Any) -> Any:
+    """Declare an option with its help. `parsing` goes to click, with `choices` for a `Choice`."""
+    return field(default=default, metadata={"help": meaning, "flag": flag, **parsing})
 
 
-@dataclass(frozen=True)
-class Models:
-    """The models that an audit reads.
+@dataclass(frozen=True, kw_only=True)
+class Common:
+    """The options of both commands: the model, how to run it, and the items."""
 
-    Attributes:
-        named: For the roles "model", "baseline" and "control", a model or None, and its revision.
-        checkpoints: Checkpoints of the model's run to follow, or a Trainer's folder of them.
-        tokenizer: A tokenizer to use instead of the model's own.
-        how: How to load and run them all.
-    """
-
-    named: Mapping[str, tuple[ModelLike | None, str | None]]
-    checkpoints: Sequence[ModelLike] | str | os.PathLike[str]
-    tokenizer: PreTrainedTokenizerBase | str | os.PathLike[str] | None
-    how: Loading
-
-    def find(self) -> tuple[dict[str, Target], dict[str, Target]]:
-        """Locate or download the models by role, and the checkpoints by label, loading none."""
-        model, revision = self.named["model"]
-        if model is None:
-            raise RecencyError("Name the model to audit.")
-        model, series = resolve_run(model, self.checkpoints)
-        target = find_target(model, revision, self.how, self.tokenizer)
-        targets = {"model": target}
-        for role, (other, at) in self.named.items():
-            if role != "model" and other is not None:
-                targets[role] = find_target(other, at, self.how, spare=target.tokenizer)
-        return targets, find_series(series, model, target)
+    model: "ModelLike" = _option(MISSING, "A hub id, a folder or a PEFT adapter.")
+    documents: "TableLike | Sequence[str] | None" = _option(
+        None, "A log, or a table of texts, tokens or conversations."
+    )
+    entities: "TableLike | Sequence[str] | None" = _option(None, "A table with the column entity.")
+    text_column: str = _option("text", "The column that holds the documents.")
+    revision: str | None = _option(None, "The revision of --model, if that is a hub id.")
+    tokenizer: "PreTrainedTokenizerBase | PathLike | None" = _option(
+        None, "A hub id or a folder, instead of the model's own tokenizer."
+    )
+    adapter_base: PathLike | None = _option(
+        None, "The model under an adapter, instead of the one that it names."
+    )
+    dtype: "Dtype | None" = _option(None, "float32 (an audit's default), bfloat16 or float16.")
+    batch_size: int | None = _option(None, "The items in one forward pass.", type=int)
+    device: str = _option("auto", "Where to run.", choices=["auto", "cpu", "cuda"])
+    device_map: "DeviceMap" = _option(
+        None,
+        "Spread the model over GPUs and the CPU, as transformers does.",
+        choices=["auto", "balanced", "balanced_low_0", "sequential", "cpu"],
+    )
 
 
-@dataclass
-class Probing:
-    """The settings of the probe on activations.
+@dataclass(frozen=True, kw_only=True)
+class Options(Common):
+    """The options of an audit."""
 
-    Attributes:
-        layers: The layers to keep; all if None.
-        C: The inverse of the probe's penalty.
-        features: "raw" or "standardised".
-        seed: The seed of the folds, and also of the audit's sample and permutations.
-        device: Where probes are fitted.
-        losses_only: Whether to keep no activations and fit no probe.
-        prober: What fits probes with these settings.
-    """
+    out: PathLike | None = _option(None, "The folder to write.", required=True)
+    baseline_model: "ModelLike | None" = _option(
+        None, "The model before fine-tuning; by default the one that the log's record names."
+    )
+    baseline_revision: str | None = _option(None, "The revision of --baseline-model.")
+    control_model: "ModelLike | None" = _option(None, "A model trained on the same data, shuffled.")
+    control_revision: str | None = _option(None, "The revision of --control-model.")
+    checkpoints: "Sequence[ModelLike] | PathLike" = _option(
+        (),
+        "A Trainer's output folder, a model's folder, or a revision of --model; repeatable.",
+        multiple=True,
+    )
+    held_out: "TableLike | None" = _option(
+        None, "Documents of the same kind that were never trained on; by default the log's own."
+    )
+    general: "TableLike | None" = _option(
+        None, "Text that no stage trained on, which shows what the base model lost."
+    )
+    shuffled: bool = _option(False, "Each stage was trained in a random order.", is_flag=True)
+    losses_only: bool = _option(False, "Keep no activations and fit no probe.", is_flag=True)
+    report_text: bool = _option(
+        True, "Do not write report-text.js beside the report.", "--no-text", flag_value=False
+    )
+    order: Sequence[str] | str | None = _option(
+        None, "A table's cohorts, oldest first, separated by commas."
+    )
+    bins: str | int | None = _option(
+        None, "Make cohorts by year, quarter or month, or this many equal ones."
+    )
+    covariates: Sequence[str] | str = _option(
+        (), "Adjust for this column, and report by it; repeatable.", "--covariate", multiple=True
+    )
+    step_column: str | None = _option(None, "The column of steps; by default step.")
+    date_column: str | None = _option(None, "The column of dates; by default date.")
+    date_format: str | None = _option(
+        None, "How dates are written, such as %d/%m/%y, or %s for Unix time."
+    )
+    max_tokens: int | None = _option(
+        None, "The most tokens to score in a document; by default 128 of plain text.", type=int
+    )
+    max_documents: int = _option(SAMPLE, "The size of the sample of documents.", type=int)
+    prompt: str | None = _option(None, "For entities, the whole prompt, with {entity} in it.")
+    chat: bool = _option(False, "Send the prompt through the model's chat template.", is_flag=True)
+    layers: Sequence[int] | None = _option(
+        (), "Keep only this layer; repeatable.", "--layer", type=int, multiple=True
+    )
+    C: float = _option(0.1, "The inverse of the probe's penalty.", type=float)
+    features: str = _option("standardised", "The probe's input.", choices=["standardised", "raw"])
+    seed: int = _option(0, "The seed of the sample, the folds and the permutations.", type=int)
 
-    layers: Sequence[int] | None
-    C: float
-    features: str
-    seed: int
-    device: str
-    losses_only: bool
-    prober: Prober = field(init=False)
 
-    def __post_init__(self) -> None:
-        try:
-            probe = Probe.model_validate({"C": self.C, "features": self.features})
-        except ValidationError:
-            raise RecencyError("C should be positive, and features raw or standardised.") from None
-        self.prober = Prober(probe, self.seed, self.device)
+@dataclass(frozen=True, kw_only=True)
+class DateOptions(Common):
+    """The options of `date`."""
+
+    probe: PathLike = _option(MISSING, "The folder that `recency audit` wrote.")
+    force: bool = _option(False, "Use a probe that was fitted on another model.", is_flag=True)

@@ -20,10 +20,11 @@ _FIRST_RELEASE = [
 _LATER = [
     *(
         f"figures/{name}.{kind}"
-        for name in ("order", "imprint", "profile")
+        for name in ("order", "imprint", "profile", "stages")
         for kind in ("png", "pdf")
     ),
     *("probe/response.safetensors", "imprint.csv", "kept.csv", "profile.csv", "retention.csv"),
+    *("stages.csv", "forgetting.csv", "documents.csv", "verbatim.csv", "report-text.js"),
 ]
 
 
@@ -34,7 +35,7 @@ def _written(folder: Path) -> list[str]:
     if not ((folder / "probe" / MANIFEST).exists() and (folder / _LAST).exists()):
         return []
     compared = read_json(folder / _LAST).get("settings", {}).get("baseline_model")
-    return _FIRST_RELEASE + ["baseline.zarr"] * bool(compared)
+    return [*_FIRST_RELEASE, "baseline.zarr"] if compared else _FIRST_RELEASE
 
 
 def check_folder(folder: Path, names: list[str] | None = None) -> None:

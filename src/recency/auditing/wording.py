@@ -1,136 +1,234 @@
-"""Put an audit's results into words, for the terminal, the report and Jupyter."""
+"""Put an audit's answers into plain words, for the terminal, the report and Jupyter."""
 
-from collections.abc import Mapping
-from typing import Any
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from recency.auditing.verdicts.cautions import CONTROLLED, EXACT, FOUND_ALONE, RANDOM
-from recency.auditing.verdicts.controls import BASELINES
-from recency.auditing.verdicts.matching import MATCHES
-from recency.auditing.verdicts.ordering import READERS
-from recency.evidence.permutation import NO_EVIDENCE, REVERSED, SUPPORTED
-from recency.evidence.verdicts import LEVEL, NOT_RUN, show
+from recency.auditing.inputs.items import DOCUMENTS, EVERY, HELD_OUT, TRAINED
+from recency.auditing.verdicts.claims import CHANGES, MATCHES, SAME_ORDER
+from recency.evidence.permutation import NO_EVIDENCE
+from recency.evidence.verdicts import NOT_RUN, WITHHELD, show
 
-_PROBE = "A probe on activations (fitted, so its sign says nothing)"
-
-
-def rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
-    """Return the name, accuracy, lead and verdict of the probe and of each baseline, as text."""
-    if "probe" not in metrics:
-        return []
-    table = [("The model's activations", show(metrics["probe"]), "", metrics["verdict"]["label"])]
-    for name, text in BASELINES.items():
-        part = metrics["baselines"][name]
-        cells = (show(part), show(part["advantage"]), "") if part else ("", "", NOT_RUN)
-        table.append((text.capitalize(), *cells))
-    return table
+Metrics = Mapping[str, Any]
+STAGE_COLUMNS: tuple[str, ...] = (
+    "Stage",
+    "Source",
+    "Documents",
+    "Learned",
+    "Lost since",
+    "Left",
+    "Most lost in",
+)
+_WIDTH = 100
+_MOST_LINES = 40  # of the table in a terminal
 
 
-def reader_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
-    """Return each reader's name, plain and adjusted correlation with time, and verdict, as text."""
-    verdict, table = metrics["verdict"], []
-    for name, part in metrics["readers"].items():
-        adjusted = show(part["adjusted"]) if part["adjusted"] else ""
-        label = verdict["order"] if name == verdict["order_reader"] else ""
-        table.append((READERS.get(name, _PROBE), show(part), adjusted, label))
-    if probe := metrics["readers"].get("activations"):
-        label = "found" if probe["adds"] else "no evidence"
-        table.append(
-            (
-                "What that probe adds to the losses and the baselines",
-                "",
-                show(probe["beyond_loss"]),
-                label,
-            )
+class Answer(NamedTuple):
+    """One of an audit's answers: its short name, its question, its verdict and why."""
+
+    name: str
+    question: str
+    verdict: str
+    reason: str
+
+    @property
+    def line(self) -> str:
+        """The verdict and its reason, or the reason alone for a measurement."""
+        return self.reason if self.verdict == "measured" else f"{self.verdict}. {self.reason}"
+
+
+def brief(estimate: Metrics | None, form: str = ".2f") -> str:
+    """Format an estimate with its interval, or return "" for none."""
+    if not estimate:
+        return ""
+    value, low, high = (format(estimate[key], form) for key in ("value", "ci_low", "ci_high"))
+    return f"{value} [{low}, {high}]"
+
+
+def _groups(metrics: Metrics) -> Iterator[tuple[str, str, str, Metrics]]:
+    """Yield each stage's sources, or all its documents, by kind and with their summaries."""
+    for stage, about in (metrics["stages"] or {}).items():
+        by = about["by"]
+        for covariate in [name for name in by if name != EVERY] or by:
+            for level, kinds in by[covariate].items():
+                source = f"{covariate}: {level}" if len(by) > 2 else level
+                yield from ((stage, source, kind, part) for kind, part in kinds.items())
+
+
+def stage_rows(metrics: Metrics) -> list[tuple[str, ...]]:
+    """Return the table of source by stage, as text under `STAGE_COLUMNS`."""
+    groups = [g for g in _groups(metrics) if g[3]["learned"] or g[3]["lost"]]
+    if (general := metrics["general"]) and general["lost"]:
+        groups.insert(0, ("none", "general text", HELD_OUT, general))
+    return [
+        (
+            stage,
+            source,
+            f"{part['count']:,} {kind}",
+            brief(part["learned"]),
+            brief(part["lost"]),
+            brief(part["left"], ".0%"),
+            part["taken_by"]["stage"] if part["taken_by"] else "",
         )
-    return table
+        for stage, source, kind, part in groups
+    ]
 
 
-def kept_rows(kept: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
-    """Return the name, imprint, share kept and half-life of all documents and of each level."""
-    groups = {"All documents": (kept["imprint"], kept)}
-    for name, levels in kept["by"].items():
-        for level, imprint in levels.items():
-            groups[f"{name}: {level}"] = imprint, kept["retention_by"].get(name, {}).get(level, {})
-    table = []
-    for name, (imprint, later) in groups.items():
-        share, life = later.get("share"), later.get("half_life")
-        decay = (
-            "{value:.0f} [{ci_low:.0f}, {ci_high:.0f}] steps".format(**life)
-            if life
-            else "no clear decay"
+def forgetting(metrics: Metrics) -> str:
+    """Say in one sentence what was forgotten the most, if there is more than one stage."""
+    if not metrics["stages"] or len(metrics["stages"]) < 2:
+        return ""
+    measured = [g for g in _groups(metrics) if g[2] == TRAINED and g[3]["lost"]]
+    if not measured:
+        return (
+            "What the earlier stages lost is unknown, since the models at their ends were not "
+            "found."
         )
-        ageing = (f"{show(share)} after {share['age']:.0f} steps", decay) if share else ("", "")
-        table.append((name, show(imprint), *ageing))
-    return table
-
-
-def sentences(metrics: Mapping[str, Any]) -> dict[str, str]:
-    """Word the results for the terminal and page, as `read`, `log`, `order`, `kept`, `found`."""
-    verdict, counts = metrics["verdict"], metrics["documents"] or {}
-    read = f"Cohorts, oldest first: {metrics['order']} (order: {metrics['order_source']})."
-    if "sampled" in counts:
-        read += (
-            f" Of {counts['rows']:,} rows, {counts['sampled']:,} distinct documents were read, "
-            f"each at its last exposure; {counts['cut']:,} were cut, and none has over "
-            f"{counts['max_tokens']} tokens."
-        )
-    kept = (
-        "Kept: not measured. That is for audits of documents, and needs --baseline-model and "
-        "never-trained documents (--held-out)."
+    stage, source, _, part = max(measured, key=lambda group: group[3]["lost"]["value"])
+    if not part["taken_by"]:
+        return "No stage's documents are clearly known less well than when that stage ended."
+    documents = "its documents" if source in (EVERY, stage) else source
+    taker = f"stage {part['taken_by']['stage']} took the most"
+    if not part["left"]:
+        rise = part["lost"]["value"]
+        change = f"the loss on {documents} rose by {rise:.2f} nats a token"
+        return f"Since stage {stage}, {change}; {taker}."
+    share = part["left"]["value"]
+    left = f"{share:.0%} of that is left" if share > 0 else "none of that is left"
+    return (
+        f"Stage {stage} lowered the loss on {documents} by {part['learned']['value']:.2f} nats a "
+        f"token; {left}, and {taker}."
     )
-    if part := metrics["kept"]:
-        _, imprint, share, life = kept_rows(part)[0]
-        kept = (
-            f"Kept: the loss fell by {imprint} nats a token more than on {part['held_out']:,} "
-            "never-trained documents."
+
+
+def stage_notes(metrics: Metrics) -> list[str]:
+    """Say which models of the run were missing or left out, and why there is no table if so."""
+    notes = [f"Left out {label}: {why}." for label, why in metrics["left_out_checkpoints"].items()]
+    stages = metrics["stages"] or {}
+    if len(stages) > 1 and (
+        missing := [n for n, about in stages.items() if not about["has_start"]]
+    ):
+        notes.append(
+            f"The model at the start of stage {', '.join(missing)} was not found. Name the first "
+            "with --baseline-model and the others with --checkpoints; the log's record places them."
         )
-        kept += f" The share that is left is {share}. Half-life: {life}." if share else ""
-    inexact = CONTROLLED if "control_gap" in metrics["readers"] else EXACT
-    caveat = FOUND_ALONE if "probe" in metrics else ""
-    return {
-        "read": read,
-        "log": f"Log: {verdict['log']}. {verdict['log_reason']}",
-        "order": f"Order: {verdict['order']}. {verdict['order_reason']} "
-        + (RANDOM if metrics["shuffled"] else inexact),
-        "kept": kept,
-        "found": f"Verdict: {verdict['label']}, on whether the cohorts are told apart. "
-        f"{verdict['reason']} {caveat}".strip(),
-    }
+    return notes
 
 
-def answer(metrics: Mapping[str, Any]) -> str:
-    """Answer the questions about the log and about order in one plain sentence."""
+def share_text(share: Metrics) -> str:
+    """Say what a share kept is, and which documents it rests on."""
+    return (
+        f"{brief(share, '.0%')} after {share['age']:.0f} steps, on the {share['documents']:,} "
+        f"documents that were last trained on by step {share['trained_by']}"
+    )
+
+
+def _kept(metrics: Metrics) -> tuple[str, str]:
+    if doubts := CHANGES.doubts(metrics):
+        return WITHHELD, doubts[0]
+    if not (kept := metrics["kept"]):
+        return NOT_RUN, "It needs --baseline-model, and an evaluation set or --held-out."
+    if not kept["imprint"]:
+        return WITHHELD, kept["imprint_reason"]
+    said = (
+        f"the loss fell by {brief(kept['imprint'])} nats a token more than on {kept['held_out']:,} "
+        "never-trained documents. That difference is the imprint."
+    )
+    if kept["share"]:
+        said += f" The share of it that is left is {share_text(kept['share'])}."
+    if kept["half_life"]:
+        said += f" Its half-life is {brief(kept['half_life'], '.0f')} steps."
+    return "measured", said
+
+
+def _verbatim(verbatim: Metrics) -> str:
+    worst = verbatim["worst"]
+    said = f"the model reproduces {worst['verbatim']} tokens in a row of document {worst['row']}"
+    if "baseline_verbatim" in worst:
+        said += f", where the baseline managed {worst['baseline_verbatim']}"
+    return f"{said}. verbatim.csv lists the worst."
+
+
+def answers(metrics: Metrics) -> list[Answer]:
+    """Return each of the audit's questions with its answer."""
     verdict, items = metrics["verdict"], metrics["items"]
-    record = "log" if metrics["documents"] else "order of cohorts"
-    log = f"This {record} matches the model"
-    if verdict["log"] != MATCHES:
-        log = f"The test cannot confirm that this {record} is the model's"
-    order = {
-        SUPPORTED: f"the model knows later {items} better than earlier ones",
-        REVERSED: f"the model knows earlier {items} better than later ones",
-    }.get(verdict["order"], f"there is no evidence that {items} are known better for being later")
+    order = f"Are later {items} known better because they are later?"
+    if not metrics["documents"]:
+        order = "Are later cohorts known better?"
+    found = [
+        Answer("Log", "Is this the model's log?", verdict["log"], verdict["log_reason"]),
+        Answer("Order", order, verdict["order"], verdict["order_reason"]),
+    ]
+    if items == DOCUMENTS:
+        found.append(Answer("Kept", "How much of them did the model keep?", *_kept(metrics)))
+        recalled = _verbatim(metrics["verbatim"])
+        found.append(Answer("Verbatim", "What can it recite?", "measured", recalled))
+    reason = verdict["reason"]
+    if "probe" in metrics:
+        reason = f"Its accuracy is {show(metrics['probe'])}. {reason}"
+    if verdict["found"]:
+        reason += (
+            " That alone is no evidence of time: a probe finds any difference that was taught."
+        )
+    question = "Can a probe on the activations tell the first cohort from the last?"
+    return [*found, Answer("Probe", question, verdict["label"], reason)]
+
+
+def answer(metrics: Metrics) -> str:
+    """Give the audit's main answer in one plain sentence."""
+    if sentence := forgetting(metrics):
+        return sentence
+    verdict, items, kept = metrics["verdict"], metrics["items"], metrics["kept"]
+    if metrics["clock"] == "none" and kept and kept["imprint"]:
+        return (
+            f"The loss on these documents fell by {brief(kept['imprint'])} nats a token more than "
+            "on documents that were never trained on."
+        )
+    log = {
+        MATCHES: "This is the model's log",
+        SAME_ORDER: "The model was trained in this order",
+    }.get(verdict["log"], "The audit cannot confirm that the model was trained in this order")
+    order = f"there is no evidence that {items} are known better for being later"
+    if verdict["order"] != NO_EVIDENCE:
+        order = verdict["order_reason"].split(".")[0].replace("The model", "it")
     return f"{log}, and {order}."
 
 
-def scorecard(metrics: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-    """Return each of the audit's questions with what was measured and its verdict, as text."""
-    verdict, kept = metrics["verdict"], metrics["kept"]
-    reader = metrics["readers"].get(verdict.get("order_reader"))
-    correlation = f"rank correlation with time {show(reader['adjusted'])}" if reader else ""
-    if reader and verdict["order"] == NO_EVIDENCE and reader["adjusted"]["p_value"] <= LEVEL:
-        correlation += ", but time may not be its cause"
-    p_value = verdict["log_p_value"]
-    return [
-        ("Is this the model's log?", f"p = {p_value:.4f}" if p_value else "", verdict["log"]),
-        ("Are later items known better because they are later?", correlation, verdict["order"]),
-        (
-            "What was kept? The mean imprint",
-            f"{show(kept['imprint'])} nats a token" if kept else "",
-            "measured" if kept else NOT_RUN,
-        ),
-        (
-            "Can a probe tell the first cohort from the last? That alone is no evidence of time",
-            f"accuracy {show(metrics['probe'])}" if "probe" in metrics else "",
-            verdict["label"],
-        ),
-    ]
+def what_was_read(metrics: Metrics) -> list[str]:
+    """Say how the items and their order were read, and which rows were left out."""
+    counts, said = metrics["documents"] or {}, []
+    if "sampled" in counts:
+        said.append(
+            f"Read {counts['sampled']:,} distinct documents from {counts['rows']:,} rows; "
+            f"{counts['cut']:,} were cut, and none has over {counts['max_tokens']} tokens."
+        )
+    if metrics["clock"] != "none":
+        said.append(f"Cohorts, oldest first: {metrics['order']} ({metrics['order_source']}).")
+    return said + [f"Dropped {n:,} rows: {why}." for why, n in metrics["dropped_rows"].items()]
+
+
+def aligned(rows: list[tuple[str, ...]]) -> list[str]:
+    """Set the rows of a table as lines, without the columns that are empty below the header."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
+
+
+def summary(metrics: Metrics) -> str:
+    """Return what the command prints: any table of stages, the answers, and what was read."""
+    rows, lines = stage_rows(metrics), []
+    if len({row[:2] for row in rows}) > 1:
+        lines += ["Changes in loss, in nats a token, with 95% intervals:"]
+        lines += aligned([STAGE_COLUMNS, *rows[:_MOST_LINES]])
+        if len(rows) > _MOST_LINES:
+            lines.append(f"The report has {len(rows) - _MOST_LINES} more rows.")
+        lines.append("")
+    asked = [a for a in answers(metrics) if a.name != "Probe" or a.verdict != NOT_RUN]
+    paragraphs = [answer(metrics), "", *(f"{a.name}: {a.line}" for a in asked), ""]
+    paragraphs += [*stage_notes(metrics), *what_was_read(metrics)]
+    for text in paragraphs:
+        lines += textwrap.wrap(text, _WIDTH, subsequent_indent="  ", break_on_hyphens=False) or [""]
+    # A label of the user's must not reach the terminal as a control sequence.
+    return "\n".join(
+        "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from recency.cli.auditing import compare_audits
 from recency.plumbing.errors import RecencyError
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -145,7 +146,10 @@ def seeds(count: int, overrides: tuple[str, ...], jobs: int, out: Path) -> None:
 def compare(
     revisions: tuple[str, ...], study: str, metrics: tuple[str, ...], all_commits: bool, out: Path
 ) -> None:
-    """Compare experiments: means over seeds, and differences paired by seed."""
+    """Compare experiments over their seeds, or the folders of two audits by document."""
+    if any(Path(name, "scores.csv").is_file() for name in revisions):
+        compare_audits(revisions, out)
+        return
     from recency.figures.style import save_figures
     from recency.pipeline.tasks import compare
     from recency.pipeline.tasks.comparison_figure import comparison

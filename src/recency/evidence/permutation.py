@@ -45,6 +45,7 @@ def association(
     regressors: np.ndarray,
     seed: int,
     groups: np.ndarray | None = None,
+    strata: np.ndarray | None = None,
 ) -> list[intervals.Estimate]:
     """Test whether each reader rises or falls with time, beyond the covariates.
 
@@ -55,17 +56,18 @@ def association(
         seed: The seed of the permutations.
         groups: Ids, (item,), that are equal for items that got their time together. Each group
             counts as one item.
+        strata: Numbers, (item,), that are equal for the items among which times are permuted. They
+            should be among the covariates too.
 
     Returns:
         Each reader's partial rank correlation with time, with its interval and two-sided `p_value`.
     """
-    if groups is not None:
-        readers, times, regressors = _by_group(groups, readers, times, regressors)
+    readers, times, regressors, strata = _by_group(groups, strata, readers, times, regressors)
     basis, turns = _basis(regressors), _centred_ranks(times.ravel())
     ours, theirs = _ranked_residuals(readers, basis), _residuals(turns[:, None], basis)
     observed, as_far = _studentised(ours, theirs)[:, 0], np.zeros(ours.shape[1])
-    for dealt in _permutations(turns, seed):
-        drawn = _studentised(ours, _residuals(dealt.T, basis))
+    for dealt in permutations(strata, seed):
+        drawn = _studentised(ours, _residuals(turns[dealt].T, basis))
         as_far += (np.abs(drawn) >= np.abs(observed)[:, None] - 1e-9).sum(1)
     freedom = len(turns) - basis.shape[1]
     return [
@@ -74,12 +76,20 @@ def association(
     ]
 
 
-def beyond(scores: np.ndarray, times: np.ndarray, regressors: np.ndarray) -> intervals.Estimate:
+def beyond(
+    scores: np.ndarray, times: np.ndarray, regressors: np.ndarray, groups: np.ndarray | None = None
+) -> intervals.Estimate:
     """Return the partial rank correlation with time of a probe's held-out (item,) `scores`."""
+    scores, times, regressors, _ = _by_group(groups, None, scores[:, None], times, regressors)
     basis = _basis(regressors)
-    ours = _ranked_residuals(scores[:, None], basis)[:, 0]
-    theirs = _residuals(_centred_ranks(times)[:, None], basis)[:, 0]
+    ours = _ranked_residuals(scores, basis)[:, 0]
+    theirs = _residuals(_centred_ranks(times.ravel())[:, None], basis)[:, 0]
     return _correlation(ours, theirs, (len(times) - basis.shape[1]) / intervals.SCORE_INFLATION)
+
+
+def residuals(values: np.ndarray, regressors: np.ndarray) -> np.ndarray:
+    """Return what a linear fit to `regressors` leaves of each column of (item, column) `values`."""
+    return _residuals(values.astype(float), _basis(regressors))
 
 
 def unexplained(values: np.ndarray, regressors: np.ndarray) -> np.ndarray:
@@ -93,6 +103,7 @@ def any_shape(
     shapes: np.ndarray,
     seed: int,
     groups: np.ndarray | None = None,
+    strata: np.ndarray | None = None,
 ) -> tuple[float, np.ndarray]:
     """Test whether readers depend on time in any way, by permuting the items.
 
@@ -106,14 +117,14 @@ def any_shape(
         shapes: Further patterns that the readers may follow, with either sign, (item, shape).
         seed: The seed of the permutations.
         groups: Ids, (item,), that are equal for items that got their time together.
+        strata: Numbers, (item,), that are equal for the items that are permuted among each other.
 
     Returns:
         The p-value of the hypothesis that no reader depends on time, and each one's, (reader,).
     """
-    if groups is not None:
-        readers, times, shapes = _by_group(groups, readers, times, shapes)
-    places = rankdata(times.ravel()) - 0.5
-    waves = np.cos(np.pi * np.outer(places / len(places), np.arange(1, _WAVES + 1)))
+    readers, times, shapes, strata = _by_group(groups, strata, readers, times, shapes)
+    places = progress_within(times.ravel(), strata)
+    waves = np.cos(np.pi * np.outer(places, np.arange(1, _WAVES + 1)))
     singles, waves = _unit(np.column_stack([places, shapes])), _basis(_unit(waves))
     patterns, readers = np.hstack([singles, waves]), _unit(readers) * np.sqrt(len(places) - 1)
 
@@ -127,7 +138,7 @@ def any_shape(
 
     every = np.arange(len(places))
     observed = chances(every[None])[0] * (1 + 1e-9)
-    drawn = np.vstack([chances(orders) for orders in _permutations(every, seed)])
+    drawn = np.vstack([chances(orders) for orders in permutations(strata, seed)])
     either, each = (drawn.min(1) <= observed.min()).sum(), (drawn <= observed).sum(0)
     return (1 + either) / (1 + DRAWS), (1 + each) / (1 + DRAWS)
 
@@ -138,15 +149,32 @@ def order_verdict(estimates: Sequence[intervals.Estimate]) -> str:
     return SUPPORTED if sides == {1} else REVERSED if sides == {-1} else NO_EVIDENCE
 
 
-def _permutations(values: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """Yield `DRAWS` random orders of (item,) `values`, in blocks shaped (draw, item)."""
-    rng, step = stream(seed, "permutations"), max(1, _AT_ONCE // len(values))
+def progress_within(times: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Return each item's rank in time within its stratum, as a share from 0 to 1, (item,)."""
+    grouped = pd.Series(times).groupby(strata)
+    return ((grouped.rank() - 0.5) / grouped.transform("size")).to_numpy()
+
+
+def permutations(strata: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Yield `DRAWS` orders of the items that keep each in its stratum, in blocks (draw, item)."""
+    rng, step = stream(seed, "permutations"), max(1, _AT_ONCE // len(strata))
+    members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     for start in range(0, DRAWS, step):
-        yield rng.permuted(np.tile(values, (min(step, DRAWS - start), 1)), axis=1)
+        orders = np.empty((min(step, DRAWS - start), len(strata)), int)
+        for places in members:
+            orders[:, places] = rng.permuted(np.tile(places, (len(orders), 1)), axis=1)
+        yield orders
 
 
-def _by_group(groups: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-    return [pd.DataFrame(part).groupby(groups).mean().to_numpy() for part in arrays]
+def _by_group(
+    groups: np.ndarray | None, strata: np.ndarray | None, *arrays: np.ndarray
+) -> list[np.ndarray]:
+    """Return each group's mean of each of `arrays`, followed by its stratum."""
+    strata = np.zeros(len(arrays[0])) if strata is None else strata
+    if groups is None:
+        return [*arrays, strata]
+    means = [pd.DataFrame(part).groupby(groups).mean().to_numpy() for part in arrays]
+    return [*means, pd.Series(strata).groupby(groups).first().to_numpy()]
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ UNTESTED = "not tested"  # What stands for the paper's result where it has none.
 FOUND, NOT_FOUND, INCONCLUSIVE = "found", "not found", "inconclusive"
 PASSED, FAILED = "passed", "failed"
 NOT_APPLICABLE, NOT_RUN = "not applicable", "not run"
-DESCRIBED = "no verdict"
+DESCRIBED, WITHHELD = "no verdict", "withheld"
 LEVEL = 0.05
 
 Rule = Literal["above", "below", "away", "at", "control", "describe"]
@@ -83,6 +83,11 @@ def control(
     return {**corrected, **flags, "advantage": dict(advantage)}
 
 
+def premise(doubt: str | None) -> dict[str, Any]:
+    """Return the metrics of a premise, which holds unless there is a `doubt`, given in words."""
+    return {"holds": not doubt, "reason": doubt or None}
+
+
 def look_up(metrics: Mapping[str, Any], path: str) -> Any:
     """Return the value at a dotted `path` of nested metrics, or None if there is none."""
     value: Any = metrics
@@ -130,6 +135,7 @@ class Claim:
         controls: Dotted keys of controls that must pass for the claim to be found.
         applies: The dotted key of a flag. Where it is false the claim is not applicable.
         paper: What the paper reports.
+        premises: Dotted keys of what `premise` returned. Unless all hold, the verdict is withheld.
     """
 
     text: str
@@ -140,6 +146,7 @@ class Claim:
     controls: tuple[str, ...] = ()
     applies: str | None = None
     paper: str = UNTESTED
+    premises: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.rule not in get_args(Rule):
@@ -150,7 +157,7 @@ class Claim:
     @property
     def keys(self) -> list[str]:
         """The dotted keys of the metrics that the claim reads, with its estimate's first."""
-        named = (self.path, self.null, self.applies, *self.controls)
+        named = (self.path, self.null, self.applies, *self.controls, *self.premises)
         return [key for key in named if isinstance(key, str)]
 
     def verdict(self, metrics: Mapping[str, Any] | None) -> str:
@@ -161,6 +168,8 @@ class Claim:
         """
         if metrics is None or not self._was_measured(metrics):
             return NOT_RUN
+        if self.doubts(metrics):
+            return WITHHELD
         if self.rule == "describe":
             return DESCRIBED
         if self.applies and look_up(metrics, self.applies) is False:
@@ -177,6 +186,13 @@ class Claim:
         verdict = judge(estimate, self.rule, null, self.margin)
         passed = all(look_up(metrics, f"{path}.passed") for path in self.controls)
         return INCONCLUSIVE if verdict == FOUND and not passed else verdict
+
+    def doubts(self, metrics: Mapping[str, Any]) -> list[str]:
+        """Return the reason of each premise that does not hold, or that was never checked."""
+        given = [
+            look_up(metrics, key) or premise(f"{key} was not checked.") for key in self.premises
+        ]
+        return [part["reason"] for part in given if not part["holds"]]
 
     def shown(self, metrics: Mapping[str, Any] | None) -> str:
         """Format the claim's estimate as text, followed by its null if that is measured too."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from io import BytesIO
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 
@@ -57,12 +59,21 @@ def save_figures(draw: Callable[[], Mapping[str, Figure]], folder: Path) -> None
             figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
 
 
+@cache
+def _font_with(character: str) -> str | None:
+    """Name an installed font that has a character, and the default one if that does."""
+    default = get_font(findfont(FontProperties()))
+    if character == "\n" or default.get_char_index(ord(character)):
+        return default.family_name
+    fonts = (font for font in fontManager.ttflist if "last resort" not in font.name.lower())
+    return next((f.name for f in fonts if get_font(f.fname).get_char_index(ord(character))), None)
+
+
 def _spell_out(figure: Figure) -> None:
-    """Write a character that the font lacks as its code, which unlike a box tells labels apart."""
-    known = get_font(findfont(FontProperties())).get_charmap()
+    """Find a font for each character, or write its code, which unlike a box tells labels apart."""
 
     def spelt(text: str) -> str:
-        return "".join(c if ord(c) in known or c == "\n" else ascii(c)[1:-1] for c in text)
+        return "".join(c if _font_with(c) else ascii(c)[1:-1] for c in text)
 
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):  # ticks take their text anew from a formatter
@@ -71,6 +82,9 @@ def _spell_out(figure: Figure) -> None:
                 axis.set_ticks(axis.get_ticklocs(), list(map(spelt, labels)))
     for text in figure.findobj(Text):
         text.set_text(spelt(text.get_text()))
+        fonts = list(dict.fromkeys(filter(None, map(_font_with, f"a{text.get_text()}"))))
+        if len(fonts) > 1:
+            text.set_fontfamily(fonts)
 
 
 def panels(
@@ -105,6 +119,19 @@ def cohort_colours(
     few = (COLOURS[5 if dark else 0], *COLOURS[1:3])
     greys = {name: "0.6" for name in given if name not in seen}
     return greys | dict(zip(seen, few if len(seen) <= len(few) else ramp, strict=False))
+
+
+def label_colours(names: Iterable[str], dark: bool = False) -> dict[str, Any]:
+    """Give labels with no order, such as sources, a colour each. Past 26, colours come again."""
+    first = (COLOURS[5], *COLOURS[1:5], COLOURS[0]) if dark else COLOURS[:6]
+    pairs = matplotlib.colormaps["tab20b"](range(20))
+    more = [pairs[4 * (at % 5) + (at // 5 + 2 * dark) % 4] for at in range(20)]
+    return dict(zip(dict.fromkeys(names), cycle([*first, *more])))
+
+
+def legend_label(text: str) -> str:
+    """Keep a user's label in a legend, from which matplotlib drops any that begins with `_`."""
+    return f" {text}" if text.startswith("_") else text
 
 
 def mark_unseen(cohorts: np.ndarray, unseen: Sequence[str]) -> np.ndarray:
@@ -179,7 +206,9 @@ def densities(axes: Axes, table: pd.DataFrame, title: str, order: list[str] | No
     for name, colour in colours.items():
         scores = table.loc[table["cohort"].astype(str) == name, "score"]
         if scores.std() > 0:
-            axes.plot(xs, gaussian_kde(scores)(xs), color=colour, label=name, linewidth=1.2)
+            axes.plot(
+                xs, gaussian_kde(scores)(xs), color=colour, label=legend_label(name), linewidth=1.2
+            )
         axes.axvline(scores.mean(), color=colour, linestyle=":", linewidth=1.2)
     axes.set(title=title, xlabel="held-out score (dotted: means)", ylabel="density", ylim=(0, None))
     legend_beside(axes)

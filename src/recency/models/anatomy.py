@@ -26,7 +26,9 @@ def blocks(model: Model) -> nn.ModuleList:
     """Return the transformer's blocks: the heaviest list that has one module for each layer."""
     model = unwrap(model)
     depth = model.config.get_text_config().num_hidden_layers
-    lists = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
+    reads_images = model.config.get_text_config() is not model.config
+    text = model.get_decoder() if reads_images else model  # A vision tower has blocks too.
+    lists = [m for m in text.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
     if not lists:
         raise RecencyError(f"Cannot find the {depth} blocks of {type(model).__name__}.")
     return max(lists, key=lambda modules: sum(weight.numel() for weight in modules.parameters()))

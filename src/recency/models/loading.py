@@ -174,13 +174,22 @@ def load_tokenizer(folder: Path, base: Path | None = None) -> transformers.PreTr
     return tokenizer
 
 
+def _model_class(config: transformers.PretrainedConfig) -> Any:
+    """A model that reads images too is loaded whole, if there is no class for its text alone."""
+    kind = type(config)
+    with_images = kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if with_images and kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
 @quiet()
 def read_shape(folder: Path) -> Shape:
     """Work out the sizes of the model in `folder` from its configuration, without its weights."""
     trust = _allowed("REMOTE_CODE")
     with _quantised(folder), _explained(folder), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
-        model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+        model = _model_class(config).from_config(config, trust_remote_code=trust)
     text = config.get_text_config()
     total, ends = (
         model.num_parameters(),
@@ -219,12 +228,14 @@ def load_model(
                 load_model(below, None, False, dtype, device_map), folder, trainable
             ).eval()
     with _quantised(folder), _explained(folder):
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        trust = _allowed("REMOTE_CODE")
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        model, report = _model_class(config).from_pretrained(
             folder,
             dtype=dtype,
             device_map=device_map,
             use_safetensors=not pickled,
-            trust_remote_code=_allowed("REMOTE_CODE"),
+            trust_remote_code=trust,
             output_loading_info=True,
         )
         require_causal(model.eval(), folder)

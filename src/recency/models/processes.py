@@ -1,8 +1,14 @@
-"""Run a stage in several processes, on one machine or many, through Accelerate."""
+"""Run a stage or an audit in several processes, on one machine or many, through Accelerate."""
 
+import atexit
 import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +19,9 @@ from recency.settings.schema import Compute
 
 if TYPE_CHECKING:
     from accelerate import PartialState
+
+T = TypeVar("T")
+_PATIENCE = timedelta(days=1)  # The others may wait while the leader fits probes.
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,43 @@ class ProcessGroup:
             for work in [torch.distributed.all_reduce(part, async_op=True) for part in tensors]:
                 work.wait()
 
+    def share(self, count: int, batch: int) -> range:
+        """Return this process's items out of `count`, as whole batches of one process's run."""
+        batches = -(-count // batch)
+        first, last = (batches * rank // self.size for rank in (self.rank, self.rank + 1))
+        return range(first * batch, min(last * batch, count))
+
+    def gather(self, work: Callable[[], T]) -> list[T]:
+        """Call `work` in every process, and return all their results in order.
+
+        A `RecencyError` in one process is raised in all, so that none is left waiting.
+        """
+        if self.size == 1:
+            return [work()]
+        link = _patient_link()
+        outcome: Any
+        try:
+            outcome = work()
+        except RecencyError as error:
+            outcome = error
+        outcomes: list[Any] = [None] * self.size
+        torch.distributed.all_gather_object(outcomes, outcome, link)
+        for outcome in outcomes:
+            if isinstance(outcome, RecencyError):
+                raise outcome
+        return outcomes
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Call `work` in the leader alone, and return its result in every process."""
+        return self.gather(work if self.leads else lambda: None)[0]  # type: ignore[return-value]
+
+    @contextmanager
+    def folder(self, make: Callable[[], AbstractContextManager[str | Path]]) -> Iterator[Path]:
+        """Yield to all the folder of a context manager that the leader alone enters and leaves."""
+        with ExitStack() as stack:
+            yield self.from_leader(lambda: Path(stack.enter_context(make())))
+            self.from_leader(stack.close)
+
     def leave(self) -> None:
         """Shut down this process's connection to the others."""
         if self.size > 1:
@@ -63,6 +109,21 @@ def join(compute: Compute) -> ProcessGroup:
     state = PartialState(cpu=device.type == "cpu")
     device = state.device if device.type == "cuda" else device
     return ProcessGroup(device, state.process_index, state.num_processes, state)
+
+
+@cache
+def join_until_exit(device: str) -> ProcessGroup:
+    """Join the launcher's group from a function that a program may call more than once."""
+    joined_before = torch.distributed.is_initialized()
+    group = join(Compute.model_validate({"device": device}))
+    if not joined_before:
+        atexit.register(group.leave)
+    return group
+
+
+@cache
+def _patient_link() -> Any:
+    return torch.distributed.new_group(timeout=_PATIENCE, backend="gloo")
 
 
 def require_gpus(compute: Compute) -> None:

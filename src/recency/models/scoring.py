@@ -5,7 +5,7 @@ losses for whole documents and for examples, with sums that are ordered to save 
 in the last bits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,8 +79,10 @@ def run_targets(
     return done, done.paths.flatten()[places], runner.columns(targets), places
 
 
-def token_losses(runner: Runner, done: Pass, sequences: Tokens, starts: Sequence[int]) -> Tensor:
-    """Return the loss on each token of long sequences, without ever holding all their logits.
+def token_losses(
+    runner: Runner, done: Pass, sequences: Tokens, starts: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """Score each token of long sequences, without ever holding all their logits.
 
     Args:
         runner: The model that made the pass.
@@ -89,24 +91,36 @@ def token_losses(runner: Runner, done: Pass, sequences: Tokens, starts: Sequence
         starts: The position, 1 or more, of each sequence's first token to score.
 
     Returns:
-        The losses in nats, (token,), sequence after sequence.
+        The losses in nats, and whether greedy decoding would give each token. Both are (token,),
+        sequence after sequence.
     """
     pairs = list(zip(sequences, starts, strict=True))
     rows = torch.cat(
         [path[s - 1 : len(t) - 1] for path, (t, s) in zip(done.paths, pairs, strict=True)]
     )
     targets = runner.columns([token for tokens, start in pairs for token in tokens[start:]])
-    if not runner.packed:
-        parts = zip(rows.split(BATCH), targets.split(BATCH), strict=True)
-        return torch.cat([predict(runner, done, some).losses(wanted) for some, wanted in parts])
-    head, states = runner.head(), done.rows[rows]
     # On a CPU, tiles that stay in its cache: writing out all logits costs more than making them.
     height, width = (512, 512) if runner.device.type == "cpu" else (2048, 2**15)
-    totals = [
-        torch.stack([_log_sum(some @ part.T) for part in head.split(width)]).logsumexp(0)
-        for some in states.split(height)
-    ]
-    return torch.cat(totals) - (states * head[targets]).sum(1)
+    height, losses, greedy = height if runner.packed else BATCH, [], []
+    for some, wanted in zip(rows.split(height), targets.split(height), strict=True):
+        tiles: Iterable[Tensor]
+        if runner.packed:
+            states = done.rows[some]
+            tiles = (states @ part.T for part in runner.head().split(width))
+        else:
+            tiles = runner.logits(done, some).float().split(2**15, 1)
+        picked, tops, totals, start = torch.zeros_like(wanted, dtype=torch.float32), [], [], 0
+        for (
+            tile
+        ) in tiles:  # The last tile that starts at or before a target is the one that has it.
+            place = (wanted - start).clamp(0, tile.shape[1] - 1)
+            picked = tile.gather(1, place[:, None])[:, 0].where(wanted >= start, picked)
+            tops.append(top := tile.amax(1, keepdim=True))
+            totals.append(tile.sub_(top).exp_().sum(1).log_().add_(top[:, 0]))
+            start += tile.shape[1]
+        losses.append(torch.stack(totals).logsumexp(0) - picked)
+        greedy.append(picked >= torch.cat(tops, 1).amax(1))
+    return torch.cat(losses), torch.cat(greedy)
 
 
 def _log_sum(logits: Tensor) -> Tensor:

@@ -3,21 +3,28 @@
 import base64
 import json
 import re
+import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
-from recency.plumbing.files import replacing
+from recency.plumbing.files import replacing, write_text
 from recency.report.library import vega
 from recency.report.terms import terms_in
 from recency.report.views import View
 
+TEXT_FILE = "report-text.js"
+# A path that is all of a text may have spaces in it, and one inside a sentence has none.
+_PATH = re.compile(
+    r"^(?:~|[A-Za-z]:|\\)?[/\\].*[/\\](?=[^/\\])|"
+    r"(?<![\w.:/…-])(?:~|[A-Za-z]:)?(?:[/\\][^\s/\\]+)+[/\\](?=\S)"
+)
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("page.js", "grid.js", "items.js", "centroids.js", "estimates.js")
+_SCRIPTS = ("page.js", "grid.js", "items.js", "curves.js", "centroids.js", "estimates.js")
 
 
 @dataclass(frozen=True)
@@ -76,12 +83,19 @@ def write_page(
     columns: Sequence[str],
     sections: Sequence[Section],
     opening: Opening | None = None,
+    private: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the page to `path`, with `opening` and the paragraphs `notes` above its sections.
 
-    `columns` head the table of every section that has no headings of its own.
+    `columns` head the table of every section that has no headings of its own. `private` is text
+    that the page must not hold. It goes into `TEXT_FILE`, which the page reads if it is beside it.
     """
-    opening = opening or Opening()
+    opening, key = opening or Opening(), ""
+    if private is not None:
+        key = secrets.token_hex(8)
+        write_text(
+            path.with_name(TEXT_FILE), f"window.TEXT = {_embedded({**private, 'key': key})};\n"
+        )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -95,6 +109,8 @@ def write_page(
         columns=columns,
         sections=sections,
         opening=opening,
+        text_key=key,
+        text_file=TEXT_FILE,
         style=_asset("page.css"),
         scripts=[Markup(vega()), *map(_asset, _SCRIPTS)] if drawn else [],
     )
@@ -103,12 +119,14 @@ def write_page(
 
 
 def without_paths(value: Any) -> Any:
-    """Return nested plain values in which each absolute path is cut down to its last part."""
+    """Return nested values in which each absolute path is cut down to its last part."""
     if isinstance(value, Mapping):
         return {without_paths(key): without_paths(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(without_paths, value))
-    return re.sub(r"^~?/.*/(?=[^/])", "…/", value) if isinstance(value, str) else value
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **without_paths(vars(value)))
+    return _PATH.sub("…/", value) if isinstance(value, str) else value
 
 
 def _asset(name: str) -> Markup:

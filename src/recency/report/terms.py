@@ -36,7 +36,7 @@ _TERMS = {
         "tokens and not entities.",
     ),
     "Matching": (
-        r"match(ed|ing)",
+        r"match(ed|ing)\b",
         "Testing only on pairs of an early and a late entity that have nearly the same values of "
         "the named statistics, so that those cannot tell the two apart.",
     ),
@@ -102,6 +102,24 @@ _TERMS = {
         r"imprint",
         "How much more a document's loss fell than that of similar documents that were never "
         "trained on, in nats a token.",
+    ),
+    "Learned": (
+        r"^learned",
+        "How far the documents' loss fell during their own stage, in nats a token.",
+    ),
+    "Lost since": (
+        r"^lost since",
+        "How far the same documents' loss has risen since their stage ended, in nats a token.",
+    ),
+    "Left": (r"^left$", "The share of what was learned that the model still has."),
+    "Verbatim": (
+        r"verbatim",
+        "The most tokens in a row that the model writes out by itself, when it is given what comes "
+        "before them and always takes its likeliest token.",
+    ),
+    "Reader": (
+        r"^reader$",
+        "A number for each item that should be higher if it was trained later.",
     ),
     "Share kept": (
         r"share kept",

@@ -14,6 +14,7 @@ from matplotlib.colors import to_hex
 
 from recency.evidence.results import plain
 from recency.evidence.verdicts import Claim, look_up
+from recency.figures.curves import Curves
 from recency.figures.style import cohort_colours, token_labels, words
 from recency.probes.tabulating import PROBE
 
@@ -32,7 +33,7 @@ class View:
     """One interactive picture.
 
     Attributes:
-        kind: "grid", "items", "centroids" or "estimates".
+        kind: "grid", "items", "curves", "centroids" or "estimates".
         title: Its heading.
         note: What a reader needs to know to use it.
         data: All that it shows, as plain values.
@@ -98,6 +99,22 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
         "arrow keys, to see its scores."
     )
     return View("grid", "Probe accuracy by layer and token", note, data)
+
+
+def curves_view(curves: Curves, note: str = "") -> View:
+    """Return the view of a panel of curves, with `note` after the sentence about its bars."""
+    table, series = curves.table, list(curves.palette())
+    data = {
+        "titles": {"x": curves.x_title, "y": curves.y_title},
+        "series": series,
+        "colours": {s: list(map(to_hex, curves.palette(s).values())) for s in ("light", "dark")},
+        "ticks": list(curves.ticks),
+        "dated": curves.dated,
+        "reference": curves.reference,
+        "rows": records(table.assign(series=table["series"].map(series.index))),
+    }
+    bars = "The bars are 95% intervals." if (table["ci_low"] < table["ci_high"]).any() else ""
+    return View("curves", curves.title, f"{bars} {note}".strip(), data)
 
 
 def _entities_view(points: pd.DataFrame) -> View:

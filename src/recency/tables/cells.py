@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from recency.plumbing.errors import RecencyError
 from recency.tables.rows import Line
 
@@ -34,3 +36,18 @@ def check_cell(text: str, path: Path | str, line: Line) -> None:
         raise RecencyError(
             f"{path}, line {line}: {text[:40]!r}... is over {MAX_CELL} characters. Shorten it."
         )
+
+
+def plain_text(value: object, path: object, line: Line) -> str:
+    """Return a cell as a document, with its spaces and line ends as they are, or "" for none."""
+    if isinstance(value, list | dict | tuple | np.ndarray):
+        raise RecencyError(
+            f"{path}, line {line}: the text is a list or an object. Write each document as one "
+            "string, or call the column messages or input_ids if that is what it holds."
+        )
+    try:
+        text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
+        text.encode()  # JSON can hold half of a character
+    except UnicodeError:
+        raise RecencyError(f"{path}, line {line} is not UTF-8 text. Mend or remove it.") from None
+    return text if text.strip() else ""

@@ -44,11 +44,18 @@ class Table:
         path: Its path, or what else to call it in a message.
         columns: The `column_key` of each cell of its header.
         rows: Each non-empty row below the header with its line number, to be iterated over once.
+        header: The header's cells as they are spelt, for messages.
     """
 
     path: Path | str
     columns: list[str]
     rows: Rows
+    header: str
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuse a table that lacks one of the columns `names`, and name that column."""
+        if missing := [name for name in names if column_key(name) not in self.columns]:
+            raise RecencyError(f"{self.path} has no column {missing[0]}. It has {self.header}.")
 
     def index(self, column: str) -> int:
         """Return the place of a column, and refuse a table that has two of that name."""
@@ -101,7 +108,7 @@ def read_table(
         return table
     later = (name for file in others for name in read(file).columns)
     columns = [*table.columns, *dict.fromkeys(name for name in later if name not in table.columns)]
-    return Table(path, columns, _joined(chain([table], map(read, others)), columns))
+    return Table(path, columns, _joined(chain([table], map(read, others)), columns), table.header)
 
 
 def _joined(shards: Iterator[Table], columns: list[str]) -> Rows:
@@ -117,12 +124,11 @@ def _joined(shards: Iterator[Table], columns: list[str]) -> Rows:
 def _table(path: Path | str, rows: Rows, request: Request, wanted: str, named: bool) -> Table:
     """Look for the header among the first rows, or in the very first if the format is `named`."""
     for _, row in islice(rows, 1 if named else HEADER_WITHIN):
+        header = ", ".join(str(cell) for cell in row[:30] if cell) or "none"
         if request.is_header(columns := [column_key(cell) for cell in row]):
-            return Table(path, columns, _body(path, rows, columns, bool(request.documents)))
+            return Table(path, columns, _body(path, rows, columns, bool(request.documents)), header)
         if named:
-            raise RecencyError(
-                f"{path} needs {wanted}. It has {', '.join(columns[:30]) or 'none'}."
-            )
+            raise RecencyError(f"{path} needs {wanted}. It has {header}.")
     raise RecencyError(
         f"{path} has no header row with {wanted}. It should be xlsx, Parquet, JSON lines, or UTF-8 "
         "text separated by commas, tabs, semicolons or bars."

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from recency.auditing.inputs.binning import Bins, bin_times
-from recency.auditing.inputs.items import ENTITIES, NEVER, Items, as_covariates, check_cohorts
+from recency.auditing.inputs.covariates import as_covariates
+from recency.auditing.inputs.items import ENTITIES, NEVER, Clock, Items, check_cohorts
 from recency.auditing.inputs.labels import label_key, rank_labels, tidy
 from recency.auditing.inputs.timeline import Timeline
 from recency.plumbing.errors import RecencyError
@@ -19,9 +21,8 @@ from recency.tables.rows import column_key
 def read_columns(source: TableLike, *wanted: str) -> list[tuple[str, ...]]:
     """Return, for each row of a table, the text of its `wanted` columns."""
     keys = list(map(column_key, wanted))
-    table = read_table(
-        source, lambda columns: set(keys) <= set(columns), f"the columns {' and '.join(wanted)}"
-    )
+    table = read_table(source, lambda columns: keys[0] in columns, f"the column {wanted[0]}")
+    table.require(wanted)
     places, rows = [table.index(key) for key in keys], []
     for line, row in table.rows:
         rows.append(tuple(cell_text(row, place) for place in places))
@@ -43,7 +44,7 @@ def read_entities(
 
     Args:
         source: A table with the columns entity and cohort.
-        order: The cohorts, oldest first; by default their labels or rows must show that.
+        order: The cohorts, oldest first; by default their labels must show that.
         covariates: Further columns to adjust for.
         bins: How to group the column cohort, if it holds many dates or steps.
         date_format: The format of cohorts that are dates.
@@ -66,26 +67,32 @@ def read_entities(
     cohorts = np.array([label for *_, label in kept], object)
     trained, times = cohorts != NEVER, np.full(len(kept), np.nan)
     if bins and trained.any():
-        timeline = Timeline(date_format=date_format)
+        timeline = Timeline(lambda: cohorts[trained], date_format)
         try:
-            values = np.array([timeline.read(label) for label in cohorts[trained]])
-        except ValueError as error:
+            times[trained] = [timeline.read(label) for label in cohorts[trained]]
+        except (ValueError, OverflowError) as error:
             raise RecencyError(
-                f"--bins needs dates or steps, written in one way, and a cohort is {error}."
+                "--bins needs dates or steps, written in one way or as --date-format says: "
+                f"{error}."
             ) from None
-        binned = bin_times(timeline, values, bins, name_of(source), ENTITIES)
-        cohorts[trained], times[trained], ranked = binned.cohorts, binned.times, binned.order
-        whence = f"the column cohort, read as {binned.kind}"
+        timeline.require_one_reading(times[trained], name_of(source))
+        dated = bool(timeline.has_dates)
+        cohorts[trained], ranked = bin_times(times[trained], dated, bins, name_of(source), ENTITIES)
+        read_as: Literal["dates", "numbers"] = "dates" if dated else "numbers"
+        clock = Clock(
+            read_as, "Date" if dated else "Cohort", f"the column cohort, read as {read_as}"
+        )
         check_cohorts(Counter(cohorts), name_of(source), ENTITIES)
     else:
         check_cohorts(Counter(cohorts), name_of(source), ENTITIES)
         ranked, whence = rank_labels(list(cohorts[trained]), order, date_format)
         times[trained] = [ranked.index(label) for label in cohorts[trained]]
+        clock = Clock("cohorts", "Cohort, oldest first", whence)
     return Items(
         [name for name, *_ in kept],
         cohorts.astype(str),
-        [NEVER] * (not trained.all()) + ranked,
-        whence,
+        ranked if trained.all() else [NEVER, *ranked],
+        clock,
         times,
         +dropped,
         covariates=as_covariates(covariates, [more for _, more, _ in kept]),

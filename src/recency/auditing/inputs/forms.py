@@ -1,6 +1,7 @@
 """The forms in which a table holds documents: text, token ids, or conversations."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,8 +11,11 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from recency.auditing.inputs.samples import NO_LABEL, Sample
 from recency.plumbing.errors import RecencyError, first_line
+from recency.recording.samples import NO_LABEL, Sample
+
+TRL_LENGTH = 1024
+_SHARED_GPT = {"from": "role", "value": "content"}
 
 
 @dataclass(frozen=True)
@@ -22,61 +26,73 @@ class Form:
         columns: The columns that hold it.
         to_sample: What makes its tokens from a tokenizer and those cells. Plain text has none,
             since it is cut and encoded only after sampling.
+        optional: Further columns that `to_sample` takes, as None where the table lacks them.
+        longest: The length at which TRL cuts such a document by default.
     """
 
     columns: tuple[str, ...]
     to_sample: Callable[..., Sample] | None = None
+    optional: tuple[str, ...] = ()
+    longest: int | None = None
 
 
-def _logged(_: PreTrainedTokenizerBase, ids: Sequence[int], spans: Sequence[Any]) -> Sample:
-    labelled = np.zeros(len(ids), bool)
-    for start, stop in spans:
-        labelled[start:stop] = True
-    return Sample.of(ids, labelled)
+def _tokens(_: PreTrainedTokenizerBase, ids: Sequence[int], labels: Any, mask: Any) -> Sample:
+    if labels is not None:
+        return Sample.of(ids, np.reshape(labels, len(ids)) != NO_LABEL)
+    return Sample.of(ids if mask is None else np.array(ids)[np.array(mask) != 0])
 
 
-def _with_labels(_: PreTrainedTokenizerBase, ids: Sequence[int], labels: Sequence[int]) -> Sample:
-    return Sample.of(ids, np.reshape(labels, len(ids)) != NO_LABEL)
-
-
-def _masked(_: PreTrainedTokenizerBase, ids: Sequence[int], mask: Sequence[int]) -> Sample:
-    return Sample.of(np.array(ids)[np.array(mask) != 0])
-
-
-def _chat(tokenizer: PreTrainedTokenizerBase, messages: list[Any], opening: bool) -> list[int]:
+def _chat(
+    tokenizer: PreTrainedTokenizerBase,
+    messages: list[Any],
+    tools: Any = None,
+    settings: Any = None,
+    opening: bool = False,
+) -> list[int]:
     if not tokenizer.chat_template:
         raise RecencyError(
             "These documents are conversations, and the model's tokenizer has no chat template. "
             "Name the one that it was trained with, by --tokenizer."
         )
-    if not all(isinstance(turn, dict) and "role" in turn for turn in messages):
+    if not all(isinstance(turn, dict) and {"role", "from"} & {*turn} for turn in messages):
         raise ValueError("a conversation should be a list of objects with role and content")
     # Arrow gives each turn every key that any turn has, and a template takes that for its presence.
-    turns = [{key: part for key, part in turn.items() if part is not None} for turn in messages]
-    return tokenizer.apply_chat_template(turns, add_generation_prompt=opening, return_dict=False)
+    turns = [
+        {_SHARED_GPT.get(key, key): part for key, part in turn.items() if part is not None}
+        for turn in messages
+    ]
+    how = {"tools": tools or None, "add_generation_prompt": opening, **(settings or {})}
+    return tokenizer.apply_chat_template(turns, return_dict=False, **how)
 
 
-def _completed(tokenizer: PreTrainedTokenizerBase, prompt: Any, completion: Any) -> Sample:
-    """Label the completion alone, with an EOS after plain text, as TRL does by default."""
+def _conversation(tokenizer: PreTrainedTokenizerBase, *cells: Any) -> Sample:
+    return Sample.of(_chat(tokenizer, *cells))
+
+
+def _completed(
+    tokenizer: PreTrainedTokenizerBase, prompt: Any, completion: Any, tools: Any, settings: Any
+) -> Sample:
+    """Label the completion alone, with an EOS after plain text, as TRL does by default.
+
+    The completion begins at the first token that the prompt alone does not give.
+    """
     if isinstance(prompt, list) or isinstance(completion, list):
-        opening, whole = (
-            _chat(tokenizer, prompt, True),
-            _chat(tokenizer, prompt + completion, False),
-        )
+        opening = _chat(tokenizer, prompt, tools, settings, opening=True)
+        whole = _chat(tokenizer, prompt + completion, tools, settings)
     else:
         end = tokenizer.eos_token or ""
         text = f"{prompt}{str(completion).removesuffix(end)}{end}"
         opening, whole = tokenizer([str(prompt), text], verbose=False)["input_ids"]
-    return Sample.of(whole, np.arange(len(whole)) >= len(opening))
+    return Sample.of(whole, np.arange(len(whole)) >= len(os.path.commonprefix([opening, whole])))
 
 
-LOGGED = Form(("input_ids", "labelled"), _logged)
+_OF_CHATS = ("tools", "chat_template_kwargs")
+LOGGED = Form(("input_ids", "labelled"), lambda _, ids, spans: Sample.spanned(ids, spans))
 _OTHERS = [
-    Form(("input_ids", "labels"), _with_labels),
-    Form(("input_ids", "attention_mask"), _masked),
-    Form(("input_ids",), lambda _, ids: Sample.of(ids)),
-    Form(("messages",), lambda tokenizer, turns: Sample.of(_chat(tokenizer, turns, False))),
-    Form(("prompt", "completion"), _completed),
+    Form(("input_ids",), _tokens, ("labels", "attention_mask")),
+    Form(("messages",), _conversation, _OF_CHATS, TRL_LENGTH),
+    Form(("conversations",), _conversation, _OF_CHATS, TRL_LENGTH),
+    Form(("prompt", "completion"), _completed, _OF_CHATS, TRL_LENGTH),
 ]
 
 
@@ -89,7 +105,9 @@ def candidates(text_column: str) -> list[Form]:
 
 def parsed(cell: object, column: str) -> Any:
     """Return a cell as plain Python, reading the lists that a CSV file holds as JSON."""
-    turns = isinstance(cell, str) and re.match(r'\[\s*\{\s*"(role|content)"', cell)
+    if isinstance(cell, str) and not cell and column not in ("prompt", "completion"):
+        return None
+    turns = isinstance(cell, str) and re.match(r'\[\s*\{\s*"(role|content|from|value)"', cell)
     if isinstance(cell, str) and (turns or column not in ("prompt", "completion")):
         with suppress(ValueError):  # `make_sample` then names the row
             return json.loads(cell)

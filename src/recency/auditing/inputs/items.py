@@ -3,31 +3,44 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from recency.auditing.inputs.samples import Sample
 from recency.plumbing.errors import RecencyError
-from recency.tables.cells import is_missing
+from recency.recording.samples import Sample
 
 NEVER = "never seen"
 ENTITIES, DOCUMENTS = "entities", "documents"
+TRAINED, HELD_OUT = "trained", "held out"
+EVERY = "all"  # the covariate and the level of a table's rows about all documents
 FEWEST = 10
 MOST_COHORTS = 100
-_FEW_LEVELS, _MOST_LEVELS = 12, 200
 
 
-class Steps(NamedTuple):
-    """The steps that a Trainer's checkpoint has had, and those that were planned for its run."""
+class Clock(NamedTuple):
+    """What an audit's times are.
 
-    taken: int
-    planned: int
+    Attributes:
+        kind: Steps of training; dates, in seconds since 1970; other numbers that only order the
+            items; places in a list of cohorts; or none at all.
+        title: The title of an axis that shows them.
+        source: Where they came from, in words.
+    """
 
-    def precede(self, end: float) -> bool:
-        """Say whether a log that ends at `end` can be of this run, and goes on past this point."""
-        return self.taken < end <= self.planned
+    kind: Literal["steps", "dates", "numbers", "cohorts", "none"]
+    title: str
+    source: str
+
+
+class Stage(NamedTuple):
+    """One run of fine-tuning in a log, with its first and last step and its claim to shuffle."""
+
+    name: str
+    first: float
+    last: float
+    shuffled: bool
 
 
 class Texts(NamedTuple):
@@ -35,6 +48,19 @@ class Texts(NamedTuple):
 
     names: list[str]
     samples: list[Sample] | None
+
+
+class Members(NamedTuple):
+    """The stages that each document belongs to, with a row for each document and stage.
+
+    Attributes:
+        rows: The columns `documents` (`TRAINED` or `HELD_OUT`), `document` (its place among those)
+            and `stage` (its place among the stages). A document's earlier stages come first.
+        labels: The text of each kept column and covariate in those rows; "" where it is missing.
+    """
+
+    rows: pd.DataFrame
+    labels: pd.DataFrame
 
 
 class Rates(NamedTuple):
@@ -60,40 +86,71 @@ class Items:
         names: The entities' names, or the documents' texts.
         cohorts: The groups that the probe tells apart.
         order: Those groups, oldest first, after `NEVER` if there is such a cohort.
-        source: Where that order came from, in words.
+        clock: What the times are.
         times: What the test of order uses, which may be finer than cohorts; NaN for never seen.
         dropped: The number of rows that were left out, by reason.
         kind: `ENTITIES` or `DOCUMENTS`.
         covariates: Numbers or categories to adjust for, by name.
         groups: Ids that are equal for items that got their time from one document.
-        exposures: Every step at which each document was trained on, where those are numbers.
+        blocks: Ids that are equal for items that must share a fold: names that share a document,
+            and documents that are near-copies.
+        exposures: Every step at which each item was trained on; of an entity, the first and last.
         samples: Each document's trained tokens, unless it came as plain text.
-        held_out: Documents of the same kind that were never trained on.
-        end: The log's last step, if the times are steps of a log.
-        shuffled: Whether the order of training is known to have been random.
+        stages: The log's stages in turn. Any log has at least one, and a table of cohorts has none.
+        since: The step at which the baseline model stands, if that is not the log's start.
         rates: The learning rates, if they are known.
+        held_out: Documents of the same kind that were never trained on, if any were given.
+        general: Text of another kind that was never trained on.
+        members: The stages and labels of the trained and the held-out documents.
     """
 
     names: list[str]
     cohorts: np.ndarray
     order: list[str]
-    source: str
+    clock: Clock
     times: np.ndarray
     dropped: Counter[str]
     kind: str = ENTITIES
     covariates: dict[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
+    blocks: np.ndarray | None = None
     exposures: list[np.ndarray] | None = None
     samples: list[Sample] | None = None
-    held_out: Texts | None = None
-    end: float | None = None
-    shuffled: bool = False
+    stages: Sequence[Stage] = ()
+    since: float = -np.inf
     rates: Rates | None = None
+    held_out: Texts | None = None
+    general: Texts | None = None
+    members: Members | None = None
+
+    @property
+    def end(self) -> float | None:
+        """The log's last step, if the times are steps."""
+        return self.stages[-1].last if self.stages and self.clock.kind == "steps" else None
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The time of each item's first exposure."""
+        return np.array(list(map(np.min, self.exposures))) if self.exposures else self.times
+
+    @property
+    def fresh(self) -> np.ndarray:
+        """Whether each item has a time, and was first trained on after the baseline model."""
+        return np.isfinite(self.times) & (self.starts > self.since)
+
+    @property
+    def last_stages(self) -> np.ndarray:
+        """The place among the stages of each item's last exposure."""
+        return np.searchsorted([stage.last for stage in self.stages[:-1]], self.times)
 
     def until(self, step: float) -> "Items":
-        """Return the same cohorts, with the times and counts of exposure as they were at `step`."""
-        if self.exposures is None:
-            return self
+        """Return the same cohorts, with the times and counts of exposure as they were at `step`.
+
+        An entity's mentions between its first and its last are not kept, so one that is mentioned
+        again after `step` has no time.
+        """
+        if self.exposures is None or self.kind == ENTITIES:
+            return replace(self, times=np.where(self.times <= step, self.times, np.nan), rates=None)
         past = [steps[steps <= step] for steps in self.exposures]
         times = np.array([steps.max() if len(steps) else np.nan for steps in past])
         counts = {"exposures": np.array(list(map(len, past)))}
@@ -117,49 +174,6 @@ class Items:
         last = np.array([part[at.argmax()] for at, part in zip(times, rates, strict=True)])
         settled = by_time.min().equals(by_time.max())
         return replace(self, rates=Rates(last, doses if settled else None, source))
-
-
-def as_covariates(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
-    """Read each column of `rows` as (item,) numbers if all its values are, or as categories."""
-    covariates = {}
-    for at, name in enumerate(names):
-        texts = pd.Series([row[at] for row in rows], dtype=object).str.casefold()
-        given = texts[~(texts.map(is_missing) | (texts == "na"))]
-        numbers = pd.to_numeric(_without_commas(given, name), errors="coerce").astype(float)
-        others = given[~np.isfinite(numbers)]
-        grouped = given.str.fullmatch(r"-?\d{1,3}([., '\u2019]\d{3})+([.,]\d+)?").astype(bool)
-        numeric = given[np.isfinite(numbers) | grouped]
-        if len(given) and not len(others):
-            covariates[name] = numbers.reindex(texts.index).to_numpy()
-        elif numeric.nunique() > _FEW_LEVELS and len(numeric) > len(given) / 2:
-            raise RecencyError(
-                f"The covariate {name} has numbers, and also {others.iloc[0]!r:.60}. Write that as "
-                "a plain number such as 1234.5, or leave the cell empty."
-            )
-        elif (levels := texts.nunique()) > _MOST_LEVELS:
-            raise RecencyError(
-                f"The covariate {name} has {levels:,} different texts. Group them into at most "
-                f"{_MOST_LEVELS}, or give numbers."
-            )
-        else:
-            covariates[name] = texts.to_numpy()
-    return covariates
-
-
-def _without_commas(texts: pd.Series, name: str) -> pd.Series:
-    """Read a column's commas as separators of thousands or as decimal points, or refuse."""
-    commas = texts[texts.str.contains(",")]
-    if not len(commas) or not commas.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?").all():
-        return texts.str.replace(",", ".")
-    # If all have a comma, the two readings differ only in scale.
-    if len(commas) < len(texts) and not (
-        commas.str.count(",").gt(1).any() or texts.str.contains(".", regex=False).any()
-    ):
-        raise RecencyError(
-            f"In the covariate {name}, the comma of {commas.iloc[0]} may mark thousands or "
-            "decimals. Write numbers with a decimal point and no separator of thousands."
-        )
-    return texts.str.replace(",", "")
 
 
 def check_cohorts(sizes: Mapping[str, int], where: object, kind: str) -> None:

@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recency.auditing.inputs import forms
-from recency.auditing.inputs.samples import LOG_FORMAT
+from recency.auditing.inputs.items import Clock, Stage
+from recency.auditing.inputs.steps import Course
 from recency.auditing.inputs.timeline import Timeline
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress
-from recency.tables.cells import cell_text, is_missing
-from recency.tables.reading import TableLike, read_table
+from recency.recording.record import FIRST_STAGE, LOG_FORMAT, add_row
+from recency.tables.cells import cell_text, is_missing, plain_text
+from recency.tables.reading import Table, TableLike, read_table
 from recency.tables.rows import Line, column_key
 
-_OPTIONAL = ("lr", "learning_rate", "shuffled", "format_version")
+_OPTIONAL = ("lr", "learning_rate", "shuffled", "format_version", "stage", "step")
+_ABSENT = 2**31  # a place beyond every row
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,9 @@ class Columns:
         text: The column of texts. Under its usual name, tokens or conversations may stand in.
         step: The column of steps. With neither this nor `date`, either usual name is looked for.
         date: The column of dates.
-        covariates: The columns to adjust for.
+        covariates: The columns to adjust for, which the table must have.
         date_format: The format of its dates, for `datetime.strptime`.
+        kept: Further columns to read where the table has them.
     """
 
     text: str = "text"
@@ -37,6 +41,13 @@ class Columns:
     date: str | None = None
     covariates: Sequence[str] = ()
     date_format: str | None = None
+    kept: Sequence[str] = ()
+
+    @property
+    def labels(self) -> list[str]:
+        """The covariates, followed by the other kept columns."""
+        named = {*map(column_key, self.covariates)}
+        return [*self.covariates, *(name for name in self.kept if column_key(name) not in named)]
 
 
 class Row(NamedTuple):
@@ -46,32 +57,19 @@ class Row(NamedTuple):
         line: Its line number.
         text: Its text, or "" if the table has no such column.
         cells: The cells of the table's form, unless that is plain text.
-        time: Its step or date under each way of the log's timeline; empty without a clock.
+        time: Its step, or its date in seconds; 0 without a clock.
         rate: Its learning rate, or NaN.
-        covariates: The text of each covariate.
+        stage: The text of its column `stage`.
+        labels: The text of each of `Columns.labels`.
     """
 
     line: Line
     text: str
     cells: list[Any]
-    time: tuple[float, ...]
+    time: float
     rate: float
-    covariates: tuple[str, ...]
-
-
-def plain_text(value: object, path: object, line: Line) -> str:
-    """Return a cell as a document, with its spaces and line ends as they are, or "" for none."""
-    if isinstance(value, list | dict | tuple | np.ndarray):
-        raise RecencyError(
-            f"{path}, line {line}: the text is a list or an object. Write each document as one "
-            "string, or call the column messages or input_ids if that is what it holds."
-        )
-    try:
-        text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
-        text.encode()  # JSON can hold half of a character
-    except UnicodeError:
-        raise RecencyError(f"{path}, line {line} is not UTF-8 text. Mend or remove it.") from None
-    return text if text.strip() else ""
+    stage: str
+    labels: tuple[str, ...]
 
 
 class Log:
@@ -80,17 +78,18 @@ class Log:
     Args:
         source: A file, a folder or pattern of files, a data frame or a dataset.
         columns: The names of its columns.
-        timed: Whether its rows have steps or dates. Never-trained documents have none.
+        timed: Whether to read steps or dates, if it has any. Never-trained documents have none.
         as_text: Whether only the column of text will do, and no other form.
 
     Attributes:
         form: How it holds its documents.
-        dated: Whether its times are dates rather than steps.
-        timeline: The ways in which its times can still be read.
+        column: The name of its column of times, or "".
+        until: The step after which rows are left out, which the caller may set.
         rows: The number of rows yielded so far.
         dropped: The number of other rows, by reason.
-        end: The greatest time so far, read as a plain number.
-        shuffled: Whether every row so far says that the order was random.
+        digest: The hash of the rows so far, as a run's record has it, if the logger wrote them.
+        logged: Whether the logger wrote it, in format 2 or later.
+        stages: Its stages, once it has been read.
     """
 
     def __init__(
@@ -98,97 +97,145 @@ class Log:
     ) -> None:
         if columns.step and (columns.date or columns.date_format):
             raise RecencyError("Name a column of steps or one of dates, and not both.")
-        named = columns.step or columns.date
-        clocks = ([named] if named else ["step", "date"][bool(columns.date_format) :]) * timed
-        self._covariates = list(columns.covariates) * timed
-        options = [forms.Form((columns.text,))] if as_text else forms.candidates(columns.text)
-
-        def form_among(keys: list[str]) -> forms.Form | None:
-            fits = (form for form in options if {*map(column_key, form.columns)} <= {*keys})
-            return next(fits, None)
-
-        def is_header(keys: list[str]) -> bool:
-            has_clock = not timed or any(column_key(name) in keys for name in clocks)
-            has_covariates = {*map(column_key, self._covariates)} <= {*keys}
-            return has_clock and has_covariates and form_among(keys) is not None
-
-        names = [name for form in options for name in form.columns]
-        wanted = ", ".join([columns.text, *self._covariates])
-        wanted += f" and {' or '.join(clocks)}" * timed
-        self.table = read_table(
-            source,
-            is_header,
-            f"the columns {wanted} (--text-column, --step-column and --date-column name others)",
-            list(map(column_key, [*names, *self._covariates, *clocks, *_OPTIONAL])),
-        )
-        self.form = form_among(self.table.columns) or options[0]
-        self.clock = next((name for name in clocks if column_key(name) in self.table.columns), "")
-        self.dated = not columns.step and (bool(columns.date) or self.clock == "date")
-        self._text = columns.text if not self.form.to_sample or self.form is forms.LOGGED else ""
-        self.timeline, self.rows = Timeline(date_format=columns.date_format), 0
+        self._source, self.columns, named = source, columns, columns.step or columns.date
+        self._clocks = [named] if named else ["date"] if columns.date_format else ["step", "date"]
+        self._forms = [forms.Form((columns.text,))] if as_text else forms.candidates(columns.text)
+        self.table = table = self._open()
+        table.require([*columns.covariates, *(self._clocks if len(self._clocks) == 1 else ())])
+        self.form = self._form_among(table.columns) or self._forms[0]
+        self.column = next((n for n in self._clocks if timed and self._place(n) != _ABSENT), "")
+        self._dated = not columns.step and (bool(columns.date) or self.column == "date")
+        self._timeline = Timeline(self._time_labels, columns.date_format, self._dated)
+        self.logged = self._place("format_version") != _ABSENT != self._place("labelled")
+        self.until, self.rows, self.digest = math.inf, 0, 0
         self.dropped: Counter[str] = Counter()
-        self.end, self.shuffled = -math.inf, True
+        self.stages: list[Stage] = []
+
+    def _form_among(self, keys: list[str]) -> forms.Form | None:
+        fits = (form for form in self._forms if {*map(column_key, form.columns)} <= {*keys})
+        return next(fits, None)
+
+    def _open(self) -> Table:
+        names = [
+            name for form in (*self._forms, forms.LOGGED) for name in form.columns + form.optional
+        ]
+        return read_table(
+            self._source,
+            lambda keys: self._form_among(keys) is not None,
+            f"the column {self.columns.text} (--text-column names another)",
+            list(map(column_key, [*names, *self.columns.labels, *self._clocks, *_OPTIONAL])),
+        )
 
     def _place(self, name: str) -> int:
-        """Return where a column stands, or a place beyond every row if there is none."""
         key = column_key(name)
-        return self.table.index(key) if name and key in self.table.columns else 2**31
+        return self.table.index(key) if name and key in self.table.columns else _ABSENT
+
+    def _time_labels(self) -> Iterator[str]:
+        place = self._place(self.column)
+        return (cell_text(row, place) for _, row in self._open().rows)
+
+    @property
+    def clock(self) -> Clock:
+        """What the times are, once some have been read."""
+        if not self.column:
+            return Clock("none", "", "no column step or date")
+        if self._timeline.has_dates:
+            return Clock("dates", "Date", f"the column {self.column}, read as dates")
+        source = f"the column {self.column}, read as numbers"
+        return Clock("numbers" if self._dated else "steps", self.column.capitalize(), source)
+
+    def last_step(self) -> float | None:
+        """Go through the table once more for its greatest step; return None if it has no steps."""
+        place = self._place(self.column)
+        times = (self._time(row, place, line) for line, row in self._open().rows)
+        last = max((time for time in times if time is not None), default=None)
+        return last if self.clock.kind == "steps" else None
 
     def __iter__(self) -> Iterator[Row]:
-        path, tokens = self.table.path, self.form.columns if self.form.to_sample else ()
-        text_at, clock_at = self._place(self._text), self._place(self.clock)
-        lr_at, long_lr_at, shuffled_at, version_at = map(self._place, _OPTIONAL)
-        cell_places, others = (
-            list(map(self._place, tokens)),
-            list(map(self._place, self._covariates)),
+        path, course = self.table.path, Course()
+        tokens = self.form.columns if self.form.to_sample else ()
+        cell_places = [(self._place(name), name) for name in (*tokens, *self.form.optional)]
+        has_text = not tokens or self.form is forms.LOGGED
+        text_at, clock_at = (
+            self._place(self.columns.text if has_text else ""),
+            self._place(self.column),
         )
+        lr_at, long_lr_at, shuffled_at, version_at, stage_at, step_at = map(self._place, _OPTIONAL)
+        label_places = list(map(self._place, self.columns.labels))
+        logged_places = [(self._place(name), name) for name in forms.LOGGED.columns]
+        by_step = column_key(self.column) == "step"
         for line, row in progress(self.table.rows, "reading the log", unit=" rows"):
-            if self.form is forms.LOGGED and _number(_cell(row, version_at)) > LOG_FORMAT:
+            if self.logged and self._number(row, version_at, line) > LOG_FORMAT:
                 raise RecencyError(f"{path} is a log of a later release. Upgrade recency.")
-            text = plain_text(_cell(row, text_at), path, line)
-            cells = [
-                forms.parsed(_cell(row, at), n) for at, n in zip(cell_places, tokens, strict=True)
-            ]
-            time = self._time(row, clock_at, line) if self.clock else ()
-            empty = None in cells if tokens else not text
-            if empty or time is None:
-                lacking = (" or ".join(tokens) or "text") if empty else self.clock
-                self.dropped[f"no {lacking}"] += 1
+            time = self._time(row, clock_at, line) if self.column else 0
+            step = self._number(row, step_at, line) if self.logged and not by_step else time
+            if time is not None and self.clock.kind == "steps":
+                course.follow(line, time)
+            if step is not None and step > self.until:
+                self.dropped[f"after the model's step, {self.until:.0f}"] += 1
                 continue
-            self.rows, self.end = self.rows + 1, max((self.end, *time[:1]))
-            self.shuffled = self.shuffled and str(_cell(row, shuffled_at)).lower() == "true"
-            rate = _number(_cell(row, min(lr_at, long_lr_at)))
-            yield Row(line, text, cells, time, rate, tuple(cell_text(row, at) for at in others))
+            if self.logged and self.column:
+                self._hash(
+                    step, *(forms.parsed(_cell(row, at), name) for at, name in logged_places)
+                )
+            text = plain_text(_cell(row, text_at), path, line)
+            cells = [forms.parsed(_cell(row, at), name) for at, name in cell_places]
+            empty = any(cell is None for cell in cells[: len(tokens)]) if tokens else not text
+            if empty or time is None:
+                self.dropped[f"no {(' or '.join(tokens) or 'text') if empty else self.column}"] += 1
+                continue
+            self.rows, stage = self.rows + 1, cell_text(row, stage_at)
+            shuffled = by_step and str(_cell(row, shuffled_at)).lower() == "true"
+            course.count(time, stage if stage and by_step else FIRST_STAGE, shuffled)
+            rate = self._number(row, min(lr_at, long_lr_at), line)
+            labels = tuple(cell_text(row, at) for at in label_places)
+            yield Row(line, text, cells, time, rate, stage, labels)
         if not self.rows:
-            needs = f"both a text and a {self.clock}" if self.clock else "a text"
-            raise RecencyError(f"{path} has no row with {needs}.")
+            needs = f"both a text and a {self.column}" if self.column else "a text"
+            before = f" up to the model's step, {self.until:.0f}" if self.until < math.inf else ""
+            raise RecencyError(f"{path} has no row with {needs}{before}.")
+        course.require_one_count(path, self.logged)
+        self.stages = course.stages(path, self.logged)
 
-    def _time(self, row: Sequence[object], place: int, line: Line) -> tuple[float, ...] | None:
+    def _hash(self, step: Any, ids: Any, spans: Any) -> None:
+        try:
+            self.digest = add_row(self.digest, int(step), ids, spans)
+        except (TypeError, ValueError):  # The logger wrote no such row, so the hash must differ.
+            self.digest += 1
+
+    def require_one_reading(self, times: np.ndarray) -> None:
+        """Refuse some (item,) `times` of this log if they could be read in another order."""
+        self._timeline.require_one_reading(times, str(self.table.path))
+
+    def _time(self, row: Sequence[object], place: int, line: Line) -> float | None:
         label = cell_text(row, place)
         if is_missing(label) or label == "NaT":
             return None
         if isinstance(row[place], float) and "." in label:
-            label = f"{row[place]:.17e}"  # stored as a number, so it is no version or month
+            label = f"{row[place]:.17e}"  # stored as a number, so it is no month or thousand
         try:
-            return self.timeline.read(label)
-        except ValueError:
+            return self._timeline.read(label)
+        except (ValueError, OverflowError):
             raise RecencyError(
-                f"{self.table.path}, line {line}: the {self.clock} {label!r:.60} is not a number "
-                "or date like those before it, or as --date-format says. Write steps as numbers, "
-                "and dates as 2024-01-31."
+                f"{self.table.path}, line {line}: the {self.column} {label!r:.60} is not a number "
+                "or date like those before it. Write steps as numbers and dates as 2024-01-31 or "
+                "2024-01-31T09:00+09:00, or say how they are written with --date-format."
             ) from None
 
-    def source(self, kind: str) -> str:
-        """Say where the order came from, given the `kind` of value that the times were read as."""
-        return f"the column {self.clock}, read as {kind}"
+    def _number(self, row: Sequence[object], place: int, line: Line) -> float:
+        """Read a small number, such as a learning rate, in which a comma marks the decimals."""
+        if isinstance(cell := _cell(row, place), int | float):
+            return cell
+        if is_missing(text := cell_text(row, place)):
+            return math.nan
+        try:
+            return float(text.replace(",", "."))
+        except ValueError:
+            raise RecencyError(
+                f"{self.table.path}, line {line}: {text!r:.60} in the column "
+                f"{self.table.columns[place]} is not a number. Write it as in 5e-5."
+            ) from None
 
 
 def _cell(row: Sequence[object], place: int) -> Any:
     return row[place] if place < len(row) else None
-
-
-def _number(cell: Any) -> float:
-    try:
-        return math.nan if cell is None else float(cell)
-    except (TypeError, ValueError):
-        return math.nan

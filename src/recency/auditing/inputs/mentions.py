@@ -1,7 +1,5 @@
 """Date each entity of a list by its last mention in a log of documents."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,27 +8,16 @@ import numpy as np
 import pandas as pd
 
 from recency.auditing.inputs.binning import Bins, bin_times
+from recency.auditing.inputs.covariates import as_covariates
 from recency.auditing.inputs.entities import read_columns
-from recency.auditing.inputs.items import ENTITIES, FEWEST, NEVER, Items, as_covariates
+from recency.auditing.inputs.items import ENTITIES, FEWEST, NEVER, Items
 from recency.auditing.inputs.logs import Columns, Log
-from recency.auditing.inputs.timeline import NUMBERS
+from recency.corpus.copies import Words, joined, words
 from recency.plumbing.errors import RecencyError
-from recency.tables.reading import TableLike, name_of, read_table
+from recency.tables.reading import TableLike, read_table
 from recency.tables.rows import column_key
 
-# Thai, kana and Han are written with no spaces, so there each character counts as a word.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # accents and Indic vowels, which \w lacks
-_WORD = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S")
-
-Words = tuple[str, ...]
-
-
-def words(text: str) -> Words:
-    """Split a text into words and punctuation, ignoring case, spacing and kinds of apostrophe."""
-    return tuple(
-        _WORD.findall(unicodedata.normalize("NFC", text).replace("\u2019", "'").casefold())
-    )
+_LARGEST_BLOCK = 0.1  # of the names; a larger one would fill half of a fold
 
 
 class Finder:
@@ -51,53 +38,65 @@ class Finder:
                     yield self._numbers[parts[at : at + length]]
 
 
+def as_table(entities: TableLike | Sequence[str]) -> TableLike:
+    """Return a list of names as a table, and a table as it is."""
+    return entities if isinstance(entities, TableLike) else pd.DataFrame({"entity": list(entities)})
+
+
+def log_columns(entities: TableLike, columns: Columns) -> Columns:
+    """Return the columns to read in the log: of the covariates, those that `entities` lacks."""
+    header = read_table(entities, lambda keys: "entity" in keys, "the column entity").columns
+    logged = [name for name in columns.covariates if column_key(name) not in (*header, "mentions")]
+    return replace(columns, covariates=logged, kept=())
+
+
 def date_by_mentions(
-    entities: TableLike | Sequence[str], documents: TableLike, columns: Columns, bins: Bins
+    entities: TableLike, log: Log, covariates: Sequence[str], bins: Bins
 ) -> tuple[Items, dict[str, int]]:
     """Stream a log, and return the entities at their last mentions with counts of what was read.
 
     Args:
-        entities: A table with the column entity, or a list of names.
-        documents: The log.
-        columns: The names of its columns. A covariate is a column of the entities' table, or else
-            of the log, at the last mention.
+        entities: A table with the column entity.
+        log: The log, not yet read, with the columns of `log_columns`.
+        covariates: Columns of the entities' table, or else of the log, at the last mention.
         bins: How to group the times into cohorts.
     """
-    table = (
-        entities if isinstance(entities, TableLike) else pd.DataFrame({"entity": list(entities)})
-    )
-    header = read_table(table, lambda keys: "entity" in keys, "the column entity").columns
-    named = [name for name in columns.covariates if column_key(name) != "mentions"]
-    tabled = [name for name in named if column_key(name) in header]
-    logged = [name for name in named if name not in tabled]
-    rows = read_columns(table, "entity", *tabled)
-    distinct = {words(row[0]): row for row in reversed(rows) if row[0]}
-    listed = [distinct[key] for key in sorted(distinct)]
-    finder, log = (
-        Finder(sorted(distinct)),
-        Log(documents, replace(columns, covariates=logged), as_text=True),
-    )
-    about, rates = [("",) * len(logged)] * len(listed), np.full(len(listed), np.nan)
-    counts, groups = np.zeros(len(listed), int), np.zeros(len(listed), int)
-    last: dict[int, tuple[float, ...]] = {}
-    for _, text, _, time, rate, more in log:
-        for number, count in Counter(finder.find(text)).items():
-            latest = tuple(map(max, time, last.get(number, time)))
-            if number not in last or any(map(float.__gt__, latest, last[number])):
-                groups[number], about[number], rates[number] = log.rows, more, rate
-            last[number] = latest
-            counts[number] += count
-    if len(last) < 2 * FEWEST:
+    if not log.column:
         raise RecencyError(
-            f"{log.table.path} mentions {len(last)} of the {len(listed):,} entities as whole words,"
-            f" and an audit needs {2 * FEWEST}. Spell them as the documents do."
+            f"{log.table.path} has no column step or date, by which to date the entities. Name one "
+            "with --step-column or --date-column."
         )
-    values = np.array([last[number] for number in sorted(last)])
-    binned = bin_times(log.timeline, values, bins, name_of(documents), ENTITIES, log.dated)
-    seen, times = counts > 0, np.full(len(listed), np.nan)
-    cohorts = np.full(len(listed), NEVER, object)
-    cohorts[seen], times[seen] = binned.cohorts, binned.times
+    logged = list(log.columns.covariates)
+    tabled = [name for name in covariates if name not in logged and column_key(name) != "mentions"]
+    rows = read_columns(entities, "entity", *tabled)
+    distinct = {words(row[0]): row for row in reversed(rows) if row[0]}
+    listed, finder = [distinct[key] for key in sorted(distinct)], Finder(sorted(distinct))
+    about = [("",) * len(logged) for _ in listed]
+    first, times, rates = np.full((3, len(listed)), np.nan)
+    counts, groups = np.zeros((2, len(listed)), int)
+    links: set[tuple[int, int]] = set()
+    for row in log:
+        found = Counter(finder.find(row.text))
+        links.update((min(found), number) for number in found)
+        for number, count in found.items():
+            if not row.time <= times[number]:
+                times[number], rates[number] = row.time, row.rate
+                groups[number], about[number] = log.rows, row.labels
+            first[number] = np.fmin(first[number], row.time)
+            counts[number] += count
+    if (seen := counts > 0).sum() < 2 * FEWEST:
+        raise RecencyError(
+            f"{log.table.path} mentions {seen.sum()} of the {len(listed):,} entities as whole "
+            f"words, and an audit needs {2 * FEWEST}. Spell them as the documents do."
+        )
+    log.require_one_reading(times[seen])
+    cohorts, dated = np.full(len(listed), NEVER, object), log.clock.kind == "dates"
+    cohorts[seen], order = bin_times(times[seen], dated, bins, str(log.table.path), ENTITIES)
     kept = np.ones_like(seen) if (~seen).sum() >= FEWEST else seen
+    groups[~seen] = -1 - np.arange((~seen).sum())
+    blocks = joined(len(listed), links)
+    if np.bincount(blocks).max() > _LARGEST_BLOCK * len(listed):
+        blocks = groups  # A few common names can chain all the documents together.
     listed = [(*listed[number], *about[number]) for number in np.flatnonzero(kept)]
     dropped = {
         "never mentioned": int((~kept).sum()),
@@ -106,15 +105,19 @@ def date_by_mentions(
     items = Items(
         [row[0] for row in listed],
         cohorts[kept].astype(str),
-        [NEVER] * bool((kept & ~seen).any()) + binned.order,
-        f"each entity's last mention, by {log.source(binned.kind)}",
+        order if seen[kept].all() else [NEVER, *order],
+        log.clock._replace(source=f"each entity's last mention, by {log.clock.source}"),
         times[kept],
         log.dropped + Counter(dropped),
         covariates={
             "mentions": counts[kept],
-            **as_covariates([*tabled, *logged], [r[1:] for r in listed]),
+            **as_covariates([*tabled, *logged], [row[1:] for row in listed]),
         },
         groups=groups[kept],
-        end=max(log.end, binned.times.max()) if binned.kind == NUMBERS and not log.dated else None,
+        blocks=blocks[kept],
+        exposures=list(np.column_stack([first, times])[kept])
+        if log.clock.kind == "steps"
+        else None,
+        stages=log.stages,
     ).at_rates(list(times[kept, None]), list(rates[kept, None]), "the log")
     return items, {"rows": log.rows, "mentions": int(counts.sum())}

@@ -1,94 +1,81 @@
-"""Measure what a model kept of each document, against documents that it was never trained on."""
+"""Measure what a model kept of its documents, by covariate and from checkpoint to checkpoint."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from recency.auditing.inputs.items import FEWEST, Items
-from recency.auditing.readers.panel import Reading
-from recency.evidence import intervals
+from recency.auditing.inputs.covariates import is_grouping
+from recency.auditing.inputs.items import EVERY, FEWEST, TRAINED, Items
+from recency.auditing.running.panel import Reading
+from recency.auditing.verdicts.imprints import Imprints, Pool, told_apart
 from recency.evidence.intervals import Estimate
 
-EVERY = "all"  # the covariate and the level of a table's rows about all documents
-_PARTS = 20  # of the jackknife
 _BINS = 10
 _LISTED = 10
 
 
-class Imprints:
-    """Each document's imprint in each of several models, in nats a token.
+class Level(NamedTuple):
+    """Some of the documents: a covariate, one of its values, and their (item,) mask."""
 
-    The imprint is the fall in loss from the baseline model, less the fall that a linear fit to the
-    never-trained documents expects at the same baseline loss and length. It leaves out what any
-    document of this kind gained.
-
-    Args:
-        baseline: The reading of the model before training.
-        models: The readings of the models to measure.
-
-    Attributes:
-        values: The imprints, (document, model).
-    """
-
-    def __init__(self, baseline: Reading, models: Sequence[Reading]) -> None:
-        falls, regressors = [], []
-        for before, *after in zip(baseline, *models, strict=True):  # trained, then held out
-            tokens = after[0].tokens
-            falls.append(np.column_stack([(before.total - a.total) / tokens for a in after]))
-            regressors.append(np.column_stack([before.total / tokens, np.log(tokens)]))
-
-        def without(part: int) -> np.ndarray:
-            trained, never = (np.arange(len(fall)) % _PARTS != part for fall in falls)
-            fitted, known = regressors[1][never], falls[1][never]
-            centre = fitted.mean(0)
-            slopes = np.linalg.lstsq((fitted - centre).round(12), known - known.mean(0))[0]
-            imprints = falls[0] - known.mean(0) - (regressors[0] - centre) @ slopes
-            return np.where(trained[:, None], imprints, np.nan)
-
-        # Documents are in the order of their hashes, so every twentieth is a random part.
-        self.values, self._without = without(-1), list(map(without, range(_PARTS)))
-
-    def estimate(self, statistic: Callable[[np.ndarray], float]) -> Estimate:
-        """Return a statistic with an interval that covers the trained and the held-out documents.
-
-        `statistic` gets imprints shaped like `values`, with NaN for documents that are left out.
-        """
-
-        def of(parts: np.ndarray) -> float:
-            missing = np.setdiff1d(np.arange(_PARTS), parts)
-            return statistic(self._without[missing[0]] if len(missing) else self.values)
-
-        return intervals.jackknife(of, _PARTS)
-
-    def mean(self, rows: np.ndarray) -> Estimate:
-        """Return the mean imprint in the first model of the documents in an (item,) mask."""
-        return self.estimate(lambda imprints: float(np.nanmean(imprints[rows, 0])))
+    covariate: str
+    level: str
+    rows: np.ndarray
 
 
-def levels(items: Items) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Yield all documents and then each level of each covariate, as its two names and its mask.
+def first_labels(items: Items) -> pd.DataFrame:
+    """Return each trained document's kept columns and any stage, as it was first trained."""
+    assert items.members
+    rows, labels = items.members
+    first = (rows["documents"] == TRAINED) & ~rows.duplicated(["documents", "document"])
+    if len(items.stages) > 1:
+        labels = labels.assign(stage=[items.stages[place].name for place in rows["stage"]])
+    return labels[first].reset_index(drop=True)
+
+
+def levels(items: Items) -> Iterator[Level]:
+    """Yield all the documents that came after the baseline, and then each level of each covariate.
 
     Numbers with many values are cut into thirds. A level of under ten documents is left out.
     """
-    yield EVERY, EVERY, np.ones(len(items.names), bool)
-    for name, values in items.covariates.items():
-        column = pd.Series(values)
+    yield Level(EVERY, EVERY, fresh := items.fresh)
+    labels = first_labels(items) if items.members else pd.DataFrame()
+    kept = {name: labels[name].to_numpy() for name in labels if is_grouping(labels[name])}
+    for name, values in (items.covariates | kept).items():
+        values = items.covariates.get(name, values)
+        column = pd.Series(values)[fresh]
         if values.dtype.kind in "fiu" and column.nunique() > _BINS:
             column = pd.qcut(column, 3, duplicates="drop")
-        for level, places in column.groupby(column, observed=True).indices.items():
+        for level, places in column.groupby(column, observed=True).groups.items():
             if FEWEST <= len(places) < len(column):
-                yield name, str(level), np.isin(np.arange(len(column)), places)
+                yield Level(name, str(level), np.isin(np.arange(len(fresh)), places))
 
 
-def measure(items: Items, imprints: Imprints) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    """Return the metrics of the audited model's imprints, and the tables `imprint` and `kept`."""
+def is_controlled(
+    level: Level, items: Items, baseline: Reading, model: Reading, sound: Sequence[Pool], seed: int
+) -> bool:
+    """Say whether the held-out documents are a control for one level of the trained ones.
+
+    A source that gains more than the others would otherwise seem to have been kept better.
+    """
+    if level.rows.sum() > sum(level.rows[pool.trained].sum() for pool in sound):
+        return False
+    for pool in sound:
+        own = level.rows[pool.trained]
+        has_kinds = level.covariate in pool.labels and (pool.kinds[: len(own)][own] >= 0).all()
+        settled = not own.any() or own.all() or has_kinds
+        if not settled and told_apart(items, baseline, model, pool, seed, level.rows):
+            return False
+    return True
+
+
+def measure(items: Items, imprints: Imprints, groups: Sequence[Level]) -> dict[str, pd.DataFrame]:
+    """Return the tables `imprint`, of each level against time, and `kept`, of single documents."""
     curve: list[dict[str, Any]] = []
-    means: dict[str, dict[str, Estimate]] = {}
-    for name, level, rows in levels(items):
-        means.setdefault(name, {})[level] = imprints.mean(rows)
+    for name, level, rows in groups:
         places = pd.Series(items.times).where(rows).rank(pct=True)
         bins = np.ceil(places * np.clip(rows.sum() // (2 * FEWEST), 1, _BINS))
         for part in (np.array(bins == at) for at in np.unique(bins[rows])):
@@ -98,14 +85,21 @@ def measure(items: Items, imprints: Imprints) -> tuple[dict[str, Any], dict[str,
     each = pd.DataFrame(
         {"imprint": imprints.values[:, 0], "time": items.times, "text": items.names}
     )
+    each = each.assign(row=each.index + 1).dropna()
     ends = {"best": each.nlargest(_LISTED, "imprint"), "worst": each.nsmallest(_LISTED, "imprint")}
-    kept = pd.concat(ends, names=["kept"]).reset_index("kept")
-    metrics = {"imprint": means.pop(EVERY)[EVERY], "by": means}
-    return metrics, {"imprint": pd.DataFrame(curve), "kept": kept}
+    tables = {
+        "imprint": pd.DataFrame(curve),
+        "kept": pd.concat(ends, names=["kept"]).reset_index("kept"),
+    }
+    return {name: table for name, table in tables.items() if len(table)}
 
 
 def follow(
-    items: Items, baseline: Reading, checkpoints: Mapping[int, Reading]
+    items: Items,
+    baseline: Reading,
+    checkpoints: Mapping[int, Reading],
+    sound: Sequence[Pool],
+    groups: Sequence[Level],
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     """Measure how imprints change from checkpoint to checkpoint, by difference in differences.
 
@@ -116,64 +110,70 @@ def follow(
     Args:
         items: Documents with the steps of their exposures.
         baseline: The reading of the model before training.
-        checkpoints: Readings of two or more checkpoints, by step.
+        checkpoints: Readings of two or more checkpoints after the baseline, by step.
+        sound: The pools whose documents have an imprint.
+        groups: The levels to measure.
 
     Returns:
         The metrics of retention by covariate and level, and the tables `profile` and `retention`.
     """
     steps = np.array(sorted(checkpoints))
-    imprints = Imprints(baseline, [baseline, *(checkpoints[step] for step in steps)])
-    before = np.searchsorted(steps, list(map(np.min, items.exposures or ())))
+    imprints = Imprints(baseline, [baseline, *(checkpoints[step] for step in steps)], sound)
+    before = np.searchsorted(steps, items.starts)
     done = np.searchsorted(steps, items.times) + 1  # the baseline is column 0
 
-    def effect(values: np.ndarray, rows: np.ndarray, columns: np.ndarray | int) -> float:
-        return float(np.nanmean(values[rows, columns] - values[rows, before[rows]]))
+    def effects(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.nanmean(values[rows, 1:] - values[rows, before[rows], None], 0)
 
-    def share(rows: np.ndarray, age: int) -> Callable[[np.ndarray], float]:
-        return lambda values: (
-            effect(values, rows, done[rows] + age) / effect(values, rows, done[rows])
+    def effect(rows: np.ndarray, age: int, values: np.ndarray) -> np.ndarray:
+        return np.nanmean(
+            values[rows, done[rows] + age] - values[rows, before[rows]], keepdims=True
+        )
+
+    def shares(by_age: Mapping[int, np.ndarray], values: np.ndarray) -> np.ndarray:
+        return np.hstack(
+            [effect(r, age, values) / effect(r, 0, values) for age, r in by_age.items()]
         )
 
     profile, retention = [], []
     metrics: dict[str, dict[str, Any]] = {}
-    for name, level, chosen in levels(items):
-        about, ages = {"covariate": name, "level": level}, {}
+    for name, level, chosen in groups:
+        about = {"covariate": name, "level": level}
         for at, trained in enumerate(steps, 1):
             if len(rows := np.flatnonzero(chosen & (done == at))) >= FEWEST:
-                for column, measured in enumerate(steps, 1):
-                    cell = imprints.estimate(lambda v, r=rows, c=column: effect(v, r, c))  # type: ignore[misc]
-                    place = {"trained": trained, "measured": measured, "documents": len(rows)}
-                    profile.append({**about, **place, **cell})
-        for age in range(1, len(steps)):
-            rows = np.flatnonzero(chosen & (done + age <= len(steps)))
-            if len(rows) < FEWEST:
-                break
-            if imprints.estimate(lambda v, r=rows: effect(v, r, done[r]))["ci_low"] > 0:  # type: ignore[misc]
-                elapsed = float((steps[done[rows] - 1 + age] - steps[done[rows] - 1]).mean())
-                ages[elapsed] = share(rows, age)
-                kept = {"age": elapsed, **imprints.estimate(ages[elapsed])}
-                retention.append({**about, "documents": len(rows), **kept})
-        if ages:
-            metrics.setdefault(name, {})[level] = {
-                "share": kept,
-                "half_life": _half_life(imprints, ages),
-            }
+                cells = zip(steps, imprints.estimates(partial(effects, rows)), strict=True)
+                place = {**about, "trained": trained}
+                profile += [{**place, "measured": s, "documents": len(rows), **c} for s, c in cells]
+        old = {
+            age: np.flatnonzero(chosen & (done + age <= len(steps))) for age in range(1, len(steps))
+        }
+        by_age = {
+            age: rows
+            for age, rows in old.items()
+            if len(rows) >= FEWEST and imprints.estimates(partial(effect, rows, 0))[0]["ci_low"] > 0
+        }
+        if not by_age:
+            continue
+        ages = np.array(
+            [(steps[done[r] - 1 + a] - steps[done[r] - 1]).mean() for a, r in by_age.items()]
+        )
+        *kept, decay = imprints.estimates(lambda v, b=by_age, a=ages: _with_decay(shares(b, v), a))  # type: ignore[misc]
+        for rows, age, share in zip(by_age.values(), ages, kept, strict=True):
+            last = {"documents": len(rows), "age": age, **share}
+            retention.append({**about, **last})
+        last["trained_by"] = steps[done[rows].max() - 1]
+        metrics.setdefault(name, {})[level] = {"share": last, "half_life": _half_life(decay)}
     tables = {"profile": pd.DataFrame(profile), "retention": pd.DataFrame(retention)}
     return metrics, {name: table for name, table in tables.items() if len(table)}
 
 
-def _half_life(
-    imprints: Imprints, shares: Mapping[float, Callable[[np.ndarray], float]]
-) -> Estimate | None:
-    """Fit an exponential to the shares kept by age; return None unless it clearly decays."""
-    ages = np.array(list(shares))
+def _with_decay(shares: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """Follow the shares kept at some ages by the rate of an exponential that is fitted to them."""
+    return np.append(shares, -(ages @ np.log(np.maximum(shares, 0.01))) / (ages @ ages))
 
-    def decay(values: np.ndarray) -> float:
-        kept = np.maximum([share(values) for share in shares.values()], 0.01)
-        return float(-(ages @ np.log(kept)) / (ages @ ages))
 
-    rate = imprints.estimate(decay)
-    if not rate["ci_low"] > 0:
+def _half_life(decay: Estimate) -> Estimate | None:
+    if not decay["ci_low"] > 0:
         return None
     ends = {"value": "value", "ci_low": "ci_high", "ci_high": "ci_low"}
-    return {key: math.log(2) / rate[other] for key, other in ends.items()}
+    return {key: math.log(2) / decay[other] for key, other in ends.items()}

@@ -1,34 +1,33 @@
-"""Judge whether later items are known better, by readers whose sign is fixed in advance."""
+"""Test whether later items are known better, by readers whose sign is fixed in advance."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from recency.auditing.inputs.items import DOCUMENTS, Items
-from recency.auditing.readers.reading import Losses
-from recency.auditing.verdicts import schedule
+from recency.auditing.inputs.items import DOCUMENTS, FEWEST, Items
+from recency.auditing.running.reading import Losses
+from recency.auditing.verdicts.content import Shift, shift
 from recency.evidence import permutation
 from recency.evidence.intervals import Estimate
-from recency.evidence.permutation import NO_EVIDENCE, REVERSED, SUPPORTED
-from recency.evidence.verdicts import FOUND, judge, show
+from recency.evidence.verdicts import FOUND, judge
 
 # Higher means more recent in each. The verdict rests on the first that the audit's models give.
 READERS = {
     "control_gap": "The control model's loss less the model's",
     "loss_fall": "The fall in loss from the baseline model",
     "loss": "The model's loss, negated",
-    "same_tokens": "The first reader, comparing each token only with its other uses",
+    "same_tokens": "The same, comparing each token only with its own other uses",
     "baseline_loss": "The baseline model's loss, negated (should show nothing)",
 }
-ONE_TIME = "All the trained items have one time, so there is no order to test."
-UNCOMPARED = (
-    "There is no baseline or control model, and no sign that the order was random, so some items "
-    "may simply be easier. Give --baseline-model, or --shuffled if the order was random."
+# What makes early and late items comparable, so that content cannot pass for time.
+RANDOM, STEADY, CONTROLLED, WITHIN = (
+    "random order",
+    "steady content",
+    "control model",
+    "within stages",
 )
-_CONTENT_LEVEL = 0.01
-_SIDES = {SUPPORTED: "later", REVERSED: "earlier"}
 
 
 @dataclass(frozen=True)
@@ -39,11 +38,17 @@ class Readers:
         items: What was read.
         losses: The losses of the "model", and of any "baseline" and "control".
         seed: The seed of the permutations.
+        ground: `RANDOM`, `STEADY`, `CONTROLLED` or `WITHIN`, or "" if none of those holds.
+        differs: Whether content was found to change with time.
+        themes: Further regressors, (item, theme), which stand for the items' texts.
     """
 
     items: Items
     losses: Mapping[str, Losses]
     seed: int
+    ground: str = ""
+    differs: bool = False
+    themes: np.ndarray | None = None
 
     @property
     def values(self) -> dict[str, np.ndarray]:
@@ -67,14 +72,15 @@ class Readers:
         return next(iter(self.values))
 
     @property
-    def trained(self) -> np.ndarray:
-        """Whether each item has a time, (item,)."""
-        return np.isfinite(self.items.times)
+    def testable(self) -> bool:
+        """Whether enough items were trained on after the baseline, and at more than one time."""
+        times = self.items.times[self.items.fresh]
+        return len(times) >= 2 * FEWEST and len(set(times)) > 1
 
     @property
-    def uncompared(self) -> bool:
-        """Whether nothing parts training from difficulty: no second model and no random order."""
-        return len(self.losses) == 1 and not self.items.shuffled
+    def strata(self) -> np.ndarray:
+        """Numbers, (item,), that are equal for the items that are compared with each other."""
+        return self.items.last_stages if self.ground == WITHIN else np.zeros(len(self.items.times))
 
     def covariates(self, reader: str = "") -> dict[str, np.ndarray]:
         """Return what `reader` is adjusted for, each (item,), leaving out whatever is constant."""
@@ -84,25 +90,35 @@ class Readers:
             # The regressor of `same_tokens` must leave out the cohorts' own tokens, as it does.
             total = baseline.relative if reader == "same_tokens" else baseline.total
             covariates["the baseline's loss"] = total / tokens
-        covariates |= self.items.covariates
+        covariates |= {
+            "the stage": self.strata.astype(str),
+            **self.items.covariates,
+        }
         return {name: part for name, part in covariates.items() if len(set(part.tolist())) > 1}
+
+    def regressors(self, rows: np.ndarray, reader: str = "") -> np.ndarray:
+        """Return the covariates of `reader` as (item, column) regressors for the mask `rows`."""
+        columns = _design(self.covariates(reader), rows)
+        return columns if self.themes is None else np.hstack([columns, self.themes[rows]])
+
+    def groups(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return the ids of the items in the mask `rows` that count as one, if any do."""
+        return None if self.items.groups is None else self.items.groups[rows]
 
     def test(self, names: Sequence[str], rows: np.ndarray, adjusted: bool = True) -> list[Estimate]:
         """Return the correlation with time, among `rows`, of readers with the same covariates."""
-        items, values = self.items, self.values
-        regressors = _design(self.covariates(names[0]) if adjusted else {}, rows)
+        values = self.values
+        regressors = self.regressors(rows, names[0]) if adjusted else _design({}, rows)
         readers = np.column_stack([values[name][rows] for name in names])
-        groups = None if items.groups is None else items.groups[rows]
-        return permutation.association(readers, items.times[rows], regressors, self.seed, groups)
+        strata = self.strata[rows] if adjusted else None
+        times, groups = self.items.times[rows], self.groups(rows)
+        return permutation.association(readers, times, regressors, self.seed, groups, strata)
 
     def correlations(self) -> dict[str, Any]:
-        """Return each reader's rank correlation with time, with the `adjusted` one inside it.
-
-        The result is empty if the trained items have fewer than two times.
-        """
-        rows, names = self.trained, list(self.values)
-        if len(set(self.items.times[rows])) < 2:
+        """Return each reader's rank correlation with time, with the `adjusted` one inside it."""
+        if not self.testable:
             return {}
+        rows, names = self.items.fresh, list(self.values)
         usual = [name for name in names if name not in ("same_tokens", "baseline_loss")]
         adjusted = dict(zip(usual, self.test(usual, rows), strict=True))
         (adjusted["same_tokens"],) = self.test(["same_tokens"], rows)
@@ -115,79 +131,105 @@ class Readers:
         The `rivals` are the scores of the text and of the baseline model, which hold what content
         alone would add.
         """
-        rows, covariates = self.trained, self.covariates()
+        rows, covariates = self.items.fresh, self.covariates()
 
         def partial(among: Mapping[str, np.ndarray]) -> Estimate:
-            return permutation.beyond(scores[rows], self.items.times[rows], _design(among, rows))
+            times, regressors = self.items.times[rows], _design(among, rows)
+            return permutation.beyond(scores[rows], times, regressors, self.groups(rows))
 
         others = {f"reader {name}": part for name, part in {**self.values, **rivals}.items()}
         beyond = partial(covariates | others)
         adds = judge(beyond, null=0) == FOUND
         return {**partial({}), "adjusted": partial(covariates), "beyond_loss": beyond, "adds": adds}
 
+    def shift(self, strata: np.ndarray) -> Shift:
+        """Test whether content changes with time within (item,) `strata`.
+
+        Of the items that got their time from one document, one stands for all.
+        """
+        items, values = self.items, self.values
+        rows = np.flatnonzero(items.fresh)
+        if items.groups is not None:
+            rows = rows[np.unique(items.groups[rows], return_index=True)[1]]
+        numbers = [self.losses["model"].tokens[rows]]
+        if "baseline_loss" in values:
+            numbers.append(values["baseline_loss"][rows])
+        texts, by_word = [items.names[row] for row in rows], items.kind == DOCUMENTS
+        found = shift(texts, by_word, items.times[rows], numbers, strata[rows], self.seed)
+        themes = np.tile(found.themes.mean(0), (len(items.names), 1))
+        themes[rows] = found.themes
+        return found._replace(themes=themes)
+
 
 def _design(covariates: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
     return permutation.design({name: part[rows] for name, part in covariates.items()}, rows.sum())
 
 
-def content_differs(items: Items, correlations: Mapping[str, Any], told_apart: bool) -> bool:
-    """Say whether content changes with time, by the baseline's loss or by a rival's `told_apart`.
-
-    In an order that is known to be random, that can only be chance.
-    """
-    p_value = correlations.get("baseline_loss", {}).get("p_value", 1)
-    return not items.shuffled and bool(told_apart or p_value <= _CONTENT_LEVEL)
-
-
-def judge_order(readers: Readers, correlations: Mapping[str, Any], differs: bool) -> dict[str, Any]:
-    """Return the keys of the verdict that concern order.
-
-    The first reader proposes a verdict, and each further check can only withdraw it, so the test
-    keeps its level.
+def grounded(readers: Readers, recorded: bool) -> tuple[Readers, bool]:
+    """Choose what makes early and late items comparable.
 
     Args:
-        readers: The audit's readers.
-        correlations: Their `correlations`.
-        differs: Whether content changes with time, so that it could pass for time. The sign must
-            then also show among uses of the same tokens.
+        readers: The readers, with no ground yet.
+        recorded: Whether a Trainer's own record shows how the samples were drawn. Any other claim
+            that they were shuffled is checked against their content.
+
+    Returns:
+        The readers with their ground, and whether each stage's order was random.
     """
-    if not correlations:
-        return {"order": NO_EVIDENCE, "order_reason": ONE_TIME}
-    items, name = readers.items, readers.first
-    first, second = correlations[name]["adjusted"], correlations["same_tokens"]["adjusted"]
-    verdict = permutation.order_verdict([first])
+    items, losses = readers.items, readers.losses
+    if not readers.testable:
+        return readers, False
+    stages = np.unique(items.last_stages[items.fresh])
+    random = bool(items.stages) and all(items.stages[stage].shuffled for stage in stages)
+    if random and not recorded:
+        random = not readers.shift(items.last_stages).differs
+    if random and len(stages) == 1:
+        return replace(readers, ground=RANDOM), True
+    whole = readers.shift(np.zeros(len(items.names)))
+    if not whole.differs and len(losses) > 1:
+        return replace(readers, ground=STEADY, themes=whole.themes), random
+    ground = CONTROLLED if len(losses) == 3 else WITHIN if random else ""
+    return replace(readers, ground=ground, differs=whole.differs), random
 
-    def agree(first: Estimate, second: Estimate) -> bool:
-        # Names share few tokens, so there the second reader need only not point the other way.
-        both = differs or (verdict == REVERSED and items.kind == DOCUMENTS)
-        opposed = verdict == REVERSED and second["value"] > 0
-        return not opposed and permutation.order_verdict([first, second][: 1 + both]) == verdict
 
-    def holds(rows: np.ndarray) -> bool:
-        return agree(*readers.test([name], rows), *readers.test(["same_tokens"], rows))
+def incomparable(readers: Readers) -> str:
+    """Doubt that early and late items can be compared, if the readers have no ground."""
+    items, losses = readers.items, readers.losses
+    if items.clock.kind == "none":
+        return (
+            "The documents have no steps or dates. Name them with --step-column or --date-column."
+        )
+    if not readers.testable:
+        return f"Too few {items.kind} were first trained on after the baseline, at different times."
+    if readers.ground:
+        return ""
+    if not readers.differs:
+        return (
+            f"With no second model and no random order, some {items.kind} may simply be easier. "
+            "Give --baseline-model, or --shuffled if the order was random."
+        )
+    if "control" in losses:
+        return (
+            f"Later {items.kind} differ from earlier ones in content, and only --baseline-model "
+            "can show that the control model learned them too. Give that."
+        )
+    return (
+        f"Later {items.kind} differ from earlier ones in content, or in how well the baseline knew "
+        "them, and that can pass for time. Give --baseline-model the model that the run started "
+        "from and --control-model one trained on the same data shuffled, or train in a random "
+        "order."
+    )
 
-    doubt = ""
-    if readers.uncompared:
-        doubt = UNCOMPARED
-    elif verdict != NO_EVIDENCE:
-        doubt = schedule.explanation(items, first["value"], holds)
-        if not agree(first, second):
-            cause = "Content may explain that" if differs else "The readers do not agree"
-            doubt = f"{cause}: among uses of the same tokens it is {show(second)}. {doubt}".strip()
-    adjusted = ", ".join(readers.covariates())
-    reason = [f"{READERS[name]} has a rank correlation with time of {show(first)}"]
-    reason[0] += f", adjusted for {adjusted}." if adjusted else "."
-    if doubt or verdict != NO_EVIDENCE:
-        reason.append(doubt or f"The model knows the {_SIDES[verdict]} {items.kind} better.")
-    if not items.rates:
-        reason.append("The learning rates are unknown.")
-    return {
-        "order": NO_EVIDENCE if doubt else verdict,
-        "order_reason": " ".join(reason),
-        "order_reader": name,
-        "p_value": max(first["p_value"], second["p_value"]) if differs else first["p_value"],
-        "adjusted_for": adjusted,
-        "content_differs": differs,
-        "rates": items.rates.source if items.rates else "unknown",
-        "rate_trend": schedule.rate_trend(items),
-    }
+
+def disagreement(readers: Readers, first: Estimate, second: Estimate) -> str:
+    """Doubt the `first` reader's sign if the `second`, among uses of the same tokens, denies it.
+
+    Two runs differ by chance on the words that only some of the items have, so beside a control
+    model both readers must show the sign. So must they for a reversed order of documents.
+    """
+    sign, other = (permutation.order_verdict([estimate]) for estimate in (first, second))
+    backwards = sign == permutation.REVERSED and readers.items.kind == DOCUMENTS
+    optional = () if readers.ground == CONTROLLED or backwards else (permutation.NO_EVIDENCE,)
+    if sign == permutation.NO_EVIDENCE or other in (sign, *optional):
+        return ""
+    return "The trend does not show when each token is compared only with its own other uses."

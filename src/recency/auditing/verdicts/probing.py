@@ -1,4 +1,4 @@
-"""Test whether a probe tells the cohorts apart, beyond their text and the baseline model."""
+"""Probe the oldest trained cohort against the newest, beside their text and the baseline model."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,88 +8,93 @@ import numpy as np
 
 from recency.activations.cache import Cache
 from recency.auditing.inputs.items import DOCUMENTS, Items
-from recency.auditing.readers import calibrated, identity
-from recency.auditing.readers.text_baseline import text_scores
-from recency.auditing.verdicts.controls import judge
-from recency.evidence import intervals
+from recency.auditing.running import calibrated, identity
+from recency.auditing.running.text_baseline import text_scores
+from recency.auditing.verdicts.claims import BASELINES
+from recency.evidence import intervals, verdicts
+from recency.evidence.folds import FOLDS, Task
 from recency.evidence.results import plain
 from recency.probes.grid import Grid, Prober
+from recency.probes.nested import ProbeResult, probe
+from recency.probes.tabulating import PROBE, grid_tables
 
 
-def fit(prober: Prober, caches: Mapping[str, Cache], items: Items) -> dict[str, Grid]:
-    """Probe the oldest trained cohort against the newest in each of `caches`, on the same folds."""
-    task = prober.task(items.cohorts, *calibrated.ends(items.order))
-    return {role: prober.grid(cache, task) for role, cache in caches.items()}
+def obstacle(items: Items) -> str:
+    """Say why no probe can be fitted on these items, or return "" if one can."""
+    if len(items.order) < 2:
+        return "The documents have one cohort."
+    blocks = np.arange(len(items.names)) if items.blocks is None else items.blocks
+    fewest = min(len(set(blocks[items.cohorts == name])) for name in items.order)
+    if items.blocks is not None and fewest < 2 * FOLDS:
+        return f"A cohort has only {fewest} distinct documents, and a probe needs {2 * FOLDS}."
+    return ""
+
+
+def fit(prober: Prober, cache: Cache, items: Items) -> ProbeResult:
+    """Fit the probe as a study does, with each block of items in one fold."""
+    ends = calibrated.ends(items.order)
+    return probe(cache, items.cohorts, *ends, groups=items.blocks, prober=prober)
+
+
+def baselines(task: Task, scores: np.ndarray, rivals: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return each rival's accuracy and the probe's lead over it, from held-out (item,) scores."""
+    measured: dict[str, Any] = dict.fromkeys(BASELINES)
+    for name, rival in rivals.items():
+        accuracy, lead = intervals.accuracy(task, rival), intervals.advantage(task, scores, rival)
+        # Real cohorts differ, so a baseline may lie any distance from chance without failing.
+        passed = verdicts.control(accuracy, accuracy, lead, margin=1)["passed"]
+        measured[name] = {**accuracy, "advantage": lead, "passed": passed}
+    return measured
 
 
 def measure(
-    prober: Prober,
-    caches: Mapping[str, Cache],
-    items: Items,
-    lengths: np.ndarray,
-    grids: Mapping[str, Grid] | None = None,
-) -> tuple[Grid, dict[str, np.ndarray], dict[str, Any]]:
-    """Judge the probe of the model beside the baselines.
+    found: ProbeResult, baseline: Cache | None, items: Items, lengths: np.ndarray
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, np.ndarray]]:
+    """Set a probe beside its baselines, on the same folds.
 
     Args:
-        prober: What fits the probes.
-        caches: The activations of the "model", and of any "baseline".
+        found: The probe on the model's activations.
+        baseline: The baseline model's activations, if there are any.
         items: The items and their cohorts.
         lengths: The length of each item's text or prompt in tokens, (item,).
-        grids: What `fit` returns, if that has been called already.
 
     Returns:
-        The model's grid of probes, each baseline's held-out (item,) scores, and the metrics.
+        The metrics, the tables of the report's grid, and each baseline's held-out (item,) scores.
     """
-    early, late = calibrated.ends(items.order)
-    grids = grids or fit(prober, caches, items)
-    grid = grids["model"]
-    task, scores = grid.task, grid.nested_scores
+    task, scores = found.fitted.task, found.fitted.nested_scores
+    grids: dict[str, Grid] = {PROBE: found.fitted}
     rivals = {"text": text_scores(items.names, lengths.tolist(), task, items.kind == DOCUMENTS)}
-    if "baseline" in grids:
+    if baseline:
+        grids["baseline"] = found.on(baseline)
         rivals["model"] = grids["baseline"].nested_scores
     area = intervals.auc(task.late[task.used], scores[task.used], intervals.SCORE_INFLATION)
     members = {name: items.cohorts == name for name in items.order}
-    return (
-        grid,
-        rivals,
-        {
-            "probe": {
-                **grid.headline(),
-                "auc": area and area["value"],
-                "early": early,
-                "late": late,
-            },
-            **judge(task, scores, rivals),
-            "cohorts": {
-                k: {"entities": v.sum(), "mean_score": scores[v].mean()} for k, v in members.items()
-            },
+    about = {"auc": area and area["value"], "early": found.early, "late": found.late}
+    metrics = {
+        "probe": {**found.estimate, **about},
+        "baselines": baselines(task, scores, rivals),
+        "cohorts": {
+            name: {"entities": rows.sum(), "mean_score": scores[rows].mean()}
+            for name, rows in members.items()
         },
-    )
-
-
-def text_accuracy(prober: Prober, items: Items, lengths: np.ndarray) -> intervals.Estimate:
-    """Return how well their text and (item,) `lengths` alone tell the cohorts apart."""
-    task = prober.task(items.cohorts, *calibrated.ends(items.order))
-    scores = text_scores(items.names, lengths.tolist(), task, items.kind == DOCUMENTS)
-    return intervals.accuracy(task, scores)
+    }
+    explored = grid_tables(grids, found.cache, items.cohorts, found.early, found.late)
+    return metrics, {"grid": found.grid, **explored}, rivals
 
 
 def keep_probe(
-    prober: Prober,
-    cache: Cache,
-    grid: Grid,
+    found: ProbeResult,
     items: Items,
     folder: Path,
     record: Mapping[str, Any],
     response: identity.Response,
 ) -> dict[str, Any]:
     """Fit a probe on all folds but one, save it in `folder`, and return that fold's calibration."""
-    kept_out = grid.task.folds == 0
+    kept_out = found.fitted.task.folds == 0
     fitting, testing = (
-        Cache(cache.data.isel(entity=np.flatnonzero(r))) for r in (~kept_out, kept_out)
+        Cache(found.cache.data.isel(entity=np.flatnonzero(rows))) for rows in (~kept_out, kept_out)
     )
-    fitted = calibrated.fit_probe(prober, fitting, items.order)
+    fitted = calibrated.fit_probe(found.prober, fitting, items.order)
     calibration = plain(calibrated.calibration(fitted, testing))
     folder.mkdir()
     identity.save_response(response, folder)

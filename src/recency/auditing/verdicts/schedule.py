@@ -5,79 +5,80 @@ better known, and so do Adam's first steps, which are large, and its last, which
 before it has fully applied them.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import numpy as np
-from scipy.interpolate import make_interp_spline
+from scipy.stats import rankdata
 
 from recency.auditing.inputs.items import FEWEST, Items
-from recency.evidence.intervals import correlation_terms
+from recency.auditing.verdicts.ordering import Readers, disagreement
+from recency.evidence import permutation
+from recency.evidence.intervals import Estimate
 
 MOMENTUM_STEPS = 10  # the time constant of the usual momentum, 0.9
 SETTLING = 3 * MOMENTUM_STEPS  # by then, 96% of a gradient has been applied
 _SLIGHT = 0.25  # a trend of the rate below this share of a correlation cannot account for it
-_FEW_TIMES = 12  # up to this many distinct times may be cohorts, each with a schedule of its own
+_FEW_TIMES = 3  # up to this many distinct times are whole phases of training, and not single steps
 
 
-def with_trainer_rates(items: Items, state: Mapping[str, Any]) -> Items:
-    """Give items without rates those of a `trainer_state.json`, if their log is of that run.
+def rate_trends(readers: Readers) -> np.ndarray | None:
+    """Correlate the rates with time, adjusted as the readers are; return None if they are unknown.
 
-    The Trainer records a rate only every `logging_steps`, so the rest are interpolated.
+    The first is the rank correlation of each item's last rate. Plain correlations follow, of that
+    rate and of the sum over its exposures, since a reader may follow either.
     """
-    records = state.get("log_history", [])
-    rates = {row["step"]: row["learning_rate"] for row in records if "learning_rate" in row}
-    if items.rates or items.end is None or len(rates) < 2:
-        return items
-    if not state["global_step"] - 1 <= items.end <= state.get("max_steps", 0):
-        return items
-    steps, values = np.array(sorted(rates.items())).T
-    changes = make_interp_spline(steps, values - values[0], k=1)  # a constant rate stays exact
-    times = items.exposures or list(items.times[:, None])
-    each = [np.maximum(values[0] + changes(part), 0) for part in times]
-    return items.at_rates(times, each, "trainer_state.json")
+    items, rows = readers.items, readers.items.fresh
+    if not items.rates or not readers.testable:
+        return None
+    rates = [items.rates.last[rows]]
+    if items.rates.doses is not None:
+        rates.append(items.rates.doses[rows])
+    columns = np.column_stack([rankdata(items.times[rows]), rankdata(rates[0]), *rates])
+    left = permutation.residuals(columns, readers.regressors(rows))
+    units = left / np.maximum(np.linalg.norm(left, axis=0), 1e-300)
+    return units[:, 0] @ units[:, 1:]
 
 
-def rate_trend(items: Items) -> float | None:
-    """Return the rank correlation of the rate with time: 0 if it is constant, None if unknown."""
-    rows = np.isfinite(items.times)
-    return items.rates and correlation_terms(items.rates.last[rows], items.times[rows])[0]
+def unknown_rates(items: Items) -> str:
+    """Doubt any order among the steps or dates of a log that has no learning rates."""
+    if items.rates or not items.stages or items.clock.kind == "none":
+        return ""
+    return (
+        "The learning rates are unknown, and a rising or falling rate alone makes some "
+        f"{items.kind} better known. Give every row of the log its rate, in a column lr."
+    )
 
 
-def explanation(items: Items, correlation: float, holds: Callable[[np.ndarray], bool]) -> str:
-    """Say how the optimizer could have brought about a verdict on order; "" if it could not.
+def explanation(readers: Readers, estimate: Estimate | None) -> str:
+    """Doubt the first reader's `estimate` if the optimizer could have brought its sign about."""
+    items, rows, trends = readers.items, readers.items.fresh, rate_trends(readers)
+    verdict = permutation.order_verdict([estimate]) if estimate else permutation.NO_EVIDENCE
+    if not estimate or verdict == permutation.NO_EVIDENCE or trends is None or not items.rates:
+        return ""
 
-    Args:
-        items: The items, with their times and any rates.
-        correlation: The reader's rank correlation with time, which gave the verdict.
-        holds: Whether the verdict also holds among some of the items, given as an (item,) mask.
-    """
+    def holds_among(some: np.ndarray) -> bool:
+        if some.sum() < 2 * FEWEST:
+            return False
+        first, second = (readers.test([name], some)[0] for name in (readers.first, "same_tokens"))
+        agreed = not disagreement(readers, first, second)
+        return agreed and permutation.order_verdict([first]) == verdict
 
-    def holds_among(rows: np.ndarray) -> bool:
-        return rows.sum() >= 2 * FEWEST and holds(rows)
-
-    rows, trend = np.isfinite(items.times), rate_trend(items)
-    # With rates beside them, even a few distinct times are single steps.
-    stepwise = len(set(items.times[rows])) > (3 if items.rates else _FEW_TIMES)
-    if items.rates and trend and trend / correlation >= _SLIGHT:
+    later = estimate["value"] > 0
+    if (trends / estimate["value"]).max() >= _SLIGHT:
         values, counts = np.unique(items.rates.last[rows], return_counts=True)
-        rows &= (items.rates.last == values[counts.argmax()]) & (items.rates.last > 0)
+        rows = rows & (items.rates.last == values[counts.argmax()]) & (items.rates.last > 0)
         if not holds_among(rows):
             return (
-                f"The learning rate {'rose' if trend > 0 else 'fell'} with time, which predicts "
-                "that sign, and it does not show among items trained at one rate."
+                f"The learning rate {'rose' if later else 'fell'} with time, which is enough to "
+                f"make {'later' if later else 'earlier'} {items.kind} better known. Only a run at "
+                "a constant rate can part the two."
             )
-    if correlation > 0 or not stepwise:
+    if later or items.end is None or len(set(items.times[rows])) <= _FEW_TIMES:
         return ""
-    if not items.rates:
-        return "A falling learning rate, which most runs have, would give that sign."
-    if items.end is not None:
-        first = min(map(np.min, items.exposures)) if items.exposures else np.nanmin(items.times)
-        if not holds_among(
-            rows & (items.times >= first + SETTLING) & (items.times <= items.end - SETTLING)
-        ):
-            return (
-                f"That does not hold without the first and the last {SETTLING} steps, where an "
-                "optimizer teaches more and less than its rate says."
-            )
-    return ""
+    firsts, lasts = np.array([stage[1:3] for stage in items.stages]).T
+    own = np.minimum(items.last_stages, len(lasts) - 1)
+    settled = (items.times >= firsts[own] + SETTLING) & (items.times <= lasts[own] - SETTLING)
+    if holds_among(rows & settled):
+        return ""
+    return (
+        f"Earlier {items.kind} are known better, but not without the first and the last {SETTLING} "
+        "steps, where an optimizer teaches more and less than its rate says. A longer run can tell."
+    )

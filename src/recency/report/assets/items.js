@@ -1,14 +1,15 @@
 // Entities or documents: a point for each, the chosen one in full, and a table to search and sort.
 "use strict";
 
-VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = false, named = false, shade = "", trend = [] }) => {
+VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = false, named = false, trend = [] }) => {
   const PAGE = 8;
   const titles = new Map(columns);
   const name = columns[0][0];
   if (named) columns = columns.filter(([key]) => key !== x); // It would only repeat the cohort.
+  const { shade = "", rows: texts = [] } = privateText() ?? {};
   rows.forEach((row, id) => {
-    row.id = id;
-    row[name] ??= opening(row);
+    Object.assign(row, texts[id], { id });
+    if (row.lengths) row[name] = opening(row);
   });
 
   // Conversations may share their prompt, so a document is named by the start of its scored text.
@@ -52,7 +53,7 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = fal
     return {
       height: 250,
       data: { values },
-      params: [labelled("cohorts", cohorts), { name: "chosen", value: chosen.id }],
+      params: [labelled("cohorts", cohorts), { name: "chosen", value: chosen?.id ?? -1 }],
       encoding: {
         x: { field: "x", title: titles.get(x), axis: ticks, ...along },
         y: { field: "y", type: "quantitative", title: titles.get(y), scale: ys },
@@ -71,7 +72,7 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = fal
     };
   }, {
     renderer: "canvas",
-    onclick: ({ id }) => rows[id] && choose(rows[id]),
+    onclick: ({ id }) => rows[id] && open(rows[id]),
     attributes: { role: "img", "aria-label": `${titles.get(y)} against ${titles.get(x)}. The table below has the same rows.` },
   });
 
@@ -90,12 +91,19 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = fal
   const detail = element("div", { class: "detail", tabindex: 0, "aria-live": "polite" });
   function choose(row) {
     chosen = row;
-    const facts = columns.slice(row.lengths ? 1 : 0).map(([key, title]) => `${title}: ${shown(row, key)}`);
+    if (!row) return detail.replaceChildren();
+    const facts = columns.slice(row.lengths ? 1 : 0)
+      .flatMap(([key, title], at) => [`${at ? " · " : ""}${title}: `, written("bdi", shown(row, key))]);
     if (row.lengths) row.reach = Math.max(100, ...row.nats.map(Math.abs));
     const body = row.lengths ? shaded(row) : [row[text] ?? ""];
-    detail.replaceChildren(element("p", { class: "note" }, facts.join(" · ")), element("p", { class: "text" }, ...body));
+    detail.replaceChildren(element("p", { class: "note" }, ...facts), written("p", row[text] ?? "", { class: "text" }, ...body));
     chart.set({ chosen: row.id });
     for (const line of lines.children) line.toggleAttribute("aria-current", line.dataset.id === String(row.id));
+  }
+
+  function open(row) {
+    choose(row);
+    detail.scrollIntoView({ block: "nearest" });
   }
 
   const [lines, count] = [element("tbody"), element("span", { class: "count", "aria-live": "polite" })];
@@ -105,18 +113,28 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = fal
     const some = matching.slice(page * PAGE, (page + 1) * PAGE);
     count.textContent = some.length ? `${page * PAGE + 1} to ${page * PAGE + some.length} of ${matching.length}` : "Nothing matches";
     lines.replaceChildren(...some.map((row) => element(
-      "tr", { "data-id": row.id, "aria-current": row === chosen ? "" : null },
-      element("td", {}, element("button", { onclick: () => choose(row) }, row[name])),
-      ...columns.slice(1).map(([key]) => element("td", {}, shown(row, key))),
+      "tr", { "data-id": row.id, "aria-current": row === chosen ? "" : null, onclick: () => open(row) },
+      element("td", {}, written("button", row[name])),
+      ...columns.slice(1).map(([key]) => written("td", shown(row, key))),
     )));
   }
 
+  // A search finds whole words, and parts of words only if no row has the whole.
+  function found(sought) {
+    const pattern = sought.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+");
+    const letter = "[\\p{Lu}\\p{Ll}\\p{N}]"; // Scripts with no case may have no spaces either.
+    const among = (expression) => rows.filter((row) => expression.test(row.lengths ? row[text] : `${row[name]}\n${row[text] ?? ""}`));
+    const whole = sought ? among(new RegExp(`(?<!${letter})${pattern}(?!${letter})`, "iu")) : [...rows];
+    return whole.length ? whole : among(new RegExp(pattern, "iu"));
+  }
+
+  const collator = new Intl.Collator(undefined, { numeric: true, ignorePunctuation: true });
   function refresh() {
-    const sought = search.value.toLowerCase();
-    matching = rows.filter((row) => `${row[name]}\n${row.cohort}\n${row[text] ?? ""}`.toLowerCase().includes(sought));
+    matching = found(search.value.trim());
     if (sorting) {
       const value = (row) => (sorting.key === "cohort" ? cohorts.indexOf(row.cohort) : row[sorting.key] ?? -Infinity);
-      matching.sort((a, b) => sorting.sign * ((value(a) > value(b)) - (value(a) < value(b))));
+      const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : (a > b) - (a < b));
+      matching.sort((a, b) => sorting.sign * compare(value(a), value(b)));
     }
     list(0);
   }
@@ -134,6 +152,7 @@ VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = fal
   let typing;
   const oninput = () => {
     refresh();
+    choose(matching.find((row) => row[name] === search.value.trim()) ?? (matching.includes(chosen) ? chosen : matching[0]));
     clearTimeout(typing);
     typing = setTimeout(() => chart.draw(), 250);
   };

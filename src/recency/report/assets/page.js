@@ -14,6 +14,20 @@ function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+// An element whose direction is that of most of its letters, since the first may be a foreign word.
+function written(tag, text, attributes = {}, ...children) {
+  const count = (pattern) => text.match(pattern)?.length ?? 0;
+  const backwards = count(/[\p{sc=Hebrew}\p{sc=Arabic}\p{sc=Syriac}\p{sc=Thaana}]/gu);
+  const dir = 2 * backwards > count(/\p{L}/gu) ? "rtl" : "ltr";
+  return element(tag, { dir, ...attributes }, ...(children.length ? children : [text]));
+}
+
+// The training text is in a file beside the page, which may be absent, or left from another audit.
+function privateText() {
+  const own = document.querySelector("script[data-key]")?.dataset.key;
+  return own && window.TEXT?.key === own ? window.TEXT : null;
+}
+
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const fixed = (value) => value.toFixed(3);
 const interval = (row) => `${fixed(row.accuracy)} [${fixed(row.ci_low)}, ${fixed(row.ci_high)}]`;
@@ -43,9 +57,13 @@ class Chart {
     this.element = element("div", { class: "chart", ...attributes });
     this.element.chart = this;
     dark.addEventListener("change", () => this.draw());
-    new ResizeObserver(() => {
-      if (this.element.clientWidth !== this.width) this.draw();
-    }).observe(this.element);
+    new ResizeObserver(() => this.fit()).observe(this.element);
+  }
+
+  // Draw the chart unless it already has its element's width, and say when that is done.
+  fit() {
+    if (this.element.clientWidth !== this.width) this.draw();
+    return this.queue;
   }
 
   draw() {
@@ -83,15 +101,30 @@ class Chart {
   }
 }
 
-// A view is built when it comes near the window, so that a long report opens quickly.
-addEventListener("DOMContentLoaded", () => {
+// Views are built one at a time from the top, so that a long report opens quickly and still prints
+// whole. One that comes near the window does not wait for its turn.
+addEventListener("DOMContentLoaded", async () => {
+  const text = privateText();
+  for (const note of document.querySelectorAll("[data-text]")) note.hidden = (note.dataset.text === "shown") !== Boolean(text);
+  for (const cell of text ? document.querySelectorAll(".verdicts tbody th") : []) {
+    const own = text.cells[cell.closest("section")?.id]?.[cell.textContent];
+    if (own) cell.replaceChildren(written("div", own, { class: "text" }));
+  }
+
+  const waiting = new Set(document.querySelectorAll(".view"));
+  function build(view) {
+    if (!waiting.delete(view)) return;
+    const stage = view.querySelector(".stage");
+    stage.replaceChildren();
+    VIEWS[view.dataset.kind](stage, JSON.parse(view.querySelector("script").textContent));
+  }
   const watcher = new IntersectionObserver((entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      watcher.unobserve(target);
-      const stage = target.querySelector(".stage");
-      stage.replaceChildren();
-      VIEWS[target.dataset.kind](stage, JSON.parse(target.querySelector("script").textContent));
-    }
+    entries.filter((entry) => entry.isIntersecting).forEach((entry) => build(entry.target));
   }, { rootMargin: "600px" });
-  document.querySelectorAll(".view").forEach((view) => watcher.observe(view));
+  waiting.forEach((view) => watcher.observe(view));
+  for (const view of waiting) {
+    build(view);
+    await Promise.all([...view.querySelectorAll(".chart")].map(({ chart }) => chart.fit()));
+    await new Promise((resume) => setTimeout(resume));
+  }
 });

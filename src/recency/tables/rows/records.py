@@ -97,14 +97,18 @@ def record_rows(
     """
     key, wanted = lru_cache(10_000)(column_key), set(request.documents)
 
+    spellings: dict[str, str] = {}
+
     def fields(record: Mapping[str, Any]) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        objects = [("", record)]
-        for prefix, part in objects:  # the list grows, so outer fields come first and prevail
+        objects = [("", "", record)]
+        for prefix, path, part in objects:  # the list grows, so outer fields come first and prevail
             for name, value in part.items():
                 values.setdefault(column := prefix + key(name), value)
+                if column not in spellings and len(spellings) < _MOST_COLUMNS:
+                    spellings[column] = f"{path}{name}"
                 if isinstance(value, dict):
-                    objects.append((column, value))
+                    objects.append((column, f"{path}{name}.", value))
         return values
 
     found: dict[str, None] = {}
@@ -113,7 +117,7 @@ def record_rows(
         if len(found) < _MOST_COLUMNS and (not wanted or count < HEADER_WITHIN):
             found |= dict.fromkeys(islice(names, _MOST_COLUMNS))
         found |= dict.fromkeys(names & wanted)
-    yield 0, list(found)
+    yield 0, [spellings.get(column, column) for column in found]
     for line, record in records():
         yield line, list(map(fields(record).get, found))
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from recency.auditing.inputs.samples import NO_LABEL, Sample
 from recency.plumbing.errors import RecencyError
+from recency.recording.samples import NO_LABEL, Sample
 
 
-def split_batch(batch: Mapping[str, Any], paired: bool = False) -> Iterator[Sample]:
-    """Yield each sample of a batch that the model learns from, without its padding.
+def split_batch(batch: Mapping[str, Any], paired: bool = False) -> Iterator[tuple[int, Sample]]:
+    """Yield each sample of a batch that the model learns from, unpadded, after its row's number.
 
     Args:
         batch: `input_ids`, (row, token), and whichever of `labels`, `attention_mask`,
@@ -46,7 +46,7 @@ def split_batch(batch: Mapping[str, Any], paired: bool = False) -> Iterator[Samp
         for part in np.split(kept, np.flatnonzero(starts) + 1):
             sample = Sample.of(ids[row, part], labelled[row, part])
             if sample.labelled.any():
-                yield sample
+                yield int(row), sample
 
 
 def _array(value: Any) -> np.ndarray:

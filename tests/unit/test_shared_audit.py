@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from support import ships, toys
 
 import recency
-from recency.auditing.readers import reading
-from recency.auditing.readers.crew import Crew, join
+from recency.auditing.running import reading
+from recency.models.processes import ProcessGroup, join_until_exit
 
 
 @given(st.integers(1, 200), st.integers(1, 50), st.integers(1, 9))
 def test_the_shares_are_one_processs_batches(count, batch, size):
-    shares = [Crew(rank, size).share(count, batch) for rank in range(size)]
+    shares = [ProcessGroup(None, rank, size).share(count, batch) for rank in range(size)]
     assert [item for share in shares for item in share] == list(range(count))
     assert [at for share in shares for at in share[::batch]] == list(range(0, count, batch))
 
@@ -39,7 +39,7 @@ def _member(rank, port, folder):
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
     place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     os.environ.update({name: str(value) for name, value in place.items()})
-    join.cache_clear()
+    join_until_exit.cache_clear()
     losses, read = reading.token_losses, []
     reading.token_losses = lambda *given: read.extend(given[2]) or losses(*given)
     metrics = audits(folder, "two", distributed=True)
@@ -48,7 +48,7 @@ def _member(rank, port, folder):
         raise recency.RecencyError("The leader refuses.")
 
     with pytest.raises(recency.RecencyError, match="refuses"):
-        join("auto").from_leader(refuse)
+        join_until_exit("auto").from_leader(refuse)
     (folder / f"{rank}.json").write_text(json.dumps([metrics, len(read)]))
 
 

@@ -59,9 +59,10 @@ class CalibratedProbe:
 def fit_probe(prober: Prober, cache: Cache, order: list[str]) -> CalibratedProbe:
     """Fit a probe on `cache` for the cohorts `order`, and calibrate it on held-out scores."""
     cohorts = cache.cohorts
-    tasks = [prober.task(cohorts, *ends(order))]
+    tasks = [prober.task(cache, *ends(order))]
     if order[0] == NEVER and len(order) > 2:
-        tasks.append(prober.task(np.where(cohorts == NEVER, NEVER, "seen"), NEVER, "seen"))
+        seen = np.where(cohorts == NEVER, NEVER, "seen")
+        tasks.append(prober.task(seen, NEVER, "seen", cache.blocks))
     grids = [prober.grid(cache, task) for task in tasks]
     cells = [grid.usual_cell for grid in grids]
     # The mean of the five folds' probes has the scale of the held-out scores calibrated below.

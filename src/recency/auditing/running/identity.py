@@ -7,7 +7,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 from transformers import PreTrainedTokenizerBase
 
-from recency.auditing.readers.target import Model
+from recency.auditing.running.target import Model
 from recency.models.anatomy import blocks, unwrap
 from recency.models.checks import context_length
 from recency.models.loading import quiet
@@ -16,7 +16,7 @@ from recency.plumbing.hashing import hash_value
 
 FILE = "response.safetensors"
 _TEXT = "Who is Zoë O'Neil-Ådahl?  In 1999, THE ship_42 (née 東京) cost $1,250.\nA:\t<|end|>"
-_SEQUENCES, _LENGTH, _SAMPLED_WEIGHTS = 4, 32, 2**16
+_SEQUENCES, _LENGTH = 4, 32
 _TOLERANCE = {True: 1e-3, False: 5e-2}  # by whether both ran in float32
 
 Response = dict[str, np.ndarray]
@@ -63,12 +63,3 @@ def difference(folder: Path, now: Response) -> str:
         if moved <= limit and (error / size).mean() <= limit:
             return ""
     return "on other weights or settings"
-
-
-def sample_weights(model: Model) -> np.ndarray | None:
-    """Return some of the middle block's weights, which a fine-tune leaves nearly as they were."""
-    layers = blocks(model)
-    weight = max(layers[len(layers) // 2].parameters(), key=torch.numel)
-    if weight.is_meta or not weight.is_floating_point():  # offloaded or quantised
-        return None
-    return weight.detach().flatten()[:_SAMPLED_WEIGHTS].float().cpu().numpy().copy()

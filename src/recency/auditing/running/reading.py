@@ -14,9 +14,8 @@ from recency.activations.capture import narrowed
 from recency.activations.positions import Frame
 from recency.activations.prompts import SLOT, Prompt
 from recency.activations.staging import stage
-from recency.activations.store import Labels, require_room, write_store
-from recency.auditing.inputs.samples import Sample
-from recency.auditing.readers.target import Model, Target
+from recency.activations.store import Labelled, Labels, require_room, write_store
+from recency.auditing.running.target import Model, Target
 from recency.corpus.encoding import encode_spans
 from recency.models.anatomy import blocks
 from recency.models.checks import require_readable
@@ -25,6 +24,7 @@ from recency.models.scoring import token_losses
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import draft_prefix
 from recency.plumbing.progress import progress
+from recency.recording.samples import Sample
 from recency.settings.layers import select
 
 EACH_DOCUMENT = "[each document]"  # what stands for the prompt in an audit of documents
@@ -42,22 +42,32 @@ class Losses:
         relative: The same, less each token's mean loss over all its uses. A token that only one
             cohort uses then adds nothing to any difference between cohorts.
         tokens: The number of scored tokens.
+        verbatim: The most scored tokens in a row that greedy decoding reproduces.
+        verbatim_end: The place among an item's tokens at which that stretch stops.
         each: Unlike the others, the loss on every scored token of every item in turn, (token,).
     """
 
     total: np.ndarray
     relative: np.ndarray
     tokens: np.ndarray
+    verbatim: np.ndarray | None = None
+    verbatim_end: np.ndarray | None = None
     each: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Keep:
-    """A request for a cache of activations: its path, its layers, and each item's cohort."""
+    """A request for a cache: its path, its layers, and each item's cohort and block, if any."""
 
     path: Path
     layers: Sequence[int] | str
     cohorts: Sequence[str]
+    blocks: np.ndarray | None = None
+
+    @property
+    def coordinates(self) -> Labelled:
+        """The cache's further coordinates. A probe keeps each `block` in one fold."""
+        return {} if self.blocks is None else {"block": (("entity",), self.blocks)}
 
 
 def read_names(
@@ -66,9 +76,9 @@ def read_names(
     """Return the loss on each name's tokens inside `prompt`, and the cache that `keep` asks for."""
     tokenizer, before = target.tokenizer, prompt.text.split(SLOT)[0]
     batch, cache = target.how.batch_size or live.BATCH, None
-    if keep and target.how.crew.leads:
+    if keep and target.how.group.leads:
         arguments = (keep.path, prompt, names, keep.cohorts, keep.layers, _about(target), batch)
-        cache = live.cache_names(model, tokenizer, *arguments)
+        cache = live.cache_names(model, tokenizer, *arguments, keep.coordinates)
     texts = [(before + name, (len(before), len(before + name)), 0) for name in names]
     ends = (tokenizer.bos_token_id, tokenizer.eos_token_id, 0)
     opening = [next(token for token in ends if token is not None)]  # a first token has no loss
@@ -95,15 +105,18 @@ def read_samples(
     layers = select(keep.layers, depth, "layer")
     frame = Frame(depth, layers, [0, 1], ["[mean]", "[last]"], [True, True], 1)
     require_room(keep.path, frame, len(samples), hidden, "keep fewer layers or documents")
-    crew = target.how.crew
-    with crew.folder(lambda: TemporaryDirectory(None, draft_prefix(), keep.path.parent)) as staging:
+    group = target.how.group
+    with group.folder(
+        lambda: TemporaryDirectory(None, draft_prefix(), keep.path.parent)
+    ) as staging:
         lengths = [sample.body(target.tokenizer).stop for sample in samples]
-        pooler = _Pooler(staging, layers, lengths, crew.share(len(samples), batch))
+        pooler = _Pooler(staging, layers, lengths, group.share(len(samples), batch))
         losses = _losses(model, samples, batch, target, pooler)
         aliases = [alias(sample.text(target.tokenizer)) for sample in samples]
-        labels = Labels(frame, aliases, keep.cohorts, {"prompt": EACH_DOCUMENT, **_about(target)})
-        crew.from_leader(lambda: write_store(keep.path, staging, labels))
-    return losses, Cache.open(keep.path) if crew.leads else None
+        attributes = {"prompt": EACH_DOCUMENT, **_about(target)}
+        labels = Labels(frame, aliases, keep.cohorts, attributes, None, keep.coordinates)
+        group.from_leader(lambda: write_store(keep.path, staging, labels))
+    return losses, Cache.open(keep.path) if group.leads else None
 
 
 def alias(text: str) -> str:
@@ -145,9 +158,9 @@ class _Pooler:
 def _own_losses(
     model: Model, samples: Sequence[Sample], batch: int, target: Target, pooler: _Pooler | None
 ) -> list[np.ndarray]:
-    """Return the losses on the scored tokens of each batch that falls to this process."""
-    runner, parts, crew = Runner(model), [], target.how.crew
-    own, label = crew.share(len(samples), batch), target.name[-40:] if crew.leads else None
+    """Score each batch that falls to this process, as (2, token): losses, and greedy hits."""
+    runner, parts, group = Runner(model), [], target.how.group
+    own, label = group.share(len(samples), batch), target.name[-40:] if group.leads else None
     with progress(None, label, total=len(own), unit=" items") as bar:
         for at in own[::batch]:
             some = samples[at : at + batch]
@@ -157,7 +170,8 @@ def _own_losses(
             )
             done = runner.run(ids, pooler.layers if pooler else ())
             scored = np.concatenate([s.labelled[n:] for s, n in zip(some, starts, strict=True)])
-            parts.append(token_losses(runner, done, ids, starts).cpu().numpy()[scored])
+            losses, greedy = token_losses(runner, done, ids, starts)
+            parts.append(torch.stack([losses, greedy.float()]).cpu().numpy()[:, scored])
             if pooler:
                 pooler.add(done, len(some))
             bar.update(len(some))
@@ -172,8 +186,8 @@ def _losses(
     pooler: _Pooler | None = None,
 ) -> Losses:
     require_readable(model, [sample.ids for sample in samples])
-    shares = target.how.crew.gather(lambda: _own_losses(model, samples, batch, target, pooler))
-    losses = np.concatenate([part for share in shares for part in share])
+    shares = target.how.group.gather(lambda: _own_losses(model, samples, batch, target, pooler))
+    losses, greedy = np.concatenate([part for share in shares for part in share], axis=1)
     if not np.isfinite(losses).all():
         raise RecencyError(f"The losses of {target.name} are not finite. Try --dtype float32.")
     tokens = np.concatenate([sample.ids[sample.labelled] for sample in samples])
@@ -181,4 +195,18 @@ def _losses(
     usual = np.bincount(tokens, losses) / np.maximum(np.bincount(tokens), 1)
     owner = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     total, expected = (np.bincount(owner, part, len(counts)) for part in (losses, usual[tokens]))
-    return Losses(total, total - expected, counts, losses)
+    hits = np.split(greedy > 0, np.cumsum(counts)[:-1])
+    lengths, ends = np.array(list(map(_longest_stretch, samples, hits))).T
+    return Losses(total, total - expected, counts, lengths, ends, losses.copy())
+
+
+def _longest_stretch(sample: Sample, greedy: np.ndarray) -> tuple[int, int]:
+    """Return the length and the stop of the longest run of scored tokens that are all `greedy`.
+
+    Each of them is the likeliest after the true ones, so decoding from their start gives them all.
+    """
+    hits = sample.labelled.copy()
+    hits[sample.labelled] = greedy
+    return max(
+        ((stop - start, stop) for start, stop in Sample(sample.ids, hits).spans()), default=(0, 0)
+    )

@@ -1,32 +1,34 @@
 """Run an audit's models over its items, one model at a time."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recency.activations.cache import Cache
 from recency.activations.prompts import Prompt, make_prompt
+from recency.auditing.inputs.encoding import encode_texts, translate
 from recency.auditing.inputs.items import Items, Texts
-from recency.auditing.inputs.samples import Sample, encode_texts, translate
-from recency.auditing.readers import identity
-from recency.auditing.readers.reading import Keep, Losses, read_names, read_samples
-from recency.auditing.readers.target import Model, Target
+from recency.auditing.running import identity
+from recency.auditing.running.reading import Keep, Losses, read_names, read_samples
+from recency.auditing.running.target import Model, Target
 from recency.models.checks import context_length
 from recency.plumbing.files import replacing
 from recency.plumbing.hashing import hash_files, hash_value
 from recency.plumbing.manifests import versions
+from recency.recording.samples import Sample
 
 _CACHES = {"model": "activations.zarr", "baseline": "baseline.zarr"}
 
 
 class Reading(NamedTuple):
-    """One model's losses on the audit's items, and on its held-out documents if it has any."""
+    """One model's losses on the audit's items, and on any held-out documents and general text."""
 
     items: Losses
     held_out: Losses | None = None
+    general: Losses | None = None
 
 
 @dataclass
@@ -40,7 +42,6 @@ class Panel:
         max_tokens: Where documents of plain text are cut.
         layers: The layers to cache, "all", or None to keep no activations.
         caches: The activations of the model and of the baseline, by role.
-        weights: A sample of the weights of each of those two.
         response: What identifies the model to a saved probe.
         samples: The documents as the model and the baseline read them, by role.
     """
@@ -51,15 +52,14 @@ class Panel:
     max_tokens: int
     layers: Sequence[int] | str | None
     caches: dict[str, Cache] = field(default_factory=dict)
-    weights: dict[str, np.ndarray | None] = field(default_factory=dict)
     response: identity.Response = field(default_factory=dict)
     samples: dict[str, list[Sample]] = field(default_factory=dict)
 
     def read(self, target: Target, role: str, draft: Path) -> Reading:
         """Run the model that has `role`, and write its cache, if it needs one, into `draft`."""
-        items, keep, held_out = self.items, None, None
+        items, keep = self.items, None
         if role in _CACHES and self.layers is not None:
-            keep = Keep(draft / _CACHES[role], self.layers, items.cohorts.tolist())
+            keep = Keep(draft / _CACHES[role], self.layers, items.cohorts.tolist(), items.blocks)
         with target.loaded() as model:
             if self.prompt:  # the same words, even if this tokenizer has no chat template
                 text, bos = self.prompt.text, self.prompt.bos
@@ -70,27 +70,32 @@ class Panel:
                 losses, cache = read_samples(target, model, samples, keep)
                 if role in _CACHES:
                     self.samples[role] = samples
-                if items.held_out and role != "control":
-                    samples = self._samples(items.held_out, target, model)
-                    held_out = read_samples(target, model, samples, None)[0]
-            if role in _CACHES:
-                self.weights[role] = identity.sample_weights(model)
+            unseen = [
+                self._unseen(texts, target, model) if role != "control" else None
+                for texts in (items.held_out, items.general)
+            ]
             if cache:
                 self.caches[role] = cache
             if cache and role == "model":
                 self.response = identity.respond(model, target.tokenizer)
-        return Reading(losses, held_out)
+        return Reading(losses if role in _CACHES else replace(losses, each=None), *unseen)
+
+    def _unseen(self, texts: Texts | None, target: Target, model: Model) -> Losses | None:
+        if not texts or not texts.names:
+            return None
+        samples = self._samples(texts, target, model)
+        return replace(read_samples(target, model, samples, None)[0], each=None)
 
     def read_checkpoint(self, target: Target, finished: Path) -> Reading:
         """Run a checkpoint, unless a killed audit left its losses in the folder `finished`."""
         if not isinstance(target.source, Path):
             return self.read(target, "checkpoint", finished)
-        crew = target.how.crew
-        path = crew.from_leader(lambda: finished / f"{self._key(target)}.npz")
-        if not crew.from_leader(path.exists):
+        group = target.how.group
+        path = group.from_leader(lambda: finished / f"{self._key(target)}.npz")
+        if not group.from_leader(path.exists):
             reading = self.read(target, "checkpoint", finished)
-            crew.from_leader(lambda: _save(reading, path))
-        return crew.from_leader(lambda: _load(path))
+            group.from_leader(lambda: _save(reading, path))
+        return group.from_leader(lambda: _load(path))
 
     def _key(self, target: Target) -> str:
         """Hash all that decides a checkpoint's losses."""
@@ -99,7 +104,7 @@ class Panel:
         tokenizers = [part.tokenizer.backend_tokenizer.to_str() for part in (target, self.audited)]
         parts = [
             Texts(self.items.names, self.items.samples),
-            self.items.held_out or Texts([], None),
+            *(texts or Texts([], None) for texts in (self.items.held_out, self.items.general)),
         ]
         content = [
             [hash_value(names), *(hash_value(sample.key.hex()) for sample in samples or ())]
@@ -119,12 +124,14 @@ class Panel:
 
 
 def _save(reading: Reading, path: Path) -> None:
-    arrays = (a for part in reading if part for a in (part.total, part.relative, part.tokens))
+    parts = {name: part for name, part in reading._asdict().items() if part}
+    arrays: dict[str, Any] = {
+        n: [part.total, part.relative, part.tokens] for n, part in parts.items()
+    }
     with replacing(path) as draft:
-        np.savez(draft, *arrays)
+        np.savez(draft, **arrays)
 
 
 def _load(path: Path) -> Reading:
     with np.load(path) as stored:
-        arrays = list(stored.values())
-    return Reading(*(Losses(*arrays[at : at + 3]) for at in range(0, len(arrays), 3)))
+        return Reading(**{name: Losses(*part) for name, part in stored.items()})

@@ -1,10 +1,10 @@
 """Find and load a model under audit, which may be a folder, a hub id or one in memory."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,15 +12,14 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from recency.activations.live import bare
-from recency.auditing.inputs.items import Steps
-from recency.auditing.readers.crew import Crew
 from recency.models import loading
 from recency.models.anatomy import evaluating
 from recency.models.checks import require_causal
 from recency.models.memory import require_memory
+from recency.models.processes import ProcessGroup
 from recency.plumbing.devices import choose_device
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import read_json
+from recency.recording.weights import Fingerprint, fingerprint
 from recency.settings.presets import find_preset
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ class Loading:
         device_map: How transformers should spread a model over devices, instead of `device`.
         adapter_base: The model under an adapter, instead of the one that the adapter names.
         batch_size: The number of items in one forward pass; by default it follows their length.
-        crew: The processes that share the items.
+        group: The processes that share the items.
     """
 
     device: str = "auto"
@@ -52,7 +51,7 @@ class Loading:
     device_map: DeviceMap = None
     adapter_base: str | os.PathLike[str] | None = None
     batch_size: int | None = None
-    crew: Crew = Crew()
+    group: ProcessGroup = ProcessGroup(torch.device("cpu"))
 
     def __post_init__(self) -> None:
         name = str(self.dtype).removeprefix("torch.").lower()
@@ -61,7 +60,7 @@ class Loading:
             raise RecencyError(f"The dtype should be one of {', '.join(_DTYPES)}.")
         if self.batch_size is not None and self.batch_size < 1:
             raise RecencyError("The batch size should be 1 or more.")
-        if self.device_map and self.crew.size > 1:
+        if self.device_map and self.group.size > 1:
             raise RecencyError(
                 "--device-map spreads one model over the GPUs, so it needs a single process."
             )
@@ -107,32 +106,11 @@ class Target:
                 "--device-map auto."
             ) from None
 
-    @property
-    def steps(self) -> Steps | None:
-        """The steps that a Trainer's checkpoint has had and was to have; None for other models."""
-        state = _trainer_state(self.source)
-        taken = state.get("global_step")
-        return None if taken is None else Steps(taken, state.get("max_steps", 0))
-
-    @property
-    def run_state(self) -> dict[str, Any]:
-        """The `trainer_state.json` beside the model or in its last checkpoint; empty if none."""
-        folders = [self.source, *trainer_checkpoints(self.source)[-1:]]
-        return next(filter(None, map(_trainer_state, folders)), {})
-
-
-def _trainer_state(folder: object) -> dict[str, Any]:
-    path = folder / "trainer_state.json" if isinstance(folder, Path) else None
-    return read_json(path) if path and path.is_file() else {}
-
-
-def trainer_checkpoints(folder: object) -> list[Path]:
-    """Return the checkpoint-N folders in a Trainer's output folder, oldest first, if it is one."""
-    if not isinstance(folder, str | os.PathLike):
-        return []
-    paths = Path(folder).expanduser().glob("checkpoint-*")
-    numbered = [path for path in paths if re.fullmatch(r"checkpoint-\d+", path.name)]
-    return sorted(numbered, key=lambda path: int(path.name.partition("-")[2]))
+    @cached_property
+    def fingerprint(self) -> Fingerprint | None:
+        """A sample of its weights, as the record of a run has them. Taking it loads the model."""
+        with self.loaded() as model:
+            return fingerprint(model)
 
 
 def find_target(
@@ -149,12 +127,13 @@ def find_target(
         revision: The revision of a hub id.
         how: How it will be loaded.
         tokenizer: A tokenizer, loaded or named, that replaces the model's own.
-        spare: A tokenizer that stands in if the model has none.
+        spare: A tokenizer that stands in if the model has none, or one with the same tokens.
     """
+    own: Any = tokenizer
     if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = loading.load_tokenizer(_find(os.fspath(tokenizer), None, False)[1])
+        own = loading.load_tokenizer(_find(os.fspath(tokenizer), None, False)[1])
     if isinstance(model, torch.nn.Module):
-        return _live(bare(model), how, tokenizer or spare)
+        return _live(bare(model), how, own or spare)
     name, local = os.fspath(model), Path(model).expanduser().is_dir()
     if local and revision:
         raise RecencyError(f"{name} is a folder, which has no revisions. Leave out the revision.")
@@ -169,11 +148,13 @@ def find_target(
     name, folder = _find(name, revision, True)
     weights = loading.weights_hash(folder, base)
     try:
-        tokenizer = tokenizer or loading.load_tokenizer(folder, base)
+        own = own or loading.load_tokenizer(folder, base)
     except RecencyError:
-        if (tokenizer := spare) is None:
+        if (own := spare) is None:
             raise
-    return Target(name, "" if local else folder.name, folder, weights, tokenizer, how, base)
+    if spare and own.get_vocab() == spare.get_vocab():
+        own = spare  # Many checkpoints then need the memory of one.
+    return Target(name, "" if local else folder.name, folder, weights, own, how, base)
 
 
 def _find(name: str, revision: str | None, weights: bool) -> tuple[str, Path]:

@@ -1,0 +1,90 @@
+"""`recency compare AUDIT AUDIT`: how did the same documents fare in two runs?"""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from recency.auditing.inputs.items import EVERY, FEWEST, TRAINED
+from recency.auditing.verdicts.forgetting import groups
+from recency.auditing.wording import aligned, brief
+from recency.evidence import intervals
+from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import read_json
+
+_MEASURES = {"loss_now": "Loss now", "lost": "Lost since its stage", "verbatim": "Verbatim, tokens"}
+ONE_RUN = (
+    "The intervals cover the documents alone. One run of each leaves out the variance between "
+    "seeds, so repeat both with other seeds before you trust a small difference."
+)
+
+
+def _documents(folder: Path) -> pd.DataFrame:
+    """Return an audit's documents, each in the first stage that had it."""
+    if not (path := folder / "documents.csv").is_file():
+        raise RecencyError(
+            f"{folder} has no documents.csv. It needs an audit of documents by this release, whose "
+            "premises about the log and the baseline hold."
+        )
+    table = pd.read_csv(path, dtype=str, keep_default_na=False).drop_duplicates(["id", "documents"])
+    numbers = {name: pd.to_numeric(table[name]) for name in ("loss_now", "loss_after", "verbatim")}
+    last = list(read_json(folder / "metrics.json")["stages"])[-1]
+    lost = (numbers["loss_now"] - numbers["loss_after"]).where(table["stage"] != last)
+    return table.assign(**numbers, lost=lost)
+
+
+def compare_audits(first: Path, second: Path) -> pd.DataFrame:
+    """Tabulate the second audit's figures less the first's, paired by document.
+
+    The stages and the sources are the first audit's.
+    """
+    both = _documents(first).merge(
+        _documents(second), on=["id", "documents"], suffixes=("", " second")
+    )
+    if len(both) < FEWEST:
+        raise RecencyError(
+            f"{first} and {second} share {len(both)} documents. Audit runs on the same documents, "
+            "with the same tokenizer, --max-tokens and --seed."
+        )
+    own = [name for name in both if name.startswith("by ") and not name.endswith(" second")]
+    labels = both[own].rename(columns=lambda name: name.removeprefix("by "))
+    places, stages = pd.factorize(both["stage"])
+    rows: list[dict[str, Any]] = []
+    for (stage, covariate, level, kind), chosen in groups(both.assign(stage=places), labels):
+        about = {"stage": stages[stage], "covariate": covariate, "level": level, "documents": kind}
+        for measure in _MEASURES:
+            ours, theirs = both[measure].iloc[chosen], both[f"{measure} second"].iloc[chosen]
+            if (gaps := theirs - ours).notna().all():
+                means = {"count": len(chosen), "first": ours.mean(), "second": theirs.mean()}
+                rows.append(
+                    {**about, "measure": measure, **means, **intervals.mean(gaps.to_numpy(float))}
+                )
+    turns = list(read_json(first / "metrics.json")["stages"])
+    turn = pd.DataFrame(rows)["stage"].map(lambda name: turns.index(name) if name in turns else -1)
+    return pd.DataFrame(rows).iloc[turn.argsort(kind="stable")]
+
+
+def describe(table: pd.DataFrame, first: str, second: str) -> str:
+    """Set what `compare_audits` returned as a table, with its largest difference in words."""
+    large = table[table["count"] >= FEWEST]
+    by_source = large[large["covariate"] != EVERY]
+    shown = large[(large["covariate"] != EVERY) | ~large["stage"].isin(by_source["stage"])]
+    rows = [("Stage", "Source", "Documents", *_MEASURES.values())]
+    keys = ["stage", "covariate", "level", "documents", "count"]
+    for (stage, _, level, kind, count), part in shown.groupby(keys, sort=False):
+        cells = {row["measure"]: brief(row, "+.2f") for row in part.to_dict("records")}
+        rows.append(
+            (stage, level, f"{count:,} {kind}", *(cells.get(name, "") for name in _MEASURES))
+        )
+    losses = shown[(shown["measure"] == "loss_now") & (shown["documents"] == TRAINED)]
+    clear = losses[losses["ci_low"] * losses["ci_high"] > 0]
+    said = "Neither run ends with a clearly lower loss on any stage's documents."
+    if len(clear):
+        top = clear.loc[clear["value"].abs().idxmax()]
+        source = f"stage {top['stage']}" if top["covariate"] == EVERY else top["level"]
+        said = (
+            f"The largest difference is on {source}, where {second if top['value'] < 0 else first} "
+            f"ends with a loss that is {abs(top['value']):.2f} nats a token lower."
+        )
+    heading = f"{second} less {first}, document by document, with 95% intervals:"
+    return "\n".join([heading, *aligned(rows), "", said, ONE_RUN])

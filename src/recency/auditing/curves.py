@@ -1,0 +1,135 @@
+"""Turn an audit's tables into panels of curves, which its figures and its page both draw."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from recency.auditing.inputs.items import EVERY, HELD_OUT, Items
+from recency.auditing.verdicts.forgetting import BEFORE
+from recency.auditing.verdicts.ordering import READERS
+from recency.evidence import intervals
+from recency.evidence.results import Result
+from recency.figures import style
+from recency.figures.curves import Curves
+
+_NATS = "nats a token"
+_TREND_PARTS = 20
+_MOST_TRAINED = 12  # curves in the profile; profile.csv has them all
+_SCHEMES = ("light", "dark")
+
+
+def axis_times(items: Items) -> np.ndarray:
+    """Return where each item stands on an axis of time, or of cohorts, (item,)."""
+    if items.clock.kind in ("cohorts", "none"):
+        return np.array(list(map(items.order.index, items.cohorts)), float)
+    return items.times
+
+
+def trend(times: np.ndarray, values: np.ndarray) -> pd.DataFrame:
+    """Return the mean time `x` and the mean `value` with its interval, in parts of the run."""
+    timed = pd.DataFrame({"x": times, "value": values}).dropna()
+    parts = np.ceil(timed["x"].rank(pct=True) * np.clip(len(timed) // 10, 1, _TREND_PARTS))
+    means = [
+        {"x": part["x"].mean(), **intervals.mean(part["value"].to_numpy())}
+        for _, part in timed.groupby(parts)
+        if len(part) > 1
+    ]
+    return pd.DataFrame(means, columns=["x", "value", "ci_low", "ci_high"])
+
+
+def panels(result: Result, items: Items) -> dict[str, list[Curves]]:
+    """Return the panels of each figure that the audit's tables allow, by the figure's name."""
+    tables, clock = result.tables, items.clock
+    ticks = items.order if clock.kind == "cohorts" else ()
+    against_time = partial(Curves, x_title=clock.title, ticks=ticks, dated=clock.kind == "dates")
+    found: dict[str, list[Curves]] = {}
+    if len(tables.get("stages", ())) and (len(items.stages) > 1 or items.general):
+        found["stages"] = list(_stages(tables["stages"], items))
+    if reader := result.metrics["verdict"]["order_reader"]:
+        rows = trend(axis_times(items), tables["scores"][reader].to_numpy())
+        found["order"] = [against_time(f"{READERS[reader]}, unadjusted", y_title=_NATS, rows=rows)]
+    if "checkpoints" in tables:
+        found["checkpoints"] = _checkpoints(tables["checkpoints"], items.order)
+    if "imprint" in tables and clock.kind != "none":
+        found["imprint"] = list(_imprints(tables["imprint"], against_time))
+    if "profile" in tables:
+        found["profile"] = list(_profile(tables["profile"], tables.get("retention")))
+    # A label has one colour in every panel, and one that is a cohort has that cohort's.
+    labels = [name for some in found.values() for p in some for name in p.table["series"] if name]
+    shared = {scheme: style.label_colours(labels, scheme == "dark") for scheme in _SCHEMES}
+    return {
+        name: [replace(panel, colours=panel.colours or shared) for panel in some]
+        for name, some in found.items()
+        if some
+    }
+
+
+def _stages(table: pd.DataFrame, items: Items) -> Iterator[Curves]:
+    """Draw each source by the documents of the first stage that had it."""
+    moments = [BEFORE, *(stage.name for stage in items.stages)]
+    general = table[table["stage"] == BEFORE].assign(series="general text")
+    table = table[table["stage"] != BEFORE]
+    for covariate in [name for name in table["covariate"].unique() if name != EVERY] or [EVERY]:
+        rows = table[table["covariate"] == covariate]
+        rows = rows.assign(series=rows["stage" if covariate == EVERY else "level"])
+        rows = pd.concat(
+            [rows[rows["stage"] == rows.groupby("series")["stage"].transform("first")], general]
+        )
+        rows = rows.assign(
+            x=rows["measured"].map(moments.index), dashed=rows["documents"] == HELD_OUT
+        )
+        title = f"The loss through the stages, by {'stage' if covariate == EVERY else covariate}"
+        yield Curves(f"{title} (dashed: held out)", "After stage", f"loss, {_NATS}", rows, moments)
+
+
+def _imprints(table: pd.DataFrame, against_time: partial[Curves]) -> Iterator[Curves]:
+    for name, rows in table.assign(x=table["time"]).groupby("covariate", sort=False):
+        title = "The imprint, by when a document was last trained on"
+        if name != EVERY:
+            title, rows = f"The imprint by {name}", rows.assign(series=rows["level"])
+        yield against_time(title, y_title=f"imprint, {_NATS}", rows=rows, reference=0)
+        if name == EVERY and rows["lr"].notna().all():
+            rates = pd.DataFrame({"x": rows["x"], "value": rows["lr"]})
+            yield against_time("The learning rate", y_title="rate", rows=rates, reference=0)
+
+
+def _profile(profile: pd.DataFrame, retention: pd.DataFrame | None) -> Iterator[Curves]:
+    whole = profile[profile["covariate"] == EVERY]
+    steps = whole["trained"].unique()
+    whole = whole[whole["trained"].isin(steps[:: -(-len(steps) // _MOST_TRAINED) or 1])]
+    if len(whole):
+        rows = whole.assign(x=whole["measured"], series=[f"by step {n}" for n in whole["trained"]])
+        title = "The imprint at each checkpoint, by when the documents were trained on"
+        yield Curves(
+            title, "Step", _NATS, rows, reference=0, colours=_in_turn(list(rows["series"]))
+        )
+    if retention is not None:
+        rows = retention.assign(x=retention["age"], series=retention["level"])
+        yield Curves(
+            "The share of the imprint that is kept", "Age in steps", "share", rows, reference=1
+        )
+
+
+def _checkpoints(table: pd.DataFrame, order: list[str]) -> list[Curves]:
+    labels = list(table["checkpoint"].unique())
+    by_step = table["step"].notna().all()
+    table = table.assign(x=table["step"] if by_step else table["checkpoint"].map(labels.index))
+    along = partial(
+        Curves, x_title="Step" if by_step else "Checkpoint", ticks=() if by_step else labels
+    )
+    means = pd.DataFrame({"series": table["cohort"], "x": table["x"], "value": table["mean"]})
+    title = f"{READERS[table['reader'].iloc[0]]}, by cohort"
+    each = table.drop_duplicates("checkpoint")
+    return [
+        along(title, y_title=_NATS, rows=means, colours=_in_turn(order)),
+        along(
+            "Its adjusted rank correlation with time", y_title="correlation", rows=each, reference=0
+        ),
+    ]
+
+
+def _in_turn(order: list[str]) -> dict[str, dict[str, object]]:
+    return {scheme: style.cohort_colours(order, True, scheme == "dark") for scheme in _SCHEMES}

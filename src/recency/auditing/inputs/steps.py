@@ -1,0 +1,66 @@
+"""Follow a log's steps as they stream by, to find its stages and any steps that start again."""
+
+import math
+from itertools import pairwise
+
+from recency.auditing.inputs.items import Stage
+from recency.plumbing.errors import RecencyError
+from recency.recording.record import FIRST_STAGE
+from recency.tables.rows import Line
+
+_LONG = 10  # the mean rows in a rising run, in a table that is sorted in parts and not shuffled
+_MOST_RUNS = 1000
+_MOST_STAGES = 1000
+
+
+class Course:
+    """The stages of a log, and the runs of rows in which its steps rise."""
+
+    def __init__(self) -> None:
+        self._stages: dict[str, Stage] = {}
+        self._runs: list[tuple[Line, float, float, int]] = []  # line, low, high, distinct steps
+        self._rows = 0
+
+    def follow(self, line: Line, step: float) -> None:
+        """Note the step of the next row of the file."""
+        self._rows += 1
+        if self._runs and step >= (run := self._runs[-1])[2]:
+            self._runs[-1] = (run[0], run[1], step, run[3] + (step > run[2]))
+        elif len(self._runs) <= _MOST_RUNS:
+            self._runs.append((line, step, step, 1))
+
+    def count(self, time: float, stage: str, shuffled: bool) -> None:
+        """Note a row that the audit takes into account."""
+        name = stage if stage in self._stages or len(self._stages) < _MOST_STAGES else ""
+        _, first, last, random = self._stages.get(name) or (name, math.inf, -math.inf, True)
+        self._stages[name] = Stage(name, min(first, time), max(last, time), random and shuffled)
+
+    def require_one_count(self, path: object, logged: bool) -> None:
+        """Refuse steps that rise, go back and rise again, as where two logs were joined.
+
+        A table of the user's own may have a stray row, so there they must go back to their start.
+        """
+        if len(self._runs) > _MOST_RUNS or self._rows < _LONG * len(self._runs):
+            return
+        for (_, low, high, steps), (line, again, top, more) in pairwise(self._runs):
+            restarts = min(steps, more) > 3 and again <= low + (high - low) / 10
+            if top > low and (restarts or (logged and again < high)):
+                raise RecencyError(
+                    f"{path}, line {line}: the steps go back from {high:g} to {again:g}, as if two "
+                    "runs had been joined. For stages, log them all to one file, or add each "
+                    "stage's last step to the steps of the next. If it is one run, sort it by step."
+                )
+
+    def stages(self, path: object, logged: bool) -> list[Stage]:
+        """Return the stages in turn. If a user's own overlap, that column means something else."""
+        stages = sorted(self._stages.values(), key=lambda stage: stage.first)
+        overlap = next((pair for pair in pairwise(stages) if pair[1].first <= pair[0].last), None)
+        if overlap and logged:
+            raise RecencyError(
+                f"In {path}, the stages {overlap[0].name} and {overlap[1].name} share steps. Log "
+                "all stages to one file, or add each stage's last step to the steps of the next."
+            )
+        if not overlap:
+            return stages
+        shuffled = all(stage.shuffled for stage in stages)
+        return [Stage(FIRST_STAGE, stages[0].first, max(s.last for s in stages), shuffled)]

@@ -1,0 +1,1 @@
+"""Find an audit's models, and run them over its items."""

@@ -1,0 +1,104 @@
+"""Check what all of an audit's answers rest on: that the log and the models belong together.
+
+Each function returns its doubt in words, with the way to settle it, or "" if it has none.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from recency.auditing.inputs.items import Items
+from recency.auditing.inputs.logs import Log
+from recency.auditing.running.lineage import Lineage, same_weights
+from recency.auditing.running.reading import Losses
+from recency.recording.record import record_path
+
+_NAME_BASELINE = "Give --baseline-model the model that this run started from."
+
+
+def untrained(lineage: Lineage) -> str:
+    """Doubt a model that has had none of the log's steps."""
+    if lineage.place and lineage.place.step == lineage.marks[0].step:
+        return "The model has the weights from which the run started. Audit the trained one."
+    return ""
+
+
+def foreign_log(lineage: Lineage, log: Log | None, items: Items) -> str:
+    """Doubt a log that is not the whole of what the model was trained on in its run."""
+    if log is None:
+        return ""
+    if lineage.has_weights and lineage.log:
+        record = record_path(lineage.log).name
+        if lineage.place is None:
+            return (
+                f"The model's weights are not among those in {record}, so the log may be another "
+                "run's. Audit a model that this run saved, unquantised."
+            )
+        if lineage.place.digest != log.digest and not untrained(lineage):
+            return (
+                f"The log's rows are not those that {record} recorded. Restore the log, or move "
+                "the record away to vouch for these rows yourself."
+            )
+        return ""
+    state = lineage.state if log.column else {}
+    if not state:
+        return ""
+    taken, ends = state["global_step"], items.end
+    if taken < state.get("max_steps", 0) and (ends is None or ends > taken):
+        return (
+            f"The model is from step {taken} of {state['max_steps']}, and the log's times are not "
+            "those steps, so it may not have seen every row. Audit the run's last checkpoint."
+        )
+    if log.logged and ends is not None and ends < taken - 1:
+        return (
+            f"The model has had {taken} steps, and the log ends at {ends:.0f}. If the run went "
+            "back to its best checkpoint, audit that one; otherwise give the whole log."
+        )
+    return ""
+
+
+def foreign_baseline(lineage: Lineage) -> str:
+    """Doubt a baseline that cannot be the model's ancestor, by its weights."""
+    baseline = lineage.targets.get("baseline")
+    if baseline is None or lineage.since is not None:
+        return ""
+    ours, theirs = lineage.model.fingerprint, baseline.fingerprint
+    if ours and theirs and not ours.is_related(theirs):
+        return f"The baseline's weights are unrelated to the model's. {_NAME_BASELINE}"
+    starts = [mark.weights for mark in lineage.marks[:1] if mark.weights and not mark.step]
+    if theirs and starts and theirs.distance(starts[0]) == np.inf:
+        return f"The baseline does not have the weights at which the log starts. {_NAME_BASELINE}"
+    return ""
+
+
+def nothing_learned(lineage: Lineage, items: Items, losses: Mapping[str, Losses]) -> str:
+    """Doubt an unrecorded baseline that knows the newest items as well as the model does."""
+    if "baseline" not in losses or lineage.since is not None:
+        return ""
+    newest = items.cohorts == items.order[-1]
+    if (losses["baseline"].total - losses["model"].total)[newest].sum() > 0:
+        return ""
+    if same_weights(lineage.model, lineage.targets["baseline"]):
+        return f"The baseline is the model itself. {_NAME_BASELINE}"
+    return (
+        f"The baseline knows the newest {items.kind} better than the model does, so the two may be "
+        f"swapped. {_NAME_BASELINE}"
+    )
+
+
+def idle_control(items: Items, losses: Mapping[str, Losses]) -> str:
+    """Doubt a control model that was not trained on these items, or is the model itself."""
+    if "control" not in losses:
+        return ""
+    advice = "Give --control-model one trained with the same data and settings, shuffled."
+    if np.array_equal(losses["control"].total, losses["model"].total):
+        return f"The control is the model itself. {advice}"
+    if "baseline" not in losses:
+        return ""
+    ours, theirs = (
+        (losses["baseline"].total - losses[role].total)[items.fresh].sum()
+        for role in ("model", "control")
+    )
+    if theirs <= max(ours / 2, 0):
+        return f"The control has learned less than half as much of these {items.kind}. {advice}"
+    return ""

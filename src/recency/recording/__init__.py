@@ -1,0 +1,1 @@
+"""Record a training run for an audit. This package needs only torch, numpy and transformers."""
