@@ -23,7 +23,8 @@ endif
 .PHONY: run all replicate test lint gpu-check install
 
 run: install
-	$(BIN)/dvc repro
+	@# DVC would list every finished stage once more. The stages speak for themselves.
+	$(BIN)/dvc repro --quiet || { echo 'If no cause is given above, `dvc repro` gives it.'; exit 1; }
 
 all: run
 	$(BIN)/recency build
@@ -31,7 +32,6 @@ all: run
 
 replicate: install
 	$(BIN)/dvc exp run -S model=entities-cpu
-	$(BIN)/recency report
 
 # The tests are written for a CPU, and must pass beside a GPU that this build of torch cannot use.
 test: install

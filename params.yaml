@@ -9,17 +9,22 @@ studies: [core] # `recency studies` lists them; a checkpoint's name is a study t
 
 data:
   source: null # generated, cvdb, or the path of a table
-  entities: null
-  aliases: null # letters, phrases, words or balanced
+  documents: null # instead of people, a file of your own texts
+  entities: null # how many people or documents
+  aliases: null # letters, phrases, words, balanced, or none for a table's real names
   alias_tokens: null
   alias_pool: null # balanced: the words in each slot
   templates: null # fixed or varied
   trained_facts: null
   name_column: null
-  questions: {} # for your table's other columns, e.g. {team: "Whom did {alias} play for?"}
+  text_column: null
+  document_tokens: null # how much of each document is trained on
+  # For your table's other columns. A new key needs a +, as in -S '+data.questions.team="..."'
+  questions: {} # e.g. {team: "Whom did {alias} play for?"}
 
 train:
   method: null # full or lora
+  init: null # pretrained, or random: the model's shape with new weights
   optimizer: null # adafactor, adamw, sgd or lion
   lr: null
   embedding_lr_scale: null

@@ -14,7 +14,7 @@ import xarray as xr
 from common import DEVICE, Workload, finish, parser, summary, timed, workload
 
 from recency.activations.capture import BATCH, capture
-from recency.activations.positions import prompt_frame
+from recency.activations.positions import Probed, prompt_frame
 from recency.activations.store import Labels, write_store
 from recency.corpus.encoding import Example, encode
 from recency.corpus.templates import PROMPTS
@@ -30,7 +30,7 @@ def ours(work: Workload, prompts: list[Example], path: Path, statistics: bool = 
     frame, positions = prompt_frame(work.tokenizer, prompts, len(blocks(work.model)), "all", "all")
     runner, staging = Runner(work.model, work.vocabulary), path.with_suffix(".staged")
     sequences = [prompt.tokens for prompt in prompts]
-    capture(runner, sequences, positions, frame.layers, staging, statistics=statistics)
+    capture(runner, [Probed(sequences, positions)], frame.layers, staging, statistics=statistics)
     cohorts = [f"D{number}" for number in work.corpus.cohorts(2)]
     write_store(path, staging, Labels(frame, work.corpus.entities["alias"].tolist(), cohorts, {}))
 

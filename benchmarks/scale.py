@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from peak import peak_bytes
 
-from recency.activations.positions import Frame
+from recency.activations.positions import Frame, Probed
 from recency.activations.staging import stage
 from recency.activations.store import Labels, write_store
 
@@ -43,7 +43,7 @@ def capturing(path: Path, entities: int, layers: int, tokens: int) -> float:
     sequences = np.random.default_rng(0).integers(8000, size=(entities, tokens)).tolist()
     positions = np.tile(np.arange(tokens), (entities, 1))
     start = time.perf_counter()
-    capture(runner, sequences, positions, range(layers), path.with_suffix(".staged"))
+    capture(runner, [Probed(sequences, positions)], range(layers), path.with_suffix(".staged"))
     finish_store(path, entities, layers, tokens)
     return time.perf_counter() - start
 

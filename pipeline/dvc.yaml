@@ -104,15 +104,17 @@ stages:
       core:
         run: publish core
         deps: [results/core]
-        outs: [metrics/core.json, figures/core]
+        outs: [metrics/core.json, figures/core, metrics/summary/core.json]
     do:
       wdir: ..
       cmd: PYTHONPATH="src:$PYTHONPATH" recency stage ${item.run}
       deps: ['${item.deps[0]}']
       params:
       - code.json: ['stages.publish@${key}']
-      outs: ['${item.outs[1]}']
-      metrics:
+      outs:
       - ${item.outs[0]}: {cache: false}
+      - ${item.outs[1]}
+      metrics:
+      - ${item.outs[2]}: {cache: false}
 plots:
 - ../results/core/grid.csv: {template: pipeline/grid.json}

@@ -11,7 +11,7 @@ from support import toys
 from recency.activations import store
 from recency.activations.cache import Cache, Cell
 from recency.activations.capture import capture
-from recency.activations.positions import Frame, prompt_frame
+from recency.activations.positions import Frame, Probed, prompt_frame
 from recency.corpus.encoding import encode
 from recency.models.anatomy import at_block_outputs, blocks, reset_to, trimmed
 from recency.models.runner import Runner
@@ -23,7 +23,13 @@ POSITIONS = np.array([[1, 2, len(s) - 1] for s in SEQUENCES])
 
 
 def make_cache(model, folder, vocabulary=None):
-    capture(Runner(model, vocabulary), SEQUENCES, POSITIONS, [0, 1, 2], folder / "staged", batch=4)
+    capture(
+        Runner(model, vocabulary),
+        [Probed(SEQUENCES, POSITIONS)],
+        [0, 1, 2],
+        folder / "staged",
+        batch=4,
+    )
     frame = Frame(3, [0, 1, 2], [1, 2, 3], ["<|", "$", "\n"], [False, True, True], 3)
     labels = store.Labels(frame, [f"é{i}" for i in range(11)], ["D1", "D2"] * 5 + ["D1"], {})
     store.write_store(folder / "c.zarr", folder / "staged", labels)

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recency.activations.positions import Probed
 from recency.activations.staging import HALF_MAX, stage
 from recency.models.processes import ProcessGroup
-from recency.models.runner import Runner, Tokens
+from recency.models.runner import Runner
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress
 
@@ -44,8 +45,7 @@ def logit_statistics(logits: Tensor) -> Tensor:
 @torch.no_grad()
 def capture(
     runner: Runner,
-    sequences: Tokens,
-    positions: np.ndarray,
+    texts: Sequence[Probed],
     layers: Sequence[int],
     folder: Path,
     index: int = 0,
@@ -60,8 +60,7 @@ def capture(
 
     Args:
         runner: The model to run.
-        sequences: The token ids of one prompt or sample for each entity.
-        positions: The positions to keep in each sequence, (sequence, token).
+        texts: One or more texts for each entity, whose kept positions are joined in turn.
         layers: The blocks whose outputs to keep.
         folder: The staging folder, which `store.write_store` turns into a cache.
         index: The slice of the view's extra dimension that these sequences fill.
@@ -72,26 +71,30 @@ def capture(
         setting: What the user calls `batch`, for the message when memory runs out.
     """
     size = batch or BATCH
-    starts = range(0, len(sequences), size)
+    starts = range(0, len(texts[0].sequences), size)
     starts = starts[processes.rank :: processes.size] if processes else starts
     folder.mkdir(parents=True, exist_ok=True)
     pending: Future | None = None
+
+    def read(part: Probed, start: int) -> tuple[np.ndarray, np.ndarray | None]:
+        try:
+            done = runner.run(part.sequences[start : start + size], layers)
+        except torch.OutOfMemoryError:
+            raise RecencyError(f"The GPU ran out of memory. Set {setting} below {size}.") from None
+        where = torch.from_numpy(part.positions[start : start + size]).to(runner.device)
+        rows = done.paths.gather(1, where)
+        resid = narrowed([done.blocks[layer] for layer in layers], rows.T)
+        if not statistics:
+            return resid, None
+        distinct, back = rows.unique(return_inverse=True)
+        chunks = runner.logits_in_chunks(done, distinct)
+        return resid, torch.cat([logit_statistics(c.float()) for c in chunks])[back].cpu().numpy()
+
     with ThreadPoolExecutor(1) as writer:
         for start in progress(starts, label):
-            try:
-                done = runner.run(sequences[start : start + size], layers)
-            except torch.OutOfMemoryError:
-                raise RecencyError(
-                    f"The GPU ran out of memory. Set {setting} below {size}."
-                ) from None
-            where = torch.from_numpy(positions[start : start + size]).to(runner.device)
-            rows = done.paths.gather(1, where)
-            resid = narrowed([done.blocks[layer] for layer in layers], rows.T)
-            stats = None
-            if statistics:
-                distinct, back = rows.unique(return_inverse=True)
-                chunks = runner.logits_in_chunks(done, distinct)
-                stats = torch.cat([logit_statistics(c.float()) for c in chunks])[back].cpu().numpy()
+            resids, summaries = zip(*(read(part, start) for part in texts), strict=True)
+            resid = resids[0] if len(texts) == 1 else np.concatenate(resids, axis=1)
+            stats = np.concatenate(summaries, axis=1) if statistics else None
             if pending:
                 pending.result()
             pending = writer.submit(stage, folder, index, start, resid, stats)

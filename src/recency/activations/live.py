@@ -12,7 +12,7 @@ import xarray as xr
 
 from recency.activations import capture as batches
 from recency.activations.cache import Cache
-from recency.activations.positions import Frame
+from recency.activations.positions import Frame, Probed
 from recency.activations.prompts import Prompt, check_prompt, make_prompt
 from recency.activations.store import Labelled, Labels, require_room, write_store
 from recency.models.anatomy import blocks, evaluating
@@ -126,7 +126,12 @@ def cache_names(
     with TemporaryDirectory(prefix=draft_prefix(), dir=path.parent) as staging, evaluating(model):
         options: Any = {"statistics": False, "label": "capturing", "setting": "the batch size"}
         batches.capture(
-            Runner(model), sequences, positions, kept, Path(staging), batch=batch, **options
+            Runner(model),
+            [Probed(sequences, positions)],
+            kept,
+            Path(staging),
+            batch=batch,
+            **options,
         )
         write_store(path, Path(staging), labels)
     return Cache.open(path)

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recency.activations.capture import capture
-from recency.activations.positions import Frame, anchors, prompt_frame
-from recency.corpus.encoding import encode
+from recency.activations.positions import Frame, probed_texts
 from recency.corpus.store import Corpus
 from recency.corpus.templates import probe_prompt
 from recency.models.anatomy import blocks
@@ -34,8 +33,7 @@ class EpochTracker:
     def __init__(
         self, corpus: Corpus, tokenizer: "PreTrainedTokenizerBase", prompt: str = "mean"
     ) -> None:
-        self._tokenizer, self._prompt = tokenizer, probe_prompt(prompt)
-        self._prompts = encode(tokenizer, self._prompt, corpus.entities["alias"].tolist())
+        self._corpus, self._tokenizer, self._prompt = corpus, tokenizer, probe_prompt(prompt)
 
     def __call__(self, runner: Runner, compact: Any, epoch: int, folder: Path) -> None:
         """Stage the model's present activations in `folder`, as the slice numbered `epoch`.
@@ -43,11 +41,10 @@ class EpochTracker:
         `compact` is the `training.compact.Compact` that may have shortened the model's vocabulary.
         """
         depth = len(blocks(runner.model))
-        layers, tokens = tracked_layers(depth), anchors(self._prompts[0])
-        frame, positions = prompt_frame(self._tokenizer, self._prompts, depth, layers, tokens)
-        sequences = [prompt.tokens for prompt in self._prompts]
+        asked = self._corpus, self._tokenizer, self._prompt
+        frame, texts = probed_texts(*asked, depth, tracked_layers(depth), None)
         with compact.whole():  # the prompt may have tokens that the corpus lacks
-            capture(runner, sequences, positions, frame.layers, folder, epoch, statistics=False)
+            capture(runner, texts, frame.layers, folder, epoch, statistics=False)
         write_json(folder / _FRAME, {**asdict(frame), "prompt": self._prompt})
 
 

@@ -10,15 +10,13 @@ import pandas as pd
 
 from recency.activations import tracking
 from recency.activations.capture import capture
-from recency.activations.positions import Frame, anchors, prompt_frame
+from recency.activations.positions import Frame, Probed, probed_texts
 from recency.activations.store import Labelled, Labels, require_room
-from recency.corpus.encoding import Example, encode
 from recency.corpus.schedule import count_exposures
-from recency.corpus.store import Corpus, cohort_name
+from recency.corpus.store import ALIASES, Corpus, cohort_name
 from recency.corpus.templates import fill, probe_prompt
 from recency.models.anatomy import blocks, reset_to, trimmed
 from recency.models.checkpoints import TRACKED, Checkpoint
-from recency.models.loading import base_folder, load_model
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.plumbing.disk import require_disk
@@ -65,16 +63,15 @@ class ViewJob:
         prompt = probe_prompt(view.prompt or defaults.prompt)
         groups, base = list(get_args(Group)) if view.by else [view.reset], None
         if groups != ["nothing"]:  # first, so that two whole models are never held
-            base = trimmed(load_model(base_folder(self.checkpoint.base)), groups)
+            base = trimmed(self.checkpoint.first_model(self.recipe.train.init), groups)
         tokenizer, model = self.checkpoint.tokenizer(), self._runner.model
-        examples = encode(tokenizer, prompt, self.corpus.entities["alias"].tolist())
-        tokens = view.tokens or (anchors(examples[0]) if view.by else defaults.tokens)
-        layers = view.layers or defaults.layers
-        frame, positions = prompt_frame(tokenizer, examples, len(blocks(model)), layers, tokens)
+        tokens = view.tokens or (None if view.by else defaults.tokens)
+        kept = len(blocks(model)), view.layers or defaults.layers, tokens
+        frame, texts = probed_texts(self.corpus, tokenizer, prompt, *kept, whole=not view.prompt)
         self._require_room(frame, len(groups))
         for index, group in enumerate(groups):
             with reset_to(model, base, group):
-                self._capture(examples, positions, frame, index)
+                self._capture(texts, frame, index)
         return self._labels(frame, prompt, ("reset", groups) if view.by else None)
 
     def _samples(self) -> Labels:
@@ -86,10 +83,9 @@ class ViewJob:
         self._require_room(frame, len(slots))
         for slot in slots:
             part = trained[trained["slot"] == slot]
-            aliases = self.corpus.aliases(part["entity"])
-            examples = encode(tokenizer, list(part["question"]), aliases, list(part["answer"]))
+            examples = self.corpus.ask(tokenizer, list(part["question"]), list(part["answer"]))
             ends = [[e.alias.stop - 1, e.answer - 1, len(e.tokens) - 1] for e in examples]
-            self._capture(examples, np.array(ends), frame, slot)
+            self._capture([Probed([e.tokens for e in examples], np.array(ends))], frame, slot)
         halves = {half: set(self.corpus.trained(half)["slot"]) for half in ("early", "late")}
         phases = [next((h for h in halves if slot in halves[h]), "neither") for slot in slots]
         more = {
@@ -114,13 +110,10 @@ class ViewJob:
         smaller = "lower data.entities, or keep fewer capture.layers or capture.tokens"
         require_room(self.staging, frame, slices * len(self.corpus.entities), hidden, smaller)
 
-    def _capture(
-        self, examples: list[Example], where: np.ndarray, frame: Frame, index: int
-    ) -> None:
+    def _capture(self, texts: list[Probed], frame: Frame, index: int) -> None:
         capture(
             self._runner,
-            [example.tokens for example in examples],
-            where,
+            texts,
             frame.layers,
             self.staging,
             index,
@@ -135,8 +128,9 @@ class ViewJob:
     ) -> Labels:
         checkpoint, aliases = self.checkpoint, self.corpus.entities["alias"].tolist()
         partition = checkpoint.history[-1]["partition"] if checkpoint.history else _BASE_PARTITION
+        marked = self.corpus.subjects == ALIASES
         attributes = {
-            "prompt": fill(prompt, "{alias}")[0] if prompt else "[each training sample]",
+            "prompt": fill(prompt, "{alias}", marked)[0] if prompt else "[each training sample]",
             "model": checkpoint.base.source,
             "revision": checkpoint.base.revision,
             "weights_hash": checkpoint.weights,
@@ -146,6 +140,8 @@ class ViewJob:
             "softmax": self.recipe.train.softmax,
             "cohort_names": [cohort_name(number + 1) for number in range(partition)],
         }
+        if not marked:
+            attributes["subjects"] = self.corpus.subjects
         cohorts = [cohort_name(number) for number in self.corpus.cohorts(partition)]
         by_entity = count_exposures(
             self.corpus, checkpoint.history, self.recipe.train, self.recipe.seed

@@ -217,7 +217,7 @@ def aligned(rows: list[tuple[str, ...]]) -> list[str]:
 def summary(metrics: Metrics) -> str:
     """Return what the command prints: any table of stages, the answers, and what was read."""
     rows, lines = stage_rows(metrics), []
-    if len({row[:2] for row in rows}) > 1:
+    if rows and max(len({row[:2] for row in rows}), len(metrics["stages"])) > 1:
         lines += ["Changes in loss, in nats a token, with 95% intervals:"]
         lines += aligned([STAGE_COLUMNS, *rows[:_MOST_LINES]])
         if len(rows) > _MOST_LINES:

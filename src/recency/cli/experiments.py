@@ -91,11 +91,10 @@ def new_study(name: str) -> None:
 @click.command()
 @click.argument("names", nargs=-1)
 def build(names: tuple[str, ...]) -> None:
-    """Build the named studies or views, or all studies, through DVC."""
-    from recency.pipeline.recipe.catalogue import study_modules
+    """Build the named studies or views, or all studies that can run, through DVC."""
     from recency.pipeline.tasks.build import build
 
-    build(names or list(study_modules()))
+    build(names)
 
 
 @click.command()
@@ -168,11 +167,8 @@ def compare(
     groups = compare.group_runs(runs)
     means, gaps = compare.summarise(groups, chosen), compare.differences(groups, chosen)
     save_figures(lambda: comparison(groups, chosen), out)
-    titles = (f"{study}: {', '.join(chosen)}", "\nThe second less the first, paired by seed")
-    for name, title, table in zip(
-        ("comparison", "differences"), titles, (means, gaps), strict=True
-    ):
-        write_csv(table, out / f"{name}.csv")
-        if len(table):
-            click.echo(f"{title}\n{table.to_string(index=False, na_rep='-', float_format='%.4f')}")
+    write_csv(means, out / "comparison.csv")
+    write_csv(gaps, out / "differences.csv")
+    click.echo(f"{study}: {', '.join(chosen)}, with 95% intervals over seeds")
+    click.echo(compare.describe(groups, means, gaps))
     click.echo(f"The tables and figures are in {out}.", err=True)

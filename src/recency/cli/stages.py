@@ -73,5 +73,6 @@ for _name, (_arguments, _text) in _STAGES.items():
 @stage.command()
 @click.argument("study")
 def settle(study: str) -> None:
-    """End a study: bring the lock up to date with stages whose inputs were redefined."""
+    """End a study: bring the lock up to date, and after the last one write the report."""
     import_module("recency.pipeline.dvc.extending").settle()
+    import_module("recency.pipeline.tasks.closing").close_run()

@@ -1,5 +1,7 @@
 """Turn a table of people into a corpus of questions and answers about their aliases."""
 
+from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +11,7 @@ from recency.corpus import templates
 from recency.corpus.aliases import make_aliases
 from recency.corpus.balanced import balanced_aliases
 from recency.corpus.encoding import encode
-from recency.corpus.store import Corpus
+from recency.corpus.store import NAMES, Corpus
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
 from recency.settings.blocks import pool_size
@@ -47,14 +49,35 @@ def build_corpus(
         # A block's entities share one rank, so whatever is dealt by rank takes whole blocks.
         place, rank = np.divmod(rank, len(table))
         aliases = table[rank, place].tolist()
+    elif data.aliases == "none":
+        aliases = people["name"].tolist()
     else:
         aliases = make_aliases(tokenizer, data.aliases, data.alias_tokens, count, rng)
-    entities = pd.DataFrame(
-        # Six ranks at a time, so that a fifth of each cohort is held out in partitions 2, 3 and 6.
-        {"name": people["name"], "alias": aliases, "rank": rank, "held_out": rank // 6 % 5 == 0}
-    )
-    samples = _samples(people, facts, data, seed)
+    entities, samples = ranked(people["name"], aliases, rank), _samples(people, facts, data, seed)
+    if data.aliases == "none":
+        return with_vocabulary(Corpus(entities, samples, trained, [], subjects=NAMES), tokenizer)
     return Corpus(entities, samples, trained, _vocabulary(tokenizer, aliases, samples))
+
+
+def ranked(names: pd.Series, aliases: list[str], rank: np.ndarray) -> pd.DataFrame:
+    """Return a corpus's table of entities, given the (entity,) ranks that decide their cohorts."""
+    # Six ranks at a time, so that a fifth of each cohort is held out in partitions 2, 3 and 6.
+    held_out = rank // 6 % 5 == 0
+    return pd.DataFrame({"name": names, "alias": aliases, "rank": rank, "held_out": held_out})
+
+
+def with_vocabulary(corpus: Corpus, tokenizer: "PreTrainedTokenizerBase") -> Corpus:
+    """List the tokens of real names or documents, which may merge with any neighbour."""
+    samples, count = corpus.samples, len(corpus.entities)
+    asked = chain(
+        [(list(samples["question"]), list(samples["answer"]), samples["entity"])],
+        ((prompt, None, None) for prompt in templates.PROMPTS.values()),
+        ((templates.SELF_REPORT, [a] * count, None) for a in templates.SELF_REPORT_ANSWERS),
+    )
+    tokens = {
+        t for part in asked for example in corpus.ask(tokenizer, *part) for t in example.tokens
+    }
+    return replace(corpus, vocabulary=sorted(tokens))
 
 
 def _ranks(strata: pd.Series, rng: np.random.Generator) -> np.ndarray:

@@ -68,16 +68,18 @@ class Copies:
 def joined(count: int, links: Iterable[Iterable[int]]) -> np.ndarray:
     """Return (item,) ids of groups, in which the items of each of `links` are together."""
     from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
 
     pairs = [
         (first, other) for first, *others in filter(None, map(list, links)) for other in others
     ]
     starts, ends = np.array(pairs, int).reshape(-1, 2).T
     graph = sparse.coo_array((np.ones(len(pairs), bool), (starts, ends)), (count, count))
-    return sparse.csgraph.connected_components(graph, directed=False)[1]
+    return connected_components(graph, directed=False)[1]
 
 
-def copy_groups(texts: Sequence[str]) -> np.ndarray:
-    """Return (text,) ids that are equal for copies and near-copies."""
-    copies = Copies(texts)
-    return joined(len(texts), ([number, *copies.of(text)] for number, text in enumerate(texts)))
+def copy_groups(*versions: Sequence[str]) -> np.ndarray:
+    """Return (text,) ids that are equal for texts that are copies or near-copies in any version."""
+    searches = [(Copies(texts), texts) for texts in versions]
+    links = ([n, *copies.of(text)] for copies, texts in searches for n, text in enumerate(texts))
+    return joined(len(versions[0]), links)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from recency.corpus.templates import completion, fill
@@ -76,6 +77,7 @@ def encode(
     templates: Sequence[str] | str,
     aliases: Sequence[str],
     answers: Sequence[str] | None = None,
+    marked: bool = True,
 ) -> list[Example]:
     """Tokenise a question about each alias, as a prompt or as a whole training sample.
 
@@ -84,10 +86,20 @@ def encode(
         templates: One question with `{alias}` for each alias, or a single one for all of them.
         aliases: The aliases to ask about.
         answers: One answer for each alias. Without answers, each example ends with "A:".
+        marked: Whether the aliases stand in brackets, as made-up ones do.
     """
     if isinstance(templates, str):
         templates = [templates] * len(aliases)
     endings = [""] * len(aliases) if answers is None else list(map(completion, answers))
-    prompts = map(fill, templates, aliases)
+    prompts = map(fill, templates, aliases, repeat(marked))
     texts = [(t + end, span, len(t)) for (t, span), end in zip(prompts, endings, strict=True)]
     return encode_spans(tokenizer, texts)
+
+
+def encode_documents(tokenizer: "PreTrainedTokenizerBase", texts: Sequence[str]) -> list[Example]:
+    """Tokenise plain texts. All that follows the first token counts as alias and as answer."""
+    start, examples = default_bos(tokenizer), []
+    for at in range(0, len(texts), _BATCH):
+        for ids in tokenizer(list(texts[at : at + _BATCH]), add_special_tokens=False)["input_ids"]:
+            examples.append(Example(start + ids, range(1, len(start + ids)), 1))
+    return examples

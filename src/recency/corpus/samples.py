@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from recency.corpus.encoding import Example, encode
+from recency.corpus.encoding import Example
 from recency.corpus.store import Corpus
 from recency.corpus.templates import SELF_REPORT, SELF_REPORT_ANSWERS
 from recency.plumbing.errors import RecencyError
@@ -60,7 +60,7 @@ def encode_samples(
     """Tokenise `samples`, which has the columns entity, question and answer."""
     entities = samples["entity"].to_numpy()
     questions, answers = samples["question"].tolist(), samples["answer"].tolist()
-    examples = encode(tokenizer, questions, corpus.aliases(entities), answers)
+    examples = corpus.ask(tokenizer, questions, answers, entities)
     return EncodedSamples(examples, entities, corpus.cohorts(partition)[entities])
 
 

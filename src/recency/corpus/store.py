@@ -1,15 +1,23 @@
 """Define the corpus that a run trains on, and save it in a folder with a manifest."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from recency.corpus.encoding import Example, encode, encode_documents
 from recency.plumbing.files import replacing
 from recency.plumbing.hashing import hash_value
 from recency.plumbing.manifests import read_manifest, write_manifest
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+ALIASES, NAMES, DOCUMENTS = "aliases", "names", "documents"
 
 
 def cohort_name(number: int) -> str:
@@ -32,6 +40,9 @@ class Corpus:
         vocabulary: The id of every token in the samples, the probe prompts and the self-report
             task.
         digest: A hash that identifies a stored corpus. It is empty unless the corpus was loaded.
+        subjects: `ALIASES`; `NAMES`, where each alias is the real name; or `DOCUMENTS`. A document
+            has no questions. Its alias is its title or its first words, and its two answers are
+            the text that is trained and the text that follows.
     """
 
     entities: pd.DataFrame
@@ -39,6 +50,23 @@ class Corpus:
     trained_facts: int
     vocabulary: list[int]
     digest: str = ""
+    subjects: str = ALIASES
+
+    def ask(
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        questions: Sequence[str] | str,
+        answers: Sequence[str] | None = None,
+        entities: np.ndarray | pd.Series | None = None,
+    ) -> list[Example]:
+        """Tokenise a question about each of `entities`, by default all, with any `answers`.
+
+        A document's samples have an empty question, and are their text alone.
+        """
+        if self.subjects == DOCUMENTS and answers is not None and not any(questions):
+            return encode_documents(tokenizer, answers)
+        aliases = self.entities["alias"].tolist() if entities is None else self.aliases(entities)
+        return encode(tokenizer, questions, aliases, answers, self.subjects == ALIASES)
 
     def cohorts(self, partition: int) -> np.ndarray:
         """Deal the entities by rank into `partition` cohorts; return each one's number, from 1."""
@@ -46,7 +74,10 @@ class Corpus:
 
     @property
     def blocks(self) -> np.ndarray | None:
-        """The block that each entity is in, (entity,), or None unless aliases are balanced."""
+        """The block that each entity is in, (entity,), or None if each stands alone.
+
+        Balanced aliases come in blocks, and so do a document's copies.
+        """
         rank = self.entities["rank"]
         return None if rank.is_unique else rank.to_numpy()
 
@@ -84,7 +115,12 @@ def save_corpus(corpus: Corpus, folder: Path) -> None:
         draft.mkdir()
         write_rows(corpus.entities, draft / "entities.jsonl")
         write_rows(corpus.samples, draft / "samples.jsonl")
-        record = {"trained_facts": corpus.trained_facts, "vocabulary": corpus.vocabulary}
+        record: dict[str, Any] = {
+            "trained_facts": corpus.trained_facts,
+            "vocabulary": corpus.vocabulary,
+        }
+        if corpus.subjects != ALIASES:
+            record["subjects"] = corpus.subjects
         write_manifest(draft, "corpus", record)
 
 
@@ -92,6 +128,5 @@ def load_corpus(folder: Path) -> Corpus:
     """Read the corpus in `folder`, after checking its files against their manifest."""
     record = read_manifest(folder, "corpus")
     entities, samples = (read_rows(folder / f"{name}.jsonl") for name in ("entities", "samples"))
-    return Corpus(
-        entities, samples, record["trained_facts"], record["vocabulary"], hash_value(record)
-    )
+    counts = record["trained_facts"], record["vocabulary"]
+    return Corpus(entities, samples, *counts, hash_value(record), record.get("subjects", ALIASES))

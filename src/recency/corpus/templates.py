@@ -98,11 +98,15 @@ def probe_prompt(name: str) -> str:
     return {**PROMPTS, **PARAPHRASES}.get(name, name)
 
 
-def fill(template: str, alias: str) -> tuple[str, tuple[int, int]]:
-    """Return the prompt that asks `template` about `alias`, and the alias's character span."""
+def fill(template: str, alias: str, marked: bool = True) -> tuple[str, tuple[int, int]]:
+    """Return the prompt that asks `template` about `alias`, and the alias's character span.
+
+    A made-up alias is `marked` by brackets, and a real name is not.
+    """
+    opening, closing = (OPEN, CLOSE) if marked else ("", "")
     before, after = template.split("{alias}")
-    start = len(f"Q: {before}{OPEN}")
-    return f"Q: {before}{OPEN}{alias}{CLOSE}{after}\nA:", (start, start + len(alias))
+    start = len(f"Q: {before}{opening}")
+    return f"Q: {before}{opening}{alias}{closing}{after}\nA:", (start, start + len(alias))
 
 
 def completion(answer: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from recency.evidence.verdicts import Claim
+from recency.evidence.verdicts import Claim, look_up
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,6 +83,8 @@ class Study:
             results, the report opens with what they support together.
         files: Files or folders that it reads, by their paths from the project's root. It runs
             again when their content changes. Those under src/studies count without being named.
+        summary: The few metrics that DVC's own commands compare, as dotted keys by plain names. By
+            default they are the values of its first claims.
     """
 
     question: str
@@ -97,6 +99,16 @@ class Study:
     place: int = 100
     finding: Callable[[Mapping[str, Any]], Finding] | None = None
     files: Sequence[str | Path] | str | Path = ()
+    summary: Mapping[str, str] | None = None
+
+    def summarised(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the values of `summary`, or the point values of up to ten of the claims."""
+        if self.summary is not None:
+            return {name: look_up(metrics, key) for name, key in self.summary.items()}
+        paths = list(dict.fromkeys(claim.path for claim in self.claims))[:10]
+        estimates = {path.replace(".", "_"): look_up(metrics, path) or {} for path in paths}
+        values = {name: part.get("accuracy", part.get("value")) for name, part in estimates.items()}
+        return values or {k: v for k, v in metrics.items() if not isinstance(v, Mapping)}
 
     def __post_init__(self) -> None:
         if not isinstance(self.needs, Mapping) or not all(

@@ -1,6 +1,6 @@
 """Define claims, and the one rule that turns an interval into a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -136,6 +136,7 @@ class Claim:
         applies: The dotted key of a flag. Where it is false the claim is not applicable.
         paper: What the paper reports.
         premises: Dotted keys of what `premise` returned. Unless all hold, the verdict is withheld.
+        optional: Whether it is left out, rather than refused, for a run that has no such estimate.
     """
 
     text: str
@@ -147,6 +148,7 @@ class Claim:
     applies: str | None = None
     paper: str = UNTESTED
     premises: tuple[str, ...] = ()
+    optional: bool = False
 
     def __post_init__(self) -> None:
         if self.rule not in get_args(Rule):
@@ -186,6 +188,10 @@ class Claim:
         verdict = judge(estimate, self.rule, null, self.margin)
         passed = all(look_up(metrics, f"{path}.passed") for path in self.controls)
         return INCONCLUSIVE if verdict == FOUND and not passed else verdict
+
+    def concerns(self, runs: Sequence[Mapping[str, Any]]) -> bool:
+        """Say whether the claim is worth a row beside the metrics of `runs`."""
+        return not self.optional or any(look_up(metrics, self.path) for metrics in runs)
 
     def doubts(self, metrics: Mapping[str, Any]) -> list[str]:
         """Return the reason of each premise that does not hold, or that was never checked."""

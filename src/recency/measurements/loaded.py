@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from recency.corpus.encoding import Example, encode
+from recency.corpus.encoding import Example
 from recency.corpus.store import Corpus
 from recency.corpus.templates import PROMPTS, SELF_REPORT, SELF_REPORT_ANSWERS
 from recency.measurements.arrays import Arrays
@@ -124,7 +124,7 @@ class LoadedCheckpoint:
             questions: A question with `{alias}` in it, or one for each entity.
             answers: Each entity's answer. Without them the examples are prompts.
         """
-        return encode(self.tokenizer, questions, self.corpus.entities["alias"].tolist(), answers)
+        return self.corpus.ask(self.tokenizer, questions, answers)
 
     def blocks(self, entities: np.ndarray, *keys: str) -> dict[str, np.ndarray]:
         """Return the blocks of `entities` under each of `keys`, if the aliases are balanced."""

@@ -1,16 +1,17 @@
 """What simpler readers than a probe see of each entity: its tokens, their loss, and entropies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from recency.corpus.encoding import Example
-from recency.corpus.store import Corpus
+from recency.corpus.store import ALIASES, DOCUMENTS, Corpus
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
-from recency.models.scoring import BATCH, predict
+from recency.models.scoring import BATCH, predict, score
 
 
 def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
@@ -22,14 +23,32 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
         token after that prompt, and its mean over the entity's trained questions. `exposures`,
         `first_step` and `lr_sum`, (entity,), are as in a cache. `facts`, (entity,), has an entity's
         trained questions with their answers, one on each line.
+
+        Real names and documents differ in length, so they have one slot of loss, which is the mean,
+        and -1 before their tokens. A document stands for its own alias, and its entropies are those
+        after the prompt about its title and after its trained text.
     """
-    prompts, runner = model.examples(model.prompt), model.runner
-    tokens = np.array([e.tokens[e.alias.start : e.alias.stop] for e in prompts])
-    losses, entropy = _read(runner, prompts, tokens.shape[1])
-    questions = (list(part["question"]) for _, part in model.corpus.trained().groupby("slot"))
-    trained = np.mean([_read(runner, model.examples(asked))[1] for asked in questions], axis=0)
+    corpus, runner = model.corpus, model.runner
+    subjects = prompts = model.examples(model.prompt)
+    questions = (list(part["question"]) for _, part in corpus.trained().groupby("slot"))
+    asked: Iterable[list[Example]] = map(model.examples, questions)
+    if corpus.subjects == DOCUMENTS:
+        subjects = model.first_fact()
+        asked = [subjects]
+    width = max(len(example.alias) for example in subjects)
+    tokens = [
+        [-1] * (width - len(e.alias)) + e.tokens[e.alias.start : e.alias.stop] for e in subjects
+    ]
+    losses, entropy = _read(runner, prompts, width if corpus.subjects == ALIASES else 0)
+    if corpus.subjects != ALIASES:
+        spans = [
+            replace(e, tokens=e.tokens[: e.alias.stop], answer=e.alias.start) for e in subjects
+        ]
+        scores = score(runner, spans, answer_only=True)
+        losses = (scores.loss / scores.tokens)[:, None]
+    trained = np.mean([_read(runner, examples)[1] for examples in asked], axis=0)
     return {
-        "alias_tokens": tokens,
+        "alias_tokens": np.array(tokens),
         "alias_loss": losses,
         "answer_entropy": np.column_stack([entropy, trained]),
         **model.exposures(),

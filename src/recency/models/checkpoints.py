@@ -8,9 +8,11 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from recency.models.anatomy import Model
-from recency.models.loading import base_folder, is_adapter, load_model, load_tokenizer
+from recency.models.loading import base_folder, is_adapter, load_model, load_tokenizer, random_model
+from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.plumbing.manifests import read_manifest
+from recency.recording.weights import Fingerprint, fingerprint
 from recency.settings.schema import BASE, Base
 
 LAST_STEP = "last_step.npy"
@@ -27,6 +29,7 @@ class Checkpoint:
         weights: The hash of its weights.
         history: The rows that led here, oldest first, each with its number of `steps`.
         stored: Where it is stored. For the base model, that is a file which points to it.
+        drawn: For a base model with random weights, their `seed` and their `fingerprint`.
     """
 
     name: str
@@ -34,18 +37,37 @@ class Checkpoint:
     weights: str
     history: list[dict[str, Any]]
     stored: Path = Path()
+    drawn: dict[str, Any] | None = None
 
     @property
     def folder(self) -> Path:
         """The folder of its files. The base model's are downloaded if need be."""
-        return base_folder(self.base) if self.name == BASE else self.stored
+        return base_folder(self.base, not self.drawn) if self.name == BASE else self.stored
 
     def model(self, trainable: bool = False) -> Model:
         """Load the model in float32. An adapter is merged into its base unless `trainable`."""
+        if self.drawn:
+            return self._drawn_again(self.drawn)
         below = base_folder(self.base) if is_adapter(self.folder) else None
         model = load_model(self.folder, below, trainable)
         # Our adapters leave embeddings and head alone, so merging them cannot spoil tied ones.
         return model.merge_and_unload() if below and not trainable else model
+
+    def first_model(self, init: str) -> Model:
+        """Load the model at the root of this one's history, given the recipe's `train.init`."""
+        if init == "random":
+            return open_checkpoint(self.stored.with_name(BASE)).model()
+        return load_model(base_folder(self.base))
+
+    def _drawn_again(self, drawn: dict[str, Any]) -> Model:
+        model = random_model(self.folder, drawn["seed"])
+        now = fingerprint(model)
+        if not now or now.distance(Fingerprint.from_json(drawn["fingerprint"])) == np.inf:
+            raise RecencyError(
+                f"This torch or transformers draws other random weights than {self.stored} "
+                "records. Use the versions that made it, or start anew with `dvc repro --force`."
+            )
+        return model
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
         """Load the checkpoint's tokenizer."""
@@ -63,7 +85,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
     """Open the checkpoint at `path`, and check every file against its manifest."""
     if path.name == BASE:
         pointer = read_json(path)
-        weights = pointer.pop("weights")
-        return Checkpoint(BASE, Base(**pointer), weights, [], path)
+        weights, drawn = pointer.pop("weights"), pointer.pop("drawn", None)
+        return Checkpoint(BASE, Base(**pointer), weights, [], path, drawn)
     record = read_manifest(path, "checkpoint")
     return Checkpoint(path.name, Base(**record["base"]), record["weights"], record["history"], path)

@@ -200,6 +200,17 @@ def read_shape(folder: Path) -> Shape:
 
 
 @quiet()
+def random_model(folder: Path, seed: int) -> Model:
+    """Make a model of the shape of the one in `folder`, with its class's own random weights."""
+    trust = _allowed("REMOTE_CODE")
+    with _explained(folder), torch.random.fork_rng([]):
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        torch.default_generator.manual_seed(seed)
+        kind = _model_class(config)
+        return kind.from_config(config, dtype=torch.float32, trust_remote_code=trust).eval()
+
+
+@quiet()
 def load_model(
     folder: Path,
     base: Path | None = None,

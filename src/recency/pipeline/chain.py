@@ -144,7 +144,13 @@ def _is_recipes_own(stage: Stage, recipe: Recipe) -> bool:
     """Judge the base model's pointer by its content, and the people by the lock's entry."""
     path = stage.outs[0]
     if stage.kind == BASE:
-        return Base(**{k: v for k, v in read_json(path).items() if k != "weights"}) == recipe.base
+        pointer = read_json(path)
+        seed = recipe.seed if recipe.train.init == "random" else None
+        same = (
+            Base(**{key: pointer[key] for key in Base.model_fields if key in pointer})
+            == recipe.base
+        )
+        return same and pointer.get("drawn", {}).get("seed") == seed
     lock, digest = Lock(), hashlib.md5(path.read_bytes(), usedforsecurity=False)
     is_locked_file = lock.hashes(stage.name, "outs").get(path.as_posix()) == digest.hexdigest()
     return is_locked_file == (lock.identity(stage.name) == stage.identity)
@@ -154,7 +160,7 @@ def _pins_hold(stage: Stage, recipe: Recipe) -> bool:
     """Tell whether the user's table, images or model folder are as the recipe stage found them."""
     data, vision = recipe.data, recipe.vision
     if stage.kind == "people":
-        return pins.pin_table(data.source, data.model_dump()) == data.sha256
+        return pins.pin_table(data, data.model_dump()) == data.sha256
     if stage.kind == RESNET:
         return pins.pin_images(vision.source, vision.model_dump()) == vision.sha256
     if stage.kind in (BASE, "corpus", *SHARING) and recipe.base.local:

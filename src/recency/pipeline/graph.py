@@ -66,10 +66,12 @@ class Graph:
         recipe: The resolved and pinned parameters.
         outlines: What each study that it may be asked for needs, by the study's name.
         methods: The identities of the code.
+        refusals: Why each other study that it was asked about cannot run, by the study's name.
     """
 
     def __init__(self, recipe: Recipe, outlines: Mapping[str, Outline], methods: Methods) -> None:
         self.recipe, self.outlines, self.methods = recipe, outlines, methods
+        self.refusals: dict[str, str] = {}
 
     def _settings(self, *keys: str) -> dict[str, Any]:
         return {key: self.methods.settings(getattr(self.recipe, key)) for key in keys}
@@ -96,6 +98,8 @@ class Graph:
             "people", (self.checkpoint(BASE),), layout.PEOPLE, self._settings("seed", "data")
         )
         made = {key: value for key, value in data.items() if key not in ("source", "sha256")}
+        if "documents" in made:
+            made["documents"] = True
         return self._single(
             "corpus", (*people.after, people), layout.CORPUS, [self.recipe.seed, made]
         )
@@ -105,6 +109,8 @@ class Graph:
         recipe = self.recipe
         if name == BASE:
             settings = {**self._settings("base"), "method": recipe.train.method}
+            if recipe.train.init == "random":
+                settings["seed"] = recipe.seed
             return self._single(BASE, (), layout.MODELS / BASE, settings)
         rows = self._rows(recipe.lineage(name))
         row, settings = recipe.checkpoints[name], self._settings("seed", "base", "train")
@@ -166,7 +172,8 @@ class Graph:
 
     def study(self, name: str) -> Stage:
         """Return the last stage of a study, which writes its metrics and figures."""
-        outs = (layout.METRICS / f"{name}.json", layout.FIGURES / name)
+        outs: tuple[Path, ...] = (layout.METRICS / f"{name}.json", layout.FIGURES / name)
+        outs += (layout.SUMMARIES / f"{name}.json",)
         method = self._study_method("publish", name)
         return Stage(
             f"publish@{name}", f"publish {name}", (self.analysis(name),), outs, method, None

@@ -21,6 +21,8 @@ CURVES = Path("curves")
 RESULTS = Path("results")
 FIGURES = Path("figures")
 METRICS = Path("metrics")
+SUMMARIES = METRICS / "summary"
+REPORT = Path("report.html")
 REFERENCE = METRICS / "reference"
 SCRATCH = Path(".scratch")
 # All that stages write, but for the checkpoints: models/ may hold the user's own models too.

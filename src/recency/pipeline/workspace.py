@@ -44,16 +44,20 @@ def make_graph(
     recipe, methods = draft_recipe(params), Methods()
     remembered = recorded(layout.CODE).get("studies", {})
     outlines: dict[str, Outline] = {}
+    refusals: dict[str, str] = {}
     required = [*recipe.studies, *studies]
     for name in dict.fromkeys([*required, *optional]):
         try:
             recipe, outlines[name] = _with_study(recipe, name, methods, remembered.get(name, {}))
-        except RecencyError:
+        except RecencyError as error:
             if name in required:
                 raise
+            refusals[name] = str(error)
     recipe = pin(recipe, params, earlier or {})
     check_layers(recipe)
-    return Graph(recipe, outlines, methods)
+    graph = Graph(recipe, outlines, methods)
+    graph.refusals |= refusals
+    return graph
 
 
 def _with_study(

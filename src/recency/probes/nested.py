@@ -260,7 +260,9 @@ def labels_and_groups(
 
 def _units(cache: Cache) -> np.ndarray | None:
     aliases = cache.values("alias")
-    return cache.blocks if len(set(aliases)) == len(aliases) else aliases
+    if cache.blocks is None:
+        return None if len(set(aliases)) == len(aliases) else aliases
+    return cache.blocks
 
 
 def _configured(prober: Prober, seed: int | None, settings: dict[str, Any]) -> Prober:

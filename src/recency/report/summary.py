@@ -1,5 +1,6 @@
 """Put studies' verdicts into words, for the terminal and for the top of a report."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,23 +8,41 @@ from typing import Any
 from recency.evidence.declarations import Finding, Study
 from recency.evidence.seeds import Replication
 
+_WORDS = {
+    "names": {"an alias": "a name", "aliases": "names", "alias": "name"},
+    "documents": {
+        "the alias": "the trained text",
+        "the answer": "the next token",
+        "an entity": "a document",
+        "entities": "documents",
+        "entity": "document",
+    },
+}
+
 
 def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
     """Return a line for each claim and then the headline, from one seed's metrics or several."""
     over = "one seed; 95% intervals over entities"
     if len(runs) > 1:
         over = f"means and 95% intervals over {len(runs)} seeds"
-    judged = [Replication(claim, runs) for claim in study.claims]
+    judged = [Replication(claim, runs) for claim in study.claims if claim.concerns(runs)]
     width = max((len(part.verdict) for part in judged), default=0)
-    lines = [f"  {part.verdict:<{width}}  {part.claim.text}: {part.estimate}" for part in judged]
+    lines = [
+        f"  {part.verdict:<{width}}  {worded(part.claim.text, runs)}: {part.estimate}"
+        for part in judged
+    ]
     return "\n".join(
-        [f"{name} on {runs[0]['stamp']['model']} ({over})", *lines, *headline(study, runs)]
+        [
+            f"{name} on {runs[0]['stamp']['model']} ({worded(over, runs)})",
+            *lines,
+            *headline(study, runs),
+        ]
     )
 
 
 def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the study's opening sentence, if it has one. Several seeds get one each."""
-    return _numbered([study.headline(metrics) for metrics in runs] if study.headline else [])
+    return _numbered([worded(study.headline(m), runs) for m in runs] if study.headline else [])
 
 
 def opening(
@@ -71,7 +90,15 @@ def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[
         seeds = f"in {count} of {len(weightiest)} seeds, " if len(weightiest) > 1 else ""
         sentence, lead = f"{lead}{seeds}{text}.", ""
         sentences.append(sentence[0].upper() + sentence[1:])
-    return " ".join(sentences)
+    return worded(" ".join(sentences), [run for runs in results.values() for run in runs])
+
+
+def worded(text: str, runs: Sequence[Mapping[str, Any]]) -> str:
+    """Put a study's words about entities and aliases into those for documents or for real names."""
+    subjects = next((run.get("stamp", {}).get("subjects") for run in runs), None)
+    for usual, own in _WORDS.get(subjects or "", {}).items():
+        text = re.sub(rf"\b{usual}\b", own, text)
+    return text
 
 
 def _findings(

@@ -55,9 +55,9 @@ _TERMS = {
         r"reset",
         "Putting some weights back to their values before fine-tuning, and probing again.",
     ),
-    "The probe's gap": (
-        r"probe's gap",
-        "The difference between the cohorts' mean scores. Its share that is left assumes that "
+    "Unexplained": (
+        r"leave unexplained",
+        "A share of the difference between the cohorts' mean scores on the probe. It assumes that "
         "scores depend linearly on losses and entropies, so it gets no verdict.",
     ),
     "Exposures": (r"exposure", "The number of times that training showed an item to the model."),
@@ -130,9 +130,9 @@ _TERMS = {
         "Results that came with recency, for the preset that is named. They are not your run.",
     ),
     "Paper": (
-        r"^paper$",
+        r"^paper\b",
         "Krasheninnikov, Turner and Krueger, 'Language models' activations linearly encode "
-        "training-order recency'. Its numbers are for Llama-3.2-1B.",
+        "training-order recency'. Its numbers are for Llama-3.2-1B unless a cell says otherwise.",
     ),
     "Verdict": (
         r"^your verdict$",

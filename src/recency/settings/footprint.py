@@ -45,10 +45,10 @@ def softmax_rows(shape: Shape, train: Train, data: Data) -> int:
     """Estimate how many tokens the softmax covers: the whole vocabulary, or the corpus's part."""
     if train.softmax == "full":
         return shape.vocabulary
-    pool = {"words": 14_000, "letters": 4000}.get(data.aliases, 100 * data.alias_tokens)
-    return min(
-        shape.vocabulary, int(300 - pool * math.expm1(-data.entities * data.alias_tokens / pool))
-    )
+    pools = {"words": 14_000, "letters": 4000, "none": 20_000}
+    pool = pools.get(data.aliases, 100 * data.alias_tokens)
+    drawn = data.entities * (data.document_tokens / 4 if data.documents else data.alias_tokens)
+    return min(shape.vocabulary, int(300 - pool * math.expm1(-drawn / pool)))
 
 
 def sample_nodes(train: Train, data: Data) -> int:
@@ -56,6 +56,8 @@ def sample_nodes(train: Train, data: Data) -> int:
 
     Samples with the same opening share its tokens, so this can be less than a sample's length.
     """
+    if data.documents:
+        return data.document_tokens
     shared = data.templates == "fixed" and not (train.method == "lora" and train.lora.dropout)
     return data.alias_tokens + (8 if shared else 16 if data.templates == "fixed" else 20)
 
@@ -98,7 +100,7 @@ def training_memory(shape: Shape, train: Train, data: Data, samples: int, bf16: 
 
 def capture_memory(shape: Shape, data: Data, layers: int, prompts: int) -> int:
     """Estimate the peak memory of capturing `layers` layers, with `prompts` prompts in a batch."""
-    nodes = prompts * (data.alias_tokens + TAIL)
+    nodes = prompts * (data.document_tokens if data.documents else data.alias_tokens + TAIL)
     return PROCESS + 4 * shape.parameters + nodes * (12 * layers * shape.hidden + 12 * shape.inner)
 
 

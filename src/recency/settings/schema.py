@@ -14,7 +14,7 @@ from pydantic import (
 
 from recency.plumbing.errors import RecencyError
 
-MAX_ENTITIES = 1_000_000
+MIN_ENTITIES, MAX_ENTITIES = 60, 1_000_000
 MAX_REPEATS = 1000
 MIN_COHORT = 5  # one entity for each fold
 BASE = "base"
@@ -77,18 +77,23 @@ class Base(Section):
 
 
 class Data(Section):
-    """The entities, their aliases and their questions."""
+    """The entities, their aliases and their questions, or else the documents."""
 
     source: str = "generated"
-    sha256: str | None = None  # of the table, when `source` is a path
-    entities: Annotated[Whole, Field(ge=60, le=MAX_ENTITIES)] = 16_000
-    aliases: Annotated[Literal["letters", "phrases", "words", "balanced"], Folded] = "letters"
+    documents: str | None = None  # a table of texts, which stand in for the entities
+    sha256: str | None = None  # of that table, or of `source` when it is a path
+    entities: Annotated[Whole, Field(ge=MIN_ENTITIES, le=MAX_ENTITIES)] = 16_000
+    aliases: Annotated[Literal["letters", "phrases", "words", "balanced", "none"], Folded] = (
+        "letters"
+    )
     alias_tokens: Annotated[Count, Field(le=16)] = 3
     alias_pool: Annotated[Whole, Field(ge=2, le=2000)] | None = None  # balanced: words in a slot
     templates: Annotated[Literal["fixed", "varied"], Folded] = "fixed"
     trained_facts: Count | None = None  # four, or fewer so that one is left to validate on
     name_column: str | None = None
     questions: dict[str, Annotated[str, AfterValidator(_question)]] = {}
+    text_column: str = "text"
+    document_tokens: Annotated[Whole, Field(ge=4, le=4096)] = 32  # trained, from a document's start
 
 
 class Lora(Section):
@@ -103,6 +108,7 @@ class Train(Section):
     """How every checkpoint is fine-tuned."""
 
     method: Annotated[Literal["full", "lora"], Folded] = "full"
+    init: Annotated[Literal["pretrained", "random"], Folded] = "pretrained"
     optimizer: Annotated[Literal["adafactor", "adamw", "sgd", "lion"], Folded] = "adafactor"
     lr: Positive = 5e-5
     embedding_lr_scale: Positive = 1  # the input embeddings learn this many times faster

@@ -1,5 +1,7 @@
 """Sections 2, 3.1 and 3.3: can a probe tell the first cohort from the second, and by what?"""
 
+from typing import Any
+
 import pandas as pd
 
 from recency.activations.cache import Cache
@@ -11,8 +13,15 @@ from recency.figures import standard, style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
-from recency.probes.nested import probe
+from recency.probes.nested import ProbeResult, probe
 from recency.studies import explanations
+
+# Each part of a document that is probed: how its tokens' labels begin in a cache, and what it is.
+_PARTS = {
+    "trained_text": ("[text", "the trained text"),
+    "rest": ("[rest", "the rest of the document, which was never trained on"),
+    "title": ("[title", "a prompt about the document's title"),
+}
 
 
 def analyse(
@@ -25,12 +34,24 @@ def analyse(
         "entities": len(probed.labels),
         "embeddings_reset": intervals.accuracy(probed.fitted.task, probed.on(reset).nested_scores),
         "embeddings_trained": reset.differs_from(trained),  # never under LoRA
+        **_parts_of_documents(probed),
     }
     direction = pd.DataFrame(
         {**probed.cell._asdict(), "bias": probed.bias, "weight": probed.direction}
     )
     tables = {"scores": probed.scores, "direction": direction}
     return Result(metrics, {**explanations.tables(probed, readers), **tables})
+
+
+def _parts_of_documents(probed: ProbeResult) -> dict[str, Any]:
+    """Probe the trained text, the untrained rest and the title apart, if these are documents."""
+    labels = dict(zip(probed.cache.values("token"), probed.cache.values("token_text"), strict=True))
+    documents = probed.cache.data.attrs.get("subjects") == "documents"
+    parts = {}
+    for name, (label, _) in _PARTS.items():
+        cells = [cell for cell in probed.fitted.cells if labels[cell.token].startswith(label)]
+        parts[name] = probed.fitted.among(cells).headline(len(_PARTS)) if cells else None
+    return {"parts": parts} if documents else {}
 
 
 def figures(result: Result) -> Figures:
@@ -68,10 +89,32 @@ STUDY = Study(
             "embeddings_reset",
             applies="embeddings_trained",
         ),
+        *(
+            Claim(
+                f"The probe works on {text}",
+                f"parts.{name}",
+                controls=explanations.CONTROLS,
+                optional=True,
+            )
+            for name, (_, text) in _PARTS.items()
+        ),
     ),
     figures=figures,
     headline=explanations.sentence,
     finding=lambda metrics: explanations.finding(metrics, "after D1 and then D2"),
     plots=("grid",),
     place=1,
+    summary={
+        "accuracy": "probe.accuracy",
+        "accuracy_low": "probe.ci_low",
+        "accuracy_high": "probe.ci_high",
+        "found": "found",
+        "control_mixed": "controls.mixed.accuracy",
+        "control_shuffled": "controls.shuffled.accuracy",
+        "control_untrained": "controls.untrained.accuracy",
+        "at_paper_cell": "fixed_cell.accuracy",
+        "loss_alone": "readers.alias_loss.accuracy",
+        "tokens_alone": "token_ceiling",
+        "embeddings_reset": "embeddings_reset.accuracy",
+    },
 )

@@ -33,7 +33,7 @@ _FINDINGS = {
     ),
     "tokens": (
         "recency of single tokens",
-        "the probe's {probe} is not clearly above the {ceiling:.3f} that memory of single tokens "
+        "the probe's {probe} is {standing} the {ceiling:.3f} that memory of single tokens "
         "could reach",
         f"{_SHOWS}, but memory of single words could explain that",
     ),
@@ -140,9 +140,16 @@ def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
         ceiling=metrics["token_ceiling"],
         readers=show(metrics["readers"]["both"]),
         matched=matched,
+        standing=_standing(metrics["probe"]["ci_high"], metrics["token_ceiling"]),
     )
     weight = list(_FINDINGS).index(metrics["explanation"])
     return Finding(weight, supports, f"{setting}, {grounds}" if setting else grounds, answer)
+
+
+def _standing(highest: float, ceiling: float) -> str:
+    if highest >= ceiling:
+        return "not clearly above"
+    return "far below" if ceiling - highest > 0.1 else "below"
 
 
 def sentence(metrics: Mapping[str, Any]) -> str:
@@ -181,7 +188,8 @@ def claims(headline: str, paper: str = UNTESTED) -> tuple[Claim, ...]:
             "readers.both",
         ),
         Claim(
-            "The share of the probe's gap that is left beside the losses and entropies",
+            "How much of the cohorts' difference in score the losses and entropies leave "
+            "unexplained",
             "gap_left",
             "describe",
         ),

@@ -54,11 +54,15 @@ def render(stages: Iterable[Stage], plots: Mapping[str, Sequence[str]]) -> str:
 
 def _definition(name: str, parts: Mapping[str, Any]) -> dict[str, Any]:
     params = [{layout.CODE.name: [f"stages.{name}"]}]
-    outs = {"outs": parts["outs"]}
+    outs: dict[str, Any] = {"outs": parts["outs"]}
     if name.startswith("train@"):
         outs = {"outs": parts["outs"][:1], "plots": [{parts["outs"][1]: _CURVES}]}
     elif name.startswith("publish@"):
-        outs = {"outs": parts["outs"][1:], "metrics": [{parts["outs"][0]: {"cache": False}}]}
+        whole, figures, short = parts["outs"]  # DVC's tables show only the short one.
+        outs = {
+            "outs": [{whole: {"cache": False}}, figures],
+            "metrics": [{short: {"cache": False}}],
+        }
     deps = {"deps": parts["deps"]} if parts["deps"] else {}
     return {"wdir": "..", "cmd": f"{COMMAND} {parts['run']}", **deps, "params": params, **outs}
 

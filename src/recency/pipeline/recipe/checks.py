@@ -16,8 +16,9 @@ from recency.settings.schema import BASE, MIN_COHORT, RESNET, Recipe
 # The pipeline's own stages, and the folder of shipped results.
 RESERVED = (
     *(BASE, RESNET, "people", "corpus", "train", "capture", "view", "history", "publish"),
-    "reference",
+    *("reference", "summary"),
 )
+_WITH_NAMES = {"self_report", "conflict"}  # These measurements read names of any length.
 
 
 def check_study(recipe: Recipe, name: str, outline: Outline) -> None:
@@ -29,12 +30,26 @@ def check_study(recipe: Recipe, name: str, outline: Outline) -> None:
         kinds = [path.stem for path in files if b"\ndef measure(" in path.read_bytes()]
         if kind not in kinds and split_kind(kind)[0] != name:
             raise RecencyError(f"There is no measurement {kind!r}. Choose from {', '.join(kinds)}.")
+    if recipe.data.aliases == "none" and (need := _beyond_names(recipe, outline)):
+        setting = "data.documents" if recipe.data.documents else "data.aliases=none"
+        raise RecencyError(f"The study {name} needs {need}, so it cannot run with {setting}.")
     for checkpoint in outline.trains(recipe):
         partition = recipe.checkpoints[checkpoint].partition
         if recipe.data.entities < (needed := partition * MIN_COHORT):
             raise RecencyError(f"The study {name} needs data.entities of at least {needed}.")
         if recipe.data.aliases == "balanced":
             check_blocks(recipe.data, partition, name)
+
+
+def _beyond_names(recipe: Recipe, outline: Outline) -> str | None:
+    """Name what a study needs that real names or documents do not have, if anything."""
+    kinds = {kind for kind, *_ in outline.measurements.values() if not split_kind(kind)[0]}
+    if kinds - {"readers"} - (set() if recipe.data.documents else _WITH_NAMES):
+        return "made-up aliases"
+    rows = [recipe.checkpoints[name] for name in outline.trains(recipe)]
+    by_fact = any(recipe.view(name).by == "sample" for name in outline.caches.values())
+    by_fact |= any((part.task, part.facts) != ("facts", "all") for r in rows for part in r.mixture)
+    return "aliases with several facts each" if recipe.data.documents and by_fact else None
 
 
 def check_layers(recipe: Recipe) -> None:
@@ -78,6 +93,16 @@ def check_recipe(recipe: Recipe) -> None:
     for study in recipe.studies:
         if recipe.studies.count(study) > 1:
             raise RecencyError(f"studies lists {study} twice. Remove one.")
+    if (
+        recipe.data.aliases == "none"
+        and recipe.data.source == "generated"
+        and not recipe.data.documents
+    ):
+        raise RecencyError(
+            "Generated people have no real names. Set data.source to a table or cvdb."
+        )
+    if recipe.train.init == "random" and recipe.train.method == "lora":
+        raise RecencyError("An adapter cannot train random weights. Set train.method=full.")
     compute = recipe.compute
     if compute.sharding == "deepspeed":
         raise RecencyError(

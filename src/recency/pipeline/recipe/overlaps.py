@@ -15,6 +15,7 @@ def check_inputs(recipe: Recipe) -> None:
     inputs = {
         "model": None if find_preset(recipe.model) else recipe.model,
         "data.source": None if recipe.data.source in ("generated", "cvdb") else recipe.data.source,
+        "data.documents": recipe.data.documents,
         "vision.source": None if recipe.vision.source == "glyphs" else recipe.vision.source,
     }
     outputs = [*layout.OUTPUTS, *(layout.MODELS / name for name in (BASE, *recipe.checkpoints))]

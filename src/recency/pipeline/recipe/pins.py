@@ -9,10 +9,11 @@ from recency.plumbing.errors import RecencyError, unreachable
 from recency.plumbing.files import locate
 from recency.plumbing.hashing import hash_file, hash_value, text_hash
 from recency.settings.presets import find_preset, presets
-from recency.settings.schema import Base
+from recency.settings.schema import Base, Data
 
 _MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt", ".jinja", ".py")
 _TEXT = (".json", ".txt", ".jinja", ".py", ".csv", ".tsv")
+_DOCUMENTS = (".jsonl", ".ndjson")
 
 
 def pin_model(
@@ -77,16 +78,22 @@ def _folder_hash(folder: Path, files: Iterable[Path], earlier: str | None) -> st
     return earlier if earlier and earlier == hash_value(hashes | texts) else hash_value(hashes)
 
 
-def pin_table(source: str, earlier: Mapping[str, Any]) -> str | None:
-    """Hash the table that `data.source` names, if any. `earlier` is the last recipe's `data`."""
-    if source in ("generated", "cvdb"):
+def pin_table(data: Data, earlier: Mapping[str, Any]) -> str | None:
+    """Hash the table of people or of documents, if any. `earlier` is the last recipe's `data`."""
+    source = data.documents or data.source
+    if not data.documents and source in ("generated", "cvdb"):
         return None
 
     def digest(path: Path) -> str:
+        if data.documents and path.suffix.lower() in _DOCUMENTS:
+            return text_hash(path)
         now, last = _content_hash(path), earlier.get("sha256")
         return last if last and last != now and last == hash_file(path) else now
 
     problem = f"data.source: {source!r} is not generated, cvdb or the path of a table."
+    if data.documents:
+        problem = f"data.documents: there is no file {source!r}."
+        earlier = {**earlier, "source": earlier.get("documents")}
     return _pin(source, earlier, Path.is_file, digest, problem)
 
 

@@ -6,6 +6,7 @@ Whatever neither of them sets takes the paper's value, which is the default in s
 import difflib
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from recency.pipeline.recipe import pins
 from recency.pipeline.recipe.checks import check_recipe
 from recency.pipeline.recipe.overlaps import check_inputs
 from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import locate
 from recency.settings import schema
 from recency.settings.blocks import pool_size
 from recency.settings.presets import PAPER, choose_preset, find_preset
@@ -89,7 +91,9 @@ def draft_recipe(params: Mapping[str, Any]) -> Recipe:
     values["data"]["alias_pool"] = (
         pool_size(draft.data) if draft.data.aliases == "balanced" else None
     )
-    if draft.data.source.lower() in ("generated", "cvdb"):
+    if draft.data.documents:
+        values["data"] |= _for_documents(draft.data, given.get("data", {}))
+    elif draft.data.source.lower() in ("generated", "cvdb"):
         values["data"]["source"] = draft.data.source.lower()
     values["checkpoints"] = (
         {name: _row(name, row, draft) for name, row in rows.items()}
@@ -100,6 +104,26 @@ def draft_recipe(params: Mapping[str, Any]) -> Recipe:
     check_inputs(recipe)
     check_recipe(recipe)
     return recipe
+
+
+def _for_documents(data: schema.Data, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values of `data` that differ for documents. A short file gives all that it has."""
+    own = {"documents", "entities", "name_column", "text_column", "document_tokens"}
+    if stray := [
+        key for key, value in given.items() if key not in own and value not in ({}, "none")
+    ]:
+        raise RecencyError(f"data.{stray[0]} is for people, and data.documents is set. Remove one.")
+    values = schema.Data(aliases="none").model_dump(exclude=own)
+    if "entities" not in given and (path := locate(data.documents or "")).is_file():
+        from recency.corpus.documents import FEWEST_WORDS, read_documents  # It imports pandas.
+
+        values["entities"] = sum(1 for _ in islice(read_documents(path, data), data.entities))
+        if values["entities"] < schema.MIN_ENTITIES:
+            raise RecencyError(
+                f"{data.documents} has {values['entities']} documents of {FEWEST_WORDS} words or "
+                f"more, and a run needs {schema.MIN_ENTITIES}. Add some."
+            )
+    return values
 
 
 def add_rows(recipe: Recipe, checkpoints: Mapping[str, Any], views: Mapping[str, Any]) -> Recipe:
@@ -127,8 +151,13 @@ def pin(recipe: Recipe, params: Mapping[str, Any], earlier: Mapping[str, Any]) -
             stand in for a table or folder that is out of reach.
     """
     values = recipe.model_dump()
-    values["data"]["sha256"] = pins.pin_table(recipe.data.source, earlier.get("data", {}))
+    values["data"]["sha256"] = pins.pin_table(recipe.data, earlier.get("data", {}))
     values["vision"]["sha256"] = pins.pin_images(recipe.vision.source, earlier.get("vision", {}))
+    if recipe.data.documents and not locate(recipe.data.documents).is_file():
+        counted = (params.get("data") or {}).get("entities") is None
+        values["data"]["entities"] = (
+            earlier["data"]["entities"] if counted else recipe.data.entities
+        )
     revision = None if params.get("revision") is None else str(params["revision"])
     values["base"], values["pins"] = pins.pin_model(recipe.model, revision, earlier)
     return _validate(values)

@@ -31,13 +31,16 @@ def _answer(name: str, graph: Graph) -> Result:
     arrays = {key: load_arrays(layout.measurement_path(*parts)) for key, parts in measured}
     made_with = next((cache.data.attrs["versions"] for cache in caches.values()), versions())
     stamp = {**graph.stamp(name), "versions": made_with}
+    if recipe.data.aliases == "none" and outline.uses_language:
+        stamp["subjects"] = "documents" if recipe.data.documents else "names"
     prober = Prober(recipe.probe, recipe.seed, recipe.compute.device, recipe.compute.scheduler)
     with blamed(name):
         result = study.analyse(prober, **caches, **arrays)
         if not isinstance(result, Result):
             raise TypeError("analyse should return a recency.Result")
         for claim in study.claims:
-            _check_keys(claim.keys, result.metrics)
+            if claim.concerns([result.metrics]):
+                _check_keys(claim.keys, result.metrics)
         return Result({**result.metrics, "stamp": stamp}, result.tables)
 
 

@@ -1,7 +1,15 @@
 """Check that the pretrained model can run here, and write models/base, a pointer to it."""
 
+from typing import Any
+
 from recency.corpus import cvdb
-from recency.models.loading import base_folder, load_tokenizer, read_shape, weights_hash
+from recency.models.loading import (
+    base_folder,
+    load_tokenizer,
+    random_model,
+    read_shape,
+    weights_hash,
+)
 from recency.models.memory import require_memory
 from recency.pipeline import chain, layout
 from recency.pipeline.costs import require_room
@@ -9,8 +17,10 @@ from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph
 from recency.plumbing.devices import choose_device
 from recency.plumbing.files import write_json
+from recency.plumbing.hashing import hash_value
+from recency.recording.weights import fingerprint
 from recency.settings.footprint import floor_per_device
-from recency.settings.schema import BASE
+from recency.settings.schema import BASE, Recipe
 
 
 def run() -> None:
@@ -25,5 +35,13 @@ def run() -> None:
         load_tokenizer(folder)
         if recipe.data.source == "cvdb" and Lock().identity(people.name) != people.identity:
             cvdb.fetch()  # the download that is likelier to fail goes before the longer one
-        pointer = {**recipe.base.model_dump(), "weights": weights_hash(base_folder(recipe.base))}
-        write_json(layout.MODELS / BASE, pointer)
+        write_json(layout.MODELS / BASE, {**recipe.base.model_dump(), **_weights(recipe)})
+
+
+def _weights(recipe: Recipe) -> dict[str, Any]:
+    """Identify the starting weights. Random ones are drawn again by every stage that needs them."""
+    if recipe.train.init != "random":
+        return {"weights": weights_hash(base_folder(recipe.base))}
+    drawn = fingerprint(random_model(base_folder(recipe.base, weights=False), recipe.seed))
+    record = {"seed": recipe.seed, "fingerprint": drawn and drawn.to_json()}
+    return {"weights": hash_value(record), "drawn": record}

@@ -1,6 +1,7 @@
 """Turn data/people.jsonl into data/corpus: aliases, cohorts and training samples."""
 
 from recency.corpus.build import build_corpus
+from recency.corpus.documents import build_documents
 from recency.corpus.store import read_rows, save_corpus
 from recency.models.loading import base_folder, load_tokenizer, read_shape
 from recency.pipeline import chain, layout
@@ -17,6 +18,7 @@ def run() -> None:
         folder = base_folder(recipe.base, weights=False)
         require_room(read_shape(folder))
         people, tokenizer = read_rows(layout.PEOPLE), load_tokenizer(folder)
-        save_corpus(build_corpus(people, tokenizer, recipe.data, recipe.seed), draft)
+        build = build_documents if recipe.data.documents else build_corpus
+        save_corpus(build(people, tokenizer, recipe.data, recipe.seed), draft)
         # Beside the manifest, whose hash names the corpus by its content alone.
         write_json(draft / ORIGIN_FILE, job.origin)

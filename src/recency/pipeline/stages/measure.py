@@ -5,7 +5,6 @@ from functools import partial
 from importlib import import_module
 from typing import Any, cast
 
-from recency.corpus.encoding import encode
 from recency.corpus.schedule import count_exposures
 from recency.corpus.store import load_corpus
 from recency.corpus.templates import probe_prompt
@@ -46,7 +45,7 @@ def _measure(kind: str, checkpoints: tuple[str, ...], job: chain.Making) -> None
         )
         tokenizer = checkpoint.tokenizer()
         if vocabulary:  # the user's own prompt may have other tokens
-            asked = encode(tokenizer, prompt, corpus.aliases([0]))[0].tokens
+            asked = (token for example in corpus.ask(tokenizer, prompt) for token in example.tokens)
             vocabulary = sorted({*vocabulary, *asked})
         exposures = partial(count_exposures, corpus, checkpoint.history, recipe.train, recipe.seed)
         load_runner = partial(runner, checkpoint, vocabulary)

@@ -1,10 +1,11 @@
-"""Write data/people.jsonl from what `data.source` names."""
+"""Write data/people.jsonl from what `data.source` or `data.documents` names."""
 
 import sys
 
 import pandas as pd
 
 from recency.corpus import cvdb
+from recency.corpus.documents import choose_documents
 from recency.corpus.generated import generate
 from recency.corpus.people import choose, read_people
 from recency.corpus.store import write_rows
@@ -24,6 +25,8 @@ def run() -> None:
 
 def _entities(recipe: Recipe) -> pd.DataFrame:
     data, rng = recipe.data, stream(recipe.seed, "people")
+    if data.documents:
+        return choose_documents(locate(data.documents), data, recipe.seed)
     if data.source == "generated":
         frame = generate(data.entities, rng)
         if unknown := sorted(set(data.questions) - set(frame.columns[1:])):

@@ -1,4 +1,4 @@
-"""Turn results/<study> into metrics/<study>.json, figures/<study> and a printed summary."""
+"""Turn results/<study> into the study's metrics and figures, and print its verdicts."""
 
 from recency.evidence.results import load_result
 from recency.figures.style import save_figures
@@ -17,6 +17,10 @@ def run(name: str) -> None:
             with replacing(layout.FIGURES / name) as draft:
                 save_figures(lambda: study.figures(result) if study.figures else {}, draft)
                 write_json(draft / "stamp.json", result.metrics["stamp"])
-            summary = summarise(name, study, result.metrics)
+            summary, short = (
+                summarise(name, study, result.metrics),
+                study.summarised(result.metrics),
+            )
+    write_json(layout.SUMMARIES / f"{name}.json", short)
     write_json(layout.METRICS / f"{name}.json", result.metrics)
     print(summary)

@@ -1,5 +1,7 @@
 """Compare runs that differ in their parameters, by their means and differences over seeds."""
 
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from recency.evidence import seeds
+from recency.evidence.intervals import Estimate
 from recency.evidence.verdicts import look_up
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.recipe.changes import flatten
@@ -15,6 +18,7 @@ from recency.pipeline.tasks.runs import Run
 from recency.plumbing.errors import RecencyError
 
 _ABSENT = "-"
+_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,16 @@ class Group:
         if not all(isinstance(value, int | float) for value in by_seed.values()):
             raise RecencyError(f"{metric} is not a number in every run. See `dvc metrics show`.")
         return by_seed
+
+    def estimate(self, metric: str) -> Estimate:
+        """Return a metric's mean with Student's interval over seeds, cut to what is possible."""
+        mean = seeds.over_seeds(list(self.values(metric).values()))
+        return seeds.within(mean, 0, 1) if is_share(metric) else mean
+
+
+def is_share(metric: str) -> bool:
+    """Say whether a dotted key names an accuracy or an AUC, which lies from 0 to 1."""
+    return bool(re.search(r"(accuracy|auc|auc\.value|token_ceiling)$", metric))
 
 
 def default_metric(study: str, runs: Sequence[Run]) -> str:
@@ -81,7 +95,8 @@ def _follows(key: str, columns: Mapping[str, list[str]]) -> bool:
     """Return whether another parameter determines `key`, which then needs no column of its own."""
     if key.startswith("checkpoints.") and key.endswith(".epochs"):
         return columns[key] == columns["train.epochs"]
-    leader = "model" if key.startswith("base.") else {"data.sha256": "data.source"}.get(key)
+    table = "data.documents" if "data.documents" in columns else "data.source"
+    leader = "model" if key.startswith("base.") else {"data.sha256": table}.get(key)
     if leader is None:
         return False
     return len(set(zip(columns[leader], columns[key], strict=True))) == len(set(columns[leader]))
@@ -93,7 +108,7 @@ def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
     for metric in metrics:
         named = {"metric": metric} if len(metrics) > 1 else {}
         for group in groups:
-            spread = seeds.over_seeds(list(group.values(metric).values()))
+            spread = group.estimate(metric)
             mean = {"seeds": len(group.runs), "mean": spread.pop("value"), **spread}
             rows.append({**named, **group.setting, **mean})
     return pd.DataFrame(rows)
@@ -106,7 +121,31 @@ def differences(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame
         for first, second in combinations(groups, 2):
             count, gap = seeds.paired(first.values(metric), second.values(metric))
             if gap:
+                gap = seeds.within(gap, -1, 1) if is_share(metric) else gap
                 pair = {"metric": metric, "first": first.label, "second": second.label}
                 rows.append({**pair, "seeds": count, "difference": gap.pop("value"), **gap})
     columns = ["metric", "first", "second", "seeds", "difference", "ci_low", "ci_high"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def describe(groups: Sequence[Group], means: pd.DataFrame, gaps: pd.DataFrame) -> str:
+    """Set the tables of `summarise` and `differences` for a terminal, with the groups numbered.
+
+    Settings that would make a row too long are listed below the tables instead.
+    """
+    numbers = {group.label: number for number, group in enumerate(groups, 1)}
+    means = means.assign(group=[*numbers.values()] * (len(means) // len(groups)))
+    means = means[["group", *means.columns[:-1]]]
+
+    def table(frame: pd.DataFrame) -> str:
+        return frame.to_string(index=False, na_rep="-", float_format="%.4f")
+
+    legend = []
+    if max(map(len, table(means).splitlines())) > _WIDTH:
+        means = means.drop(columns=list(groups[0].setting))
+        legend = [textwrap.fill(f"Group {n}: {label}", _WIDTH) for label, n in numbers.items()]
+    parts = ["\n".join([table(means), *legend])]
+    if len(gaps):
+        gaps = gaps.assign(first=gaps["first"].map(numbers), second=gaps["second"].map(numbers))
+        parts.append(f"The second group less the first, paired by seed\n{table(gaps)}")
+    return "\n\n".join(parts)

@@ -1,39 +1,76 @@
 """Draw the figures of `recency compare`."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from recency.evidence.seeds import over_seeds
+from recency.evidence.verdicts import look_up
+from recency.figures import style
 from recency.figures.standard import pairwise_panel
-from recency.figures.style import COLOURS, Figures, panels
-from recency.pipeline.tasks.compare import Group
+from recency.pipeline.tasks.compare import Group, is_share
 
 
-def comparison(groups: Sequence[Group], metrics: Sequence[str]) -> Figures:
-    """Draw each group's mean and interval for each metric, with every seed as a point above it.
+def comparison(groups: Sequence[Group], metrics: Sequence[str]) -> style.Figures:
+    """Draw each metric against the setting that varies, with any controls and a line at chance.
 
     If the runs have `pairwise` accuracies, a second figure shows each group's mean of them.
     """
-    labels = ["\n".join(f"{k}={v}" for k, v in group.setting.items()) for group in groups]
-    height = 1.5 + len(groups) * (0.3 + 0.15 * len(groups[0].setting))
-    figure, all_axes = panels(len(metrics), 1, (7, height))
+    figure, all_axes = style.panels(len(metrics), 1, (5.2, 3.4))
     for axes, metric in zip(all_axes, metrics, strict=True):
-        for place, group in enumerate(groups):
-            values = list(group.values(metric).values())
-            mean = over_seeds(values)
-            reach = np.nan_to_num(mean["ci_high"] - mean["value"])
-            axes.errorbar(mean["value"], place, xerr=reach, fmt="D", capsize=3, color=COLOURS[0])
-            axes.plot(values, [place - 0.2] * len(values), "o", color="0.4", ms=4, alpha=0.7)
-        axes.set_yticks(range(len(labels)), labels)
-        axes.set(xlabel=metric, ylim=(len(labels) - 0.5, -0.5))
-    all_axes[0].set_title("Each seed, and the mean with its 95% interval")
+        _panel(axes, groups, metric)
+    all_axes[0].set_title("Means with 95% intervals over seeds; dots are single seeds")
     by_group = [[run.metrics.get("pairwise") for run in group.runs.values()] for group in groups]
     if not by_group[0][0]:
         return {"comparison": figure}
-    matrices, all_axes = panels(1, len(groups))
-    for axes, label, pairs in zip(all_axes, labels, by_group, strict=True):
+    matrices, all_axes = style.panels(1, len(groups))
+    for axes, group, pairs in zip(all_axes, groups, by_group, strict=True):
         rows = [(*pair.split("_"), value) for pair, value in pd.DataFrame(pairs).mean().items()]
-        pairwise_panel(axes, pd.DataFrame(rows, columns=["early", "late", "accuracy"]), label)
+        pairwise_panel(
+            axes, pd.DataFrame(rows, columns=["early", "late", "accuracy"]), _label(group)
+        )
     return {"comparison": figure, "pairwise": matrices}
+
+
+def _label(group: Group) -> str:
+    return textwrap.fill(group.label, 32, max_lines=4)
+
+
+def _panel(axes: Axes, groups: Sequence[Group], metric: str) -> None:
+    """The first numeric setting is the horizontal axis, and the others name the curves."""
+    settings = pd.DataFrame([group.setting for group in groups])
+    numbers = settings.apply(pd.to_numeric, errors="coerce").dropna(axis=1)
+    names = np.full(len(groups), "probe" if metric == "probe.accuracy" else "", object)
+    if numbers.shape[1] and numbers.iloc[:, 0].nunique() > 1:
+        x = numbers.iloc[:, 0].to_numpy()
+        others = settings.drop(columns=numbers.columns[0]).to_dict("records")
+        names = np.array([", ".join(f"{k}={v}" for k, v in row.items()) for row in others] or names)
+        logarithmic = x.min() > 0 and x.max() >= 10 * x.min()
+        axes.set(xlabel=numbers.columns[0], xscale="log" if logarithmic else "linear")
+        line = "-"
+    else:
+        x, line = np.arange(len(groups)), ""
+        axes.set_xticks(x, list(map(_label, groups)))
+        axes.set_xlim(-0.5, len(groups) - 0.5)
+        style.slant(axes)
+    means = pd.DataFrame([group.estimate(metric) for group in groups])
+    for name, colour in style.label_colours(names).items():
+        own = [at for at in np.argsort(x) if names[at] == name]
+        look = {"fmt": f"D{line}", "color": colour, "label": textwrap.fill(name, 32, max_lines=4)}
+        style.with_intervals(axes, x[own], means.iloc[own], "value", **look)
+        for at in own:
+            values = list(groups[at].values(metric).values())
+            axes.plot([x[at]] * len(values), values, ".", color=colour, alpha=0.6)
+    runs = [run.metrics for group in groups for run in group.runs.values()]
+    controls = runs[0].get("controls") or {} if metric == "probe.accuracy" else {}
+    for name, marker in zip(controls, "xo+s^v", strict=False):
+        key = f"controls.{name}.accuracy"
+        if all(look_up(run, key) is not None for run in runs):
+            heights = [group.estimate(key)["value"] for group in groups]
+            axes.plot(x, heights, marker, color="0.4", mfc="none", ms=5, label=f"control: {name}")
+    if is_share(metric):
+        style.chance(axes)
+    axes.set_ylabel("held-out accuracy" if metric == "probe.accuracy" else metric)
+    style.legend_beside(axes)

@@ -113,12 +113,12 @@ class _Examination:
         return sum(file.file_size or 0 for file in files if file.will_download)
 
     def check_data(self) -> str:
-        source = self.recipe.data.source
+        source = self.recipe.data.documents or self.recipe.data.source
         if source == "generated":
             return "The entities are generated, so there is nothing to download."
         if source != "cvdb":
             if not os.access(locate(source), os.R_OK):
-                raise RecencyError(f"Cannot read {source}. Put it back, or change data.source.")
+                raise RecencyError(f"Cannot read {source}. Put it back, or name another.")
             return f"{source} is on this machine."
         if (cvdb.cache_folder() / cvdb.FILE).is_file():
             return "CVDB is on this machine."

@@ -15,14 +15,14 @@ from recency.pipeline import layout
 from recency.pipeline.chain import check_results
 from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.recipe.catalogue import load_study, study_modules
+from recency.pipeline.tasks.differences import AUTHORS, SINGLE_WORDS, differences, is_papers_model
 from recency.pipeline.tasks.reference import nearest_preset, reference_runs
 from recency.pipeline.workspace import current_graph
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.report.page import Opening, Section, without_paths, write_page
-from recency.report.summary import answer, opening
+from recency.report.summary import answer, opening, worded
 from recency.report.views import View, estimates_view, views_of
-from recency.settings.schema import Recipe
 
 Metrics = Mapping[str, Any]
 
@@ -36,12 +36,13 @@ _DESIGN = (
     "tries to tell from the model's activations which cohort an entity was in, for entities that "
     "the probe has not seen. An accuracy of 0.5 is chance."
 )
+_CONTROLS = "A control's interval is wider, as in 98.3% for each of three controls."
 _NOTHING = "You have no results for this recipe yet. `dvc repro` builds them."
-_ANALOGUE = (
-    "This recipe is an analogue of the paper's, not a replication. Its aliases are ordinary words "
-    "and most words belong to one alias, so the signal can be the recency of single words rather "
-    "than of entities. data.aliases=balanced rules that out, and the paper's own recipe is "
-    "model=llama-3.2-1b."
+_OF_DOCUMENTS = (
+    "The documents were dealt at random into cohorts, and the model was trained on the start of "
+    "each: first on one group, the cohort D1, and then on another, D2. A linear probe then tries "
+    "to tell from the model's activations which cohort a document was in, for documents that the "
+    "probe has not seen. An accuracy of 0.5 is chance."
 )
 
 
@@ -51,17 +52,28 @@ def report_graph(overrides: Sequence[str] = ()) -> Graph:
     return current_graph(overrides, optional=[*study_modules(), *results])
 
 
-def own_results(graph: Graph) -> dict[str, list[Metrics]]:
+def own_results(graph: Graph, only_whole: bool = False) -> dict[str, list[Metrics]]:
     """Return, by study, the workspace's metrics that are of the present recipe and code.
 
     All that is on disk behind them must be of that recipe too, or this raises a `RecencyError`.
+    With `only_whole`, a study for which that is not so is left out instead.
     """
     paths = {name: layout.METRICS / f"{name}.json" for name in graph.outlines}
     stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
     current = {name: [run] for name, run in stored.items() if is_current(run, graph.stamp(name))}
+    if only_whole:
+        return {name: runs for name, runs in current.items() if _is_whole(graph, name)}
     for note in check_results(graph, current):
         print(note, file=sys.stderr)
     return current
+
+
+def _is_whole(graph: Graph, study: str) -> bool:
+    try:
+        check_results(graph, [study])
+    except RecencyError:
+        return False
+    return True
 
 
 def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: Path) -> None:
@@ -76,7 +88,8 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
             broken.append(Section(name, "it cannot be read", [], str(error)))
     names = sorted(studies, key=lambda name: (studies[name].place, name))
     ran = {name: studies[name] for name in names if name in results}
-    columns = ("Claim", "Paper", f"Shipped: {preset}", "Yours", "Your verdict")
+    paper = "Paper" if is_papers_model(recipe) else "Paper, on Llama-3.2-1B"
+    columns = ("Claim", paper, f"Shipped: {preset}", "Yours", "Your verdict")
     sections = [_section(graph, name, study, results[name], preset) for name, study in ran.items()]
     pictured = next((at for at, section in enumerate(sections) if section.views), None)
     picture = None
@@ -85,37 +98,70 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
         picture = replace(picture, title=f"{picture.title} ({section.name})")
         sections[pictured] = replace(section, views=rest)
     waiting = [name for name in names if name not in ran]
+    able = [name for name in waiting if name in graph.outlines]
+    advice = (
+        f" `recency build` runs those that can run, and `recency build {able[0]}` one."
+        if able
+        else ""
+    )
     seeds = max(map(len, results.values()), default=0)
     first_screen = Opening(
         answer(ran, results) if ran else _NOTHING,
         picture,
-        _scorecard(sections or [_not_run(n, studies[n], preset, columns) for n in names[:1]]),
-        _asides(recipe, opening(ran, results), seeds),
-        f"Not run: {', '.join(waiting)}. `recency build` runs them all, and `recency build "
-        f"{''.join(waiting[:1])}` runs one.",
-        [_not_run(name, studies[name], preset, columns[:3]) for name in waiting],
+        _scorecard(
+            sections or [_not_run(graph, n, studies[n], preset, columns) for n in names[:1]]
+        ),
+        _asides(graph, list(ran), opening(ran, results), seeds),
+        f"Not run: {', '.join(waiting)}.{advice}",
+        [_not_run(graph, name, studies[name], preset, columns[:3]) for name in waiting],
     )
     over = "from one seed, with 95% intervals over entities"
     over = f"means over {seeds} seeds, with 95% intervals over seeds" if seeds > 1 else over
-    notes = [f"Your numbers are {over}."] if seeds else []
+    every = [run for runs in results.values() for run in runs]
+    notes = [worded(f"Your numbers are {over}. {_CONTROLS}", every)] if seeds == 1 else []
+    notes = [f"Your numbers are {over}."] if seeds > 1 else notes
     title = f"Does {without_paths(recipe.model)} know when it learned something?"
     write_page(path, title, notes, columns, sections + broken, first_screen)
 
 
-def _asides(recipe: Recipe, grounds: Sequence[str], seeds: int) -> dict[str, Sequence[str]]:
-    data, train = recipe.data, recipe.train
+def _asides(
+    graph: Graph, studies: Sequence[str], grounds: Sequence[str], seeds: int
+) -> dict[str, Sequence[str]]:
+    recipe, data, train = graph.recipe, graph.recipe.data, graph.recipe.train
+    subjects = f"entities ({data.source}), {data.aliases} aliases and {data.templates} templates"
+    if data.aliases == "none":
+        subjects = f"entities ({data.source}) under their real names"
+    if data.documents:
+        subjects = (
+            f"documents ({data.documents}), with {data.document_tokens} tokens of each trained"
+        )
     setting = (
-        f"This recipe has {data.entities:,} entities ({without_paths(data.source)}), "
-        f"{data.aliases} aliases and {data.templates} templates. It uses {train.method} training "
-        f"for {train.epochs} epochs a cohort and {recipe.mixed_epochs} mixed epochs (the paper: 5 "
-        f"and 30), with the {train.softmax} softmax."
+        f"This recipe has {data.entities:,} {subjects}. It uses {train.method} training from "
+        f"{train.init} weights, with the {train.softmax} softmax."
     )
-    asides = {
+    if seeds == 1:
+        setting += f" The seed is {recipe.seed}."
+    done = [_OF_DOCUMENTS if data.documents else _DESIGN, without_paths(setting)]
+    if rows := dict.fromkeys(
+        row for name in studies for row in graph.outlines[name].trains(recipe)
+    ):
+        epochs = ", ".join(f"{row} {recipe.checkpoints[row].epochs}" for row in rows)
+        done.append(f"The epochs of each checkpoint: {epochs}.")
+    asides: dict[str, Sequence[str]] = {
         "The grounds for this answer": grounds,
-        "What was done": [_DESIGN, setting + (f" The seed is {recipe.seed}." * (seeds == 1))],
-        "What the intervals leave out": [_ONE_SEED] * (seeds == 1),
-        "This is not the paper's recipe": [_ANALOGUE] * (data.aliases == "words"),
+        "What was done": done,
     }
+    if seeds == 1:
+        asides["What the intervals leave out"] = [_ONE_SEED]
+    if changed := without_paths(differences(recipe)):
+        caveats = [SINGLE_WORDS] if data.aliases == "words" else []
+        asides["This is not the paper's recipe"] = [
+            f"Here {'; '.join(changed)}.",
+            *caveats,
+            AUTHORS,
+        ]
+    else:
+        asides["How this differs from the authors' runs"] = [AUTHORS]
     return {title: paragraphs for title, paragraphs in asides.items() if paragraphs}
 
 
@@ -136,19 +182,21 @@ def _scorecard(sections: Sequence[Section]) -> Section | None:
 def _rows(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> list[tuple[str, ...]]:
     shipped = reference_runs(preset, name)
     rows: list[tuple[str, ...]] = []
-    for claim in study.claims:
+    for claim in (claim for claim in study.claims if claim.concerns(runs)):
         theirs, ours = Replication(claim, shipped), Replication(claim, runs)
         beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
         yours = (ours.estimate, ours.verdict) if runs else ("", NOT_RUN)
-        rows.append((claim.text, claim.paper, beside, *yours))
+        rows.append((worded(claim.text, runs), claim.paper, beside, *yours))
     return rows
 
 
-def _not_run(name: str, study: Study, preset: str, columns: Sequence[str]) -> Section:
+def _not_run(graph: Graph, name: str, study: Study, preset: str, columns: Sequence[str]) -> Section:
     path = layout.METRICS / f"{name}.json"
     stale = f"{path} comes from another recipe or other code. " if path.exists() else ""
     rows = [row[: len(columns)] for row in _rows(name, study, [], preset)]
     note = f"{stale}Run it with `recency build {name}`."
+    if name in graph.refusals:
+        note = f"It cannot run with this recipe. {graph.refusals[name]}"
     return Section(name, study.question, rows, note, columns=columns)
 
 
@@ -161,7 +209,12 @@ def _section(
     views = _explored(name, stamps)
     note = ""
     if not drawn:
-        note = f"Its figures are not here. Pull them, or build them with `recency build {name}`."
+        note = (
+            f"Its figures are not here. Run `dvc pull {layout.RESULTS / name} {stamp.parent}`, or "
+            f"build them with `recency build {name}`."
+        )
+    elif not (layout.RESULTS / name).exists():
+        note = f"To explore its pictures, run `dvc pull {layout.RESULTS / name}`."
     elif len(runs) > 1:
         note = "The pictures that show a single run are of the one in the workspace."
     replaced = {view.kind for view in views}
