@@ -51,7 +51,7 @@ def documents_page(folder: Path, count: int) -> Path:
     tokenizer.save_pretrained(folder / "tokenizer")
     texts = [tokenizer.decode(row) for row in random_words(folder / "tokenizer", count)]
     model, baseline = (random_model("llama-3.2-1b", "tiny") for _ in range(2))
-    log = pd.DataFrame({"text": texts, "step": range(count)})
+    log = pd.DataFrame({"text": texts, "step": range(count), "lr": 1e-4})
     options = {"baseline_model": baseline, "tokenizer": tokenizer, "max_documents": count}
     recency.audit(model, documents=log, out=folder / "audit", losses_only=True, **options)
     return folder / "audit/report.html"

@@ -130,7 +130,7 @@ def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[st
     # Padded to 56, SmolLM2's plain step needs more memory than most CPU machines have.
     widths = {"padded_to_56": 56} if work.size != "smollm2" else {}
     widths["padded_to_longest"] = None
-    names = ["ours", *widths, *["eager"] * compiling]
+    names = ["ours", *widths, "eager"] if compiling else ["ours", *widths]
 
     def prepare(name: str, stack: ExitStack) -> Callable[[list[Example]], torch.Tensor]:
         if name in widths:

@@ -1,7 +1,7 @@
 """Fine-tune a small model on dated documents with the plain Trainer, and log what it trains on.
 
-Writes OUT/shuffled, its log OUT/shuffled.jsonl and the never-trained OUT/shuffled.held-out.jsonl.
-OUT/dated.jsonl lists the documents by date, and OUT/dated is trained in that order.
+Writes the models OUT/shuffled and OUT/dated, which is trained in date order, and their logs
+OUT/shuffled.jsonl and OUT/dated.jsonl.
 docs/audit.md goes on from there.
 """
 
@@ -15,7 +15,7 @@ import transformers
 import recency
 
 
-def train(options: argparse.Namespace, texts: list[str], never: list[str], name: str) -> None:
+def train(options: argparse.Namespace, name: str, *parts: pd.DataFrame) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     settings = transformers.TrainingArguments(
@@ -29,26 +29,30 @@ def train(options: argparse.Namespace, texts: list[str], never: list[str], name:
         report_to="none",
     )
 
-    def encode(part: list[str]) -> list[transformers.BatchEncoding]:
-        return [tokenizer(text, truncation=True, max_length=options.tokens) for text in part]
+    def encode(part: pd.DataFrame) -> list[dict]:
+        rows = part.to_dict("records")
+        return [
+            {**row, **tokenizer(row["text"], truncation=True, max_length=options.tokens)}
+            for row in rows
+        ]
 
+    trained, never = map(encode, parts)
     trainer = transformers.Trainer(
         transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32),
         settings,
-        train_dataset=encode(texts),
-        eval_dataset=encode(never),
+        train_dataset=trained,
+        eval_dataset=never,
         data_collator=transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,
     )
-    if name == "shuffled":
-        recency.log_exposures(trainer, out.with_suffix(".jsonl"))
+    recency.log_exposures(trainer, out.with_suffix(".jsonl"), keep=["subject"])
     trainer.train()
     trainer.save_model(out)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("documents", help="JSON lines with text and date.")
+    parser.add_argument("documents", help="JSON lines with text, subject and date.")
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default="EleutherAI/pythia-14m")
     parser.add_argument("--count", type=int, default=3000)
@@ -60,12 +64,9 @@ def main() -> None:
 
     every = pd.read_json(options.documents, lines=True, dtype=False)
     frame = every.sample(options.count, random_state=0).sort_values("date", kind="stable")
-    never = list(every.drop(frame.index).sample(frac=1, random_state=0)["text"][: len(frame) // 4])
-    options.out.mkdir(parents=True, exist_ok=True)
-    train(options, list(frame["text"]), never, "shuffled")
-    frame.to_json(options.out / "dated.jsonl", orient="records", lines=True)
-    if not options.shuffled_only:
-        train(options, list(frame["text"]), never, "dated")
+    never = every.drop(frame.index).sample(frac=1, random_state=0)[: len(frame) // 4]
+    for name in ("shuffled",) if options.shuffled_only else ("shuffled", "dated"):
+        train(options, name, frame, never)
 
 
 if __name__ == "__main__":

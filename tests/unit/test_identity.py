@@ -168,7 +168,7 @@ def test_bf16_has_a_version_of_its_own(source):
 )
 def test_an_edit_to_what_a_row_trains_on_gives_new_identities(source, old, new):
     before = identities()
-    edit(source / "recipe/schema.py", old, new)
+    edit(source / "settings/schema.py", old, new)
     assert "train" in changed(before, identities())
 
 

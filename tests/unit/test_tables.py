@@ -64,7 +64,7 @@ def test_stray_quotes_in_a_tsv_are_text(tmp_path):
 @example([["\n", "a", "a"]])
 def test_a_properly_quoted_tsv_reads_as_it_was_written(table):
     csv.writer(file := io.StringIO(), delimiter="\t", lineterminator="\n").writerows(table)
-    found = text._parse("t", iter(io.StringIO(file.getvalue())), "\t", 0, 3)
+    found = text._parse("t", iter(io.StringIO(file.getvalue())), "\t", 0, 3, padded=False)
     assert [row for _, row in found] == table
 
 
