@@ -44,6 +44,19 @@ def core(only_confidence=False, **changes):
     return world | changes
 
 
+def documents(trained_text=2, rest=2, title=2):
+    """The core study's world, in which each part of a document has a signal of its own."""
+    world, resid = core(), noise(1200, 0)
+    resid[1::2, -1, :, 0] += [title, rest, trained_text]
+    places = ["[title end]", "[rest end]", "[text end]"]
+    tokens = {"token_text": ("token", places), "varies": ("token", [True] * 3)}
+    trained = as_cache(resid, cohorts(1200, 2), coordinates=tokens, subjects="documents")
+    others = {
+        name: Cache(world[name].data.assign_coords(tokens)) for name in ("mixed", "base", "reset")
+    }
+    return world | others | {"trained": trained}
+
+
 def elsewhere():
     resid = noise(1200, 0)
     resid[1::2, 0, 1, 0] += 2
@@ -268,6 +281,10 @@ _EDITS = [
     f"{o}.{e}" for o in ("self_report", "recall", "confidence") for e in ("steering", "erasure")
 ]
 WORLDS = {
+    "documents": (
+        documents,
+        {f"parts.{part}": {part: 0} for part in ("trained_text", "rest", "title")},
+    ),
     "core": (
         core,
         {

@@ -15,6 +15,7 @@ STUDIES = {
     name: load_study(name) for name, module in study_modules().items() if "recency." in module
 }
 STUDIES["history"] = history.declare("mine", "mine_mixed")
+STUDIES["documents"] = STUDIES["core"]  # Its optional claims are those about documents.
 
 
 def key_of(claim):
@@ -26,6 +27,7 @@ CLAIMS = [
     for name, study in STUDIES.items()
     for claim in study.claims
     if claim.rule != "describe"  # test_explanations.py shows why those get no verdict
+    and claim.optional == (name == "documents")
 ]
 
 

@@ -139,7 +139,7 @@ def test_memory_on_a_card_of_24_gb(model, host, advice, examine, monkeypatch, tm
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "NVIDIA L4")
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    for module in ("models.memory", "project.plan", "project.doctor"):
+    for module in ("models.memory", "pipeline.tasks.plan", "pipeline.tasks.doctor"):
         size = lambda device: 1e9 * (24 if device.type == "cuda" else host)  # noqa: E731
         monkeypatch.setattr(f"recency.{module}.total_memory", size)
     text = examine(f"model={model}", failing=["memory"] * bool(advice))

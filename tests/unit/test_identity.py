@@ -186,7 +186,7 @@ def test_an_edit_to_what_a_row_trains_on_gives_new_identities(source, old, new):
 )
 def test_a_field_that_nothing_reads_or_a_preset_changes_no_identity(source, file, old, new):
     before = identities()
-    edit(source / "recipe" / file, old, new)
+    edit(source / ("pipeline/recipe" if file == "resolve.py" else "settings") / file, old, new)
     assert identities() == before
 
 
@@ -268,7 +268,7 @@ for key, modules in json.loads(sys.argv[1]).items():
 print(json.dumps(loaded))
 """
     output = subprocess.check_output([sys.executable, "-c", script, json.dumps(modules)])
-    planning = ("recency.pipeline", "recency.plumbing", "recency.pipeline.recipe")
+    planning = ("recency.pipeline", "recency.plumbing", "recency.settings")
     for key, names in json.loads(output).items():
         declared = set(fingerprints.closure(modules[key]))
         unhashed = {name for name in names if name not in declared}

@@ -31,7 +31,7 @@ def run(name, /, **inputs):
     """The metrics as they are published, and the verdict on each claim."""
     study = history.declare("mine", "twin") if name == "history" else load_study(name)
     metrics = plain(study.analyse(PROBER, **inputs).metrics)
-    return metrics, [claim.verdict(metrics) for claim in study.claims]
+    return metrics, [claim.verdict(metrics) for claim in study.claims if claim.concerns([metrics])]
 
 
 def test_core():

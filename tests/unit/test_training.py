@@ -335,8 +335,9 @@ def test_every_way_to_a_tokens_loss_gives_the_models_own(kind):
         F.cross_entropy(logits, targets, reduction="none"),
         predict(runner, done, rows),
     )
-    tiled = token_losses(runner, runner.run(sequences), sequences, [1] * len(sequences))
+    tiled, greedy = token_losses(runner, runner.run(sequences), sequences, [1] * len(sequences))
     torch.testing.assert_close((predicted.losses(targets), tiled), (expected, expected))
+    assert greedy.equal(logits.argmax(1) == targets)
     entropies = torch.distributions.Categorical(logits=logits).entropy()
     torch.testing.assert_close(predicted.entropies(), entropies)
     sums = [part.sum().item() for part in expected.split([len(s) - 1 for s in sequences])]

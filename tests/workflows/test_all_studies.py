@@ -50,7 +50,7 @@ def test_every_study_and_the_report(project, monkeypatch):
             == {p.stem for p in figures.glob("*.pdf")}
             != set()
         )
-        for claim in load_study(name).claims:
+        for claim in (c for c in load_study(name).claims if c.concerns([metrics])):
             holder, _, key = claim.path.rpartition(".")
             found = look_up(metrics, holder) if holder else metrics
             assert found is None or key in found  # None: too few rows at toy size
@@ -99,8 +99,14 @@ def test_a_users_study_with_its_own_design_and_measurement(project):
     assert "src/studies/blur.py, line" in said and "A hook returned the shape" in said
 
 
-def test_build_with_no_name_builds_every_study(project, monkeypatch):
+@pytest.mark.parametrize("cannot", [{}, {"origin": "needs data.entities"}])
+def test_build_with_no_name_builds_every_study_that_can_run(cannot, project, monkeypatch):
     asked = []
+    project.set({"data.entities": 72 if cannot else 480})
     monkeypatch.chdir(project.folder)
-    monkeypatch.setattr("recency.pipeline.tasks.build.build", asked.extend)
-    assert CliRunner().invoke(main, ["build"]).exit_code == 0 and asked == STUDIES
+    monkeypatch.setattr(
+        "recency.pipeline.tasks.build.dvc", lambda *_, also=(): asked.append(list(also))
+    )
+    done = CliRunner().invoke(main, ["build"])
+    assert done.exit_code == 0 and asked[0] == [name for name in STUDIES if name not in cannot]
+    assert all(f"Leaving out {n}. The study {n} {why}" in done.output for n, why in cannot.items())

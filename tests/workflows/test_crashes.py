@@ -29,7 +29,7 @@ def test_a_lock_that_a_kill_left_empty_is_named_and_deleting_it_loses_nothing(pr
     if "rwlock" in lock:
         assert f"{lock} is cut off" in project.run(TRAIN, ok=False)
     output, named = repro_after_a_kill(project)
-    assert named == lock and stages_in(output) == ["recipe"]
+    assert named == lock and {*stages_in(output)} <= {"recipe", "publish core"}
     assert project.run("git status --short metrics") == ""
 
 

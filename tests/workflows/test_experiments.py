@@ -26,7 +26,8 @@ def test_changing_one_thing_and_reading_the_diffs(project):
     assert ["recipe.json", "probe.C", "0.1", "1.0"] in [
         line.split() for line in output.splitlines()
     ]
-    assert "stamp.recipe" in output and "failed" not in output
+    rows = [line.split()[1] for line in output.splitlines() if line.startswith("metrics/")]
+    assert "accuracy" in rows and len(rows) <= 12 and "failed" not in output
     page = (project.folder / "dvc_plots/index.html").read_text()
     assert "validation_loss" in page and "token_text" in page
 
@@ -70,7 +71,7 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
         values = [accuracy for rate, accuracy in runs if rate == lr]
         half = stats.t.ppf(0.975, 1) * stats.sem(values)
         assert [row["mean"], row["ci_high"]] == pytest.approx(
-            [sum(values) / 2, sum(values) / 2 + half], abs=1e-4
+            [sum(values) / 2, min(sum(values) / 2 + half, 1)], abs=1e-4
         )
     assert (fresh.folder / "comparison/comparison.pdf").exists()
     assert (

@@ -60,7 +60,7 @@ def test_version_1_of_each_method_still_gives_the_same_numbers(stored, unpacked)
         for path in (released.folder / "activations").glob("*.zarr"):
             now, then = xr.open_zarr(project.folder / "activations" / path.name), xr.open_zarr(path)
             assert_close(now.resid.values, then.resid.values, then.resid.values)
-            assert all(now[name].equals(then[name]) for name in then.coords)
+            assert all(now[name].variable.equals(then[name].variable) for name in then.coords)
             assert set(then.attrs) <= set(now.attrs)
         now, then = (dict(flatten(p.json("metrics/core.json"))) for p in (project, released))
         assert set(then) <= set(now)

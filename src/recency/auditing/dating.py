@@ -135,7 +135,7 @@ def _require_same(folder: Path, record: Mapping[str, Any], target: Target, model
     if identity.FILE in record["files"]:
         differs = identity.difference(folder, identity.respond(model, target.tokenizer))
     else:  # release 0.1 kept only a hash of the weights' files
-        differs = "on other weights" * (target.weights != record["weights_hash"])
+        differs = "" if target.weights == record["weights_hash"] else "on other weights"
     if differs:
         raise RecencyError(
             f"This probe was fitted {differs} ({record['model']}), and its scores mean nothing "

@@ -69,7 +69,7 @@ def build_documents(
         [_halves(text, tokenizer, data.document_tokens) for text in documents["text"]],
         columns=["text", "rest"],
     )
-    groups = copy_groups(list(parts["text"] + parts["rest"]), list(parts["text"]))
+    groups = copy_groups(list(documents["text"]), list(parts["text"]))
     sizes = np.bincount(groups)
     if sizes.max() > len(groups) / 20:
         raise RecencyError(

@@ -110,9 +110,8 @@ def token_losses(
         else:
             tiles = runner.logits(done, some).float().split(2**15, 1)
         picked, tops, totals, start = torch.zeros_like(wanted, dtype=torch.float32), [], [], 0
-        for (
-            tile
-        ) in tiles:  # The last tile that starts at or before a target is the one that has it.
+        # The last tile that starts at or before a target is the one that has it.
+        for tile in tiles:
             place = (wanted - start).clamp(0, tile.shape[1] - 1)
             picked = tile.gather(1, place[:, None])[:, 0].where(wanted >= start, picked)
             tops.append(top := tile.amax(1, keepdim=True))

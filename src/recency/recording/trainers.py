@@ -47,8 +47,8 @@ def log_exposures(
         watch: Whether to add the loss on each earlier stage and source to the trainer's own logs.
         tokenizer: By default the trainer's `processing_class`, or its collator's tokenizer.
     """
-    if not isinstance(stage, str | int | None):  # A tokenizer may stand in the third place too.
-        tokenizer, stage = stage, None
+    if not isinstance(stage, str | int | None):
+        raise RecencyError("The third argument is the stage's name. Pass a tokenizer by keyword.")
     path, keep = log_path(path), kept_columns(keep)
     require_loggable(trainer)
     tokenizer = (

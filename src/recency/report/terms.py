@@ -92,7 +92,7 @@ _TERMS = {
         "Dropping entities until both cohorts have the same distribution of some statistics.",
     ),
     "Steering": (r"steering", "Adding the probe's direction to the model's activations."),
-    "Erasure": (r"erasure", "Removing the probe's direction from the model's activations."),
+    "Erasure": (r"erasure", "Removing every linear trace of the cohort from the activations."),
     "Baseline model": (r"baseline model", "The model that the audited run started from."),
     "Adjusted": (
         r"^adjusted",

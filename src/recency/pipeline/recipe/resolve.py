@@ -77,8 +77,8 @@ def draft_recipe(params: Mapping[str, Any]) -> Recipe:
     if preset != find_preset(model.strip()) or _has_processes(given.get("compute")):
         usual.pop("compute", None)  # it suits the preset's own model, in one process
     values = _merge(usual, given)
-    for section, key in (("checkpoints", "parent"), ("views", "checkpoint")):
-        values[section] = _beside_built_in(section, values.get(section, {}), key)
+    for section, kind in (("checkpoints", schema.Row), ("views", schema.View)):
+        values[section] = _beside_built_in(section, values.get(section, {}), kind)
     rows = values.pop("checkpoints")
     named = {"model": model.strip(), "preset": preset.names[0] if preset else PAPER}
     draft = _validate({**values, **named, "base": _UNPINNED, "checkpoints": {}})
@@ -175,11 +175,12 @@ def built_in() -> dict[str, dict[str, Any]]:
     return YAML(typ="safe").load(BUILT_IN)
 
 
-def _beside_built_in(section: str, given: Any, key: str) -> Any:
-    """Add a user's rows to the built-in ones. One that lacks `key` amends its namesake."""
+def _beside_built_in(section: str, given: Any, kind: type[Section]) -> Any:
+    """Add a user's rows to the built-in ones. One that is not whole amends its namesake."""
     if not isinstance(given, dict):
         return given
-    whole = {name: row for name, row in given.items() if isinstance(row, dict) and key in row}
+    needed = {key for key, field in kind.model_fields.items() if field.is_required()} - {"epochs"}
+    whole = {name: row for name, row in given.items() if isinstance(row, dict) and needed <= {*row}}
     return _merge(built_in()[section], given) | whole
 
 

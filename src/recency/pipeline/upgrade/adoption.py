@@ -85,6 +85,11 @@ def adopt(
     entries = lock["stages"] = {
         name: entry for name, entry in lock.get("stages", {}).items() if "@unbuilt" not in name
     }
+    if not all(entry.get("outs") for entry in entries.values()):
+        raise RecencyError(
+            f"{layout.LOCK} is cut off, so what it recorded cannot be kept. Restore it with "
+            f"`git checkout {layout.LOCK}`, or delete it to build everything again."
+        )
     trained = {n: e for n, e in entries.items() if n.startswith("train@") and not _kind(e)}
     old = {name: entries.pop(name) for name in list(entries) if _kind(entries[name])}
     costly = {name: entry for name, entry in old.items() if _kind(entry) in _FINGERPRINTS}
@@ -135,6 +140,8 @@ def _forget(hashes: list[str], repo: "Repo") -> None:
     for path in Path(repo.stage_cache.cache_dir).glob("*/*/*") if hashes else ():
         if any(md5 in path.read_text(encoding="utf-8") for md5 in hashes):
             path.unlink()
+            if not any(path.parent.iterdir()):  # DVC fails on a stage's empty folder of runs.
+                path.parent.rmdir()
 
 
 def _kind(entry: Mapping[str, Any]) -> str:
