@@ -43,6 +43,7 @@ def warm(environment):
             f'[ "$1" = -u ] && shift\n[ "$1" = -m ] && shift && {call} "$@"\n'
             f'exec "{sys.executable}" "$@"'
         )
+        scripts["python"] = f'case "$1" in *.py) {call} "$@";; esac\n{scripts["interpreter"]}'
         for name, text in scripts.items():
             Path(folder, name).write_text(f"#!/bin/sh\n{text}\n")
             Path(folder, name).chmod(0o755)

@@ -98,7 +98,8 @@ def _run(link):
     threading.Thread(target=lambda: link.recv(1) or os._exit(1), daemon=True).start()
     code = 0
     try:
-        runpy.run_module(sys.argv[0], run_name="__main__")
+        run = runpy.run_path if sys.argv[0].endswith(".py") else runpy.run_module
+        run(sys.argv[0], run_name="__main__")
     except SystemExit as stop:
         code = stop.code or 0
     except BaseException:

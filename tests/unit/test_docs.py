@@ -6,7 +6,7 @@ import runpy
 import pytest
 from support.projects import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_tables_of_results_are_current(monkeypatch):

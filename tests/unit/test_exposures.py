@@ -298,6 +298,14 @@ def test_stored_logs_give_the_losses_that_they_always_gave(version, tmp_path):
     assert metrics["verdict"]["rates"] == {1: "unknown", 2: "the log"}[version]
 
 
+def test_a_stored_log_of_two_stages_is_still_confirmed_by_its_record(tmp_path):
+    log, models = STORED / "logs/v3/log.jsonl", STORED / "logs/v3"
+    metrics = recency.audit(models / "second", None, tmp_path, documents=log, losses_only=True)
+    assert metrics["verdict"]["log"] == "matches" and metrics["kept"]["held_out"] == 40
+    first = metrics["stages"]["first"]["by"]["source"]["a"]["trained"]
+    assert first["count"] == 24 and first["learned"]["value"] == pytest.approx(0.2271, abs=1e-3)
+
+
 def test_a_later_format_is_refused(tokenizer):
     log = pd.DataFrame(rows(STORED / "logs/v2.jsonl")).assign(format_version=4)
     with pytest.raises(recency.RecencyError, match="Upgrade recency"):

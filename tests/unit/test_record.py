@@ -2,6 +2,7 @@
 
 import copy
 import multiprocessing
+import os
 import subprocess
 import sys
 import types
@@ -290,21 +291,39 @@ def test_watching_reaches_tensorboard_and_changes_no_weight(tmp_path, monkeypatc
 
 PROGRAM = """
 import sys, transformers
+assert transformers.__version__.startswith(sys.argv[2])
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
-tokens = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
-data = [{"input_ids": [5, 6, n], "labels": [5, 6, n], "source": "a"} for n in range(7, 15)]
-settings = transformers.TrainingArguments("out", report_to="none", use_cpu=True)
-transformers.Trainer(model, settings, train_dataset=data, processing_class=tokens).train()
+tokens = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{sys.argv[1]}/tokenizer.json")
+for source, first in (("a", 70), ("b", 90)):
+    samples = [[first, 66, n] for n in range(first, first + 20)]
+    data = [{"input_ids": ids, "labels": ids, "source": source} for ids in samples]
+    settings = transformers.TrainingArguments(source, report_to="none", use_cpu=True)
+    collator = transformers.default_data_collator
+    trainer = transformers.Trainer(model, settings, collator, data, processing_class=tokens)
+    trainer.train()
+assert "eval_recency/1/source_a/trained" in trainer.state.log_history[0]
 ours = {name.split(".")[1] for name in sys.modules if name.startswith("recency.")}
 assert ours == {"recording", "plumbing"}, ours
 """
 
 
-def test_a_program_that_builds_its_own_trainer_is_logged_with_no_other_part_of_recency(tmp_path):
+@pytest.mark.parametrize("release", ["pinned", "oldest"])
+def test_a_program_that_builds_its_own_trainer_is_logged_with_no_other_part_of_recency(
+    release, tmp_path
+):
+    """The oldest transformers that the logger claims is in the folder OLDEST_TRANSFORMERS."""
+    environment, version = dict(os.environ), transformers.__version__
+    if release == "oldest":
+        if not (folder := os.environ.get("OLDEST_TRANSFORMERS")):
+            pytest.skip("no transformers 4.57: install it as .ci/run does")
+        environment["PYTHONPATH"], version = folder, "4.57"
     tiny().save_pretrained(tmp_path / "model")
     TOKENS.save_pretrained(tmp_path / "model")
     (tmp_path / "tool.py").write_text(PROGRAM)
-    arguments = "-m recency.recording --stage x --keep source log.jsonl tool.py model".split()
-    subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
-    rows = runs.rows(tmp_path / "log.jsonl")
-    assert len(rows) == 24 and {(row["stage"], row["source"]) for row in rows} == {("x", "a")}
+    arguments = f"-m recency.recording --keep source --watch log.jsonl tool.py model {version}"
+    subprocess.run([sys.executable, *arguments.split()], cwd=tmp_path, env=environment, check=True)
+    rows = runs.rows(log := tmp_path / "log.jsonl")
+    assert [(row["stage"], row["source"]) for row in rows] == [("1", "a")] * 60 + [("2", "b")] * 60
+    metrics = recency.audit(tmp_path / "b", documents=log, tokenizer=TOKENS, losses_only=True)
+    assert metrics["verdict"]["log"] == "matches"
+    assert metrics["stages"]["1"]["by"]["source"]["a"]["trained"]["learned"]["ci_low"] > 0
