@@ -17,6 +17,7 @@ from recency.figures.style import chance, panels, styled, with_intervals
 from recency.pipeline import layout
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.tasks.reference import reference_runs
+from recency.report.summary import worded
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
 # The folders of the entities-cpu recipe's results, by model.
@@ -25,6 +26,7 @@ SIZES = {
     "pythia-70m": f"{ENTITIES}/pythia-70m",
     "SmolLM2-135M": ENTITIES,
 }
+DOCUMENTS = {"Pretrained": f"{DEFAULT}/foldoc", "From scratch": f"{DEFAULT}/foldoc-random"}
 READERS = {
     "Probe": "probe",
     "Loss on the alias": "readers.alias_loss",
@@ -55,7 +57,7 @@ def paper(studies: Iterable[str]) -> str:
         + tuple(Replication(claim, reference_runs(p, name)).verdict for p in (DEFAULT, ENTITIES))
         for name in sorted(studies, key=lambda name: (load_study(name).place, name))
         for claim in load_study(name).claims
-        if claim.paper != UNTESTED
+        if claim.paper != UNTESTED and name != "vision"  # It has no language model.
     )
     return markdown(("Study", "Claim", "Paper", "Single words", "Entities"), rows)
 
@@ -64,7 +66,7 @@ def seeds(folder: str, study: str) -> str:
     """Tabulate a study's claims, with a column for each seed."""
     runs = reference_runs(folder, study)
     rows = (
-        (claim.text, *map(claim.shown, runs), Replication(claim, runs).verdict)
+        (worded(claim.text, runs), *map(claim.shown, runs), Replication(claim, runs).verdict)
         for claim in load_study(study).claims
         if Replication(claim, runs).measured
     )
@@ -86,6 +88,10 @@ def headline() -> str:
         for seeded in runs.values()
     )
     passed = (f"{sum(outcomes)} of {len(outcomes)} passed" for outcomes in controls)
+    again = (
+        Replication(load_study("reexposure").claims[0], reference_runs(preset, "reexposure"))
+        for preset in runs
+    )
     rows = [
         ("A linear probe on the activations, which is the main result", "0.897", *mean("probe")),
         (
@@ -109,6 +115,15 @@ def headline() -> str:
             "No probe, only how well the model predicts the alias's tokens",
             UNTESTED,
             *mean("readers.alias_loss"),
+        ),
+        (
+            "Re-exposure: after D1, D2, D3 and D2 again, how far D2's scores lie past the others', "
+            "in standard deviations",
+            "D2 comes last",
+            *(
+                f"{r.estimate}, {r.verdict}{' on one seed' if len(r.runs) == 1 else ''}"
+                for r in again
+            ),
         ),
     ]
     columns = (f"`{preset}`, {len(seeded)} seeds" for preset, seeded in runs.items())
@@ -167,9 +182,14 @@ def tables() -> dict[str, dict[str, str]]:
             "Model size": sizes(),
             "Letter aliases": claims(f"{ENTITIES}/letters", "core"),
             "Six cohorts": claims(ENTITIES, "six_cohorts"),
-            "Three cohorts": claims(ENTITIES, "three_cohorts"),
-            "Seeing a cohort again": claims(ENTITIES, "reexposure"),
+            "Three cohorts": seeds(ENTITIES, "three_cohorts"),
+            "Seeing a cohort again": seeds(ENTITIES, "reexposure"),
+            "Activation statistics": claims(ENTITIES, "statistics"),
+            "Balancing": claims(ENTITIES, "balancing"),
+            "Self-report": claims(ENTITIES, "self_report"),
+            "Exact samples": claims(ENTITIES, "datapoints"),
         },
+        "docs/documents.md": {title: seeds(folder, "core") for title, folder in DOCUMENTS.items()},
     }
 
 

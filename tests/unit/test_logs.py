@@ -262,6 +262,7 @@ def test_bins(read):
         ),
         (LOG.assign(step=[900, "1,500"] * 30), {}, "thousands or as decimals"),
         (LOG.assign(lr="fast"), {}, "line 1: 'fast' in the column lr is not a number"),
+        (LOG.assign(lr=np.inf), {}, "line 1: 'inf' in the column lr is not a number"),
         (pd.concat([LOG, LOG]), {}, "line 61: the steps go back from 59 to 0"),
         (LOG.assign(step=["01/02/2024", "02/01/2024"] * 30), {}, "more than one way"),
         (LOG.assign(step=[*range(59), "soon"]), {}, "line 60: the step 'soon'"),

@@ -20,7 +20,7 @@ STAGE_COLUMNS: tuple[str, ...] = (
     "Most lost in",
 )
 _WIDTH = 100
-_MOST_LINES = 40  # of the table in a terminal
+_MOST_LINES = 24  # of the table in a terminal
 
 
 class Answer(NamedTuple):
@@ -204,7 +204,8 @@ def what_was_read(metrics: Metrics) -> list[str]:
         )
     if metrics["clock"] != "none":
         said.append(f"Cohorts, oldest first: {metrics['order']} ({metrics['order_source']}).")
-    return said + [f"Dropped {n:,} rows: {why}." for why, n in metrics["dropped_rows"].items()]
+    dropped = metrics["dropped_rows"].items()
+    return said + [f"Dropped {n:,} {'row' if n == 1 else 'rows'}: {why}." for why, n in dropped]
 
 
 def aligned(rows: list[tuple[str, ...]]) -> list[str]:
@@ -214,20 +215,35 @@ def aligned(rows: list[tuple[str, ...]]) -> list[str]:
     return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
 
 
+def _table(metrics: Metrics) -> list[str]:
+    """Set the table of source by stage as lines, if there are several of either."""
+    rows = stage_rows(metrics)
+    if not rows or max(len({row[:2] for row in rows}), len(metrics["stages"])) < 2:
+        return []
+    lines = ["Changes in loss, in nats a token, with 95% intervals:"]
+    lines += aligned([STAGE_COLUMNS, *rows[:_MOST_LINES]])
+    if len(rows) > _MOST_LINES:
+        lines.append(f"The report has {len(rows) - _MOST_LINES} more rows.")
+    return [*lines, ""]
+
+
+def _wrapped(*paragraphs: str) -> list[str]:
+    wrap = textwrap.TextWrapper(_WIDTH, subsequent_indent="  ", break_on_hyphens=False).wrap
+    return [line for text in paragraphs for line in wrap(text) or [""]]
+
+
 def summary(metrics: Metrics) -> str:
-    """Return what the command prints: any table of stages, the answers, and what was read."""
-    rows, lines = stage_rows(metrics), []
-    if rows and max(len({row[:2] for row in rows}), len(metrics["stages"])) > 1:
-        lines += ["Changes in loss, in nats a token, with 95% intervals:"]
-        lines += aligned([STAGE_COLUMNS, *rows[:_MOST_LINES]])
-        if len(rows) > _MOST_LINES:
-            lines.append(f"The report has {len(rows) - _MOST_LINES} more rows.")
-        lines.append("")
+    """Return what the command prints: the answers, the table of sources, and what was read.
+
+    For a run in stages the table is the main answer, and comes first.
+    """
     asked = [a for a in answers(metrics) if a.name != "Probe" or a.verdict != NOT_RUN]
-    paragraphs = [answer(metrics), "", *(f"{a.name}: {a.line}" for a in asked), ""]
-    paragraphs += [*stage_notes(metrics), *what_was_read(metrics)]
-    for text in paragraphs:
-        lines += textwrap.wrap(text, _WIDTH, subsequent_indent="  ", break_on_hyphens=False) or [""]
+    said, table = (
+        _wrapped(answer(metrics), "", *(f"{a.name}: {a.line}" for a in asked), ""),
+        _table(metrics),
+    )
+    lines = table + said if len(metrics["stages"] or ()) > 1 else said + table
+    lines += _wrapped(*stage_notes(metrics), *what_was_read(metrics))
     # A label of the user's must not reach the terminal as a control sequence.
     return "\n".join(
         "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines

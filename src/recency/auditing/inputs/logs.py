@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -224,17 +225,15 @@ class Log:
 
     def _number(self, row: Sequence[object], place: int, line: Line) -> float:
         """Read a small number, such as a learning rate, in which a comma marks the decimals."""
-        if isinstance(cell := _cell(row, place), int | float):
-            return cell
         if is_missing(text := cell_text(row, place)):
             return math.nan
-        try:
-            return float(text.replace(",", "."))
-        except ValueError:
-            raise RecencyError(
-                f"{self.table.path}, line {line}: {text!r:.60} in the column "
-                f"{self.table.columns[place]} is not a number. Write it as in 5e-5."
-            ) from None
+        with suppress(ValueError):
+            if 0 <= (number := float(text.replace(",", "."))) < math.inf:
+                return number
+        raise RecencyError(
+            f"{self.table.path}, line {line}: {text!r:.60} in the column "
+            f"{self.table.columns[place]} is not a number from 0 up. Write it as in 5e-5."
+        )
 
 
 def _cell(row: Sequence[object], place: int) -> Any:

@@ -213,11 +213,11 @@ def incomparable(readers: Readers) -> str:
             f"Later {items.kind} differ from earlier ones in content, and only --baseline-model "
             "can show that the control model learned them too. Give that."
         )
+    also = "" if "baseline" in losses else ", with --baseline-model"
     return (
-        f"Later {items.kind} differ from earlier ones in content, or in how well the baseline knew "
-        "them, and that can pass for time. Give --baseline-model the model that the run started "
-        "from and --control-model one trained on the same data shuffled, or train in a random "
-        "order."
+        f"Later {items.kind} differ from earlier ones in content, and that can pass for time. Give "
+        f"--control-model a model that was trained on the same data shuffled{also}, or train in a "
+        "random order."
     )
 
 
