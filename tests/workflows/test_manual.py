@@ -97,7 +97,7 @@ def test_the_tutorial_on_order(desk):
 
 def test_the_tutorials_on_chats_and_on_names(desk):
     assert "Log: matches" in follow(desk, "Chat data, with TRL", "--count 60")
-    assert "Cohorts, oldest first: 1 < 2" in follow(desk, "Names, with no log", "--ships 30")
+    assert "never seen < 1 < 2" in follow(desk, "Names, with no log", "--ships 30")
 
 
 def test_the_guide_to_real_documents(fresh):

@@ -16,6 +16,7 @@ from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.recipe.changes import flatten
 from recency.pipeline.tasks.runs import Run
 from recency.plumbing.errors import RecencyError
+from recency.settings.schema import Data, Train
 
 _ABSENT = "-"
 _WIDTH = 100
@@ -73,7 +74,10 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     Two runs with the same setting and seed but different metrics are refused.
     """
     flat = [{key: str(value) for key, value in flatten(run.setting)} for run in runs]
-    columns = {key: [other.get(key, _ABSENT) for other in flat] for row in flat for key in row}
+    # A run's setting leaves out the newer keys that are at their defaults.
+    usual = dict(flatten({"data": Data().model_dump(), "train": Train().model_dump()}))
+    absent = {key: str(usual.get(key) or _ABSENT) for row in flat for key in row}
+    columns = {key: [row.get(key, default) for row in flat] for key, default in absent.items()}
     keys = [key for key, values in columns.items() if len(set(values)) > 1]
     keys = [key for key in keys if not _follows(key, columns)] or ["model"]
     groups: dict[tuple[str, ...], dict[int, Run]] = {}
