@@ -147,7 +147,7 @@ def test_content_that_changes_needs_a_control_that_was_trained(world, audit, tok
     assert metrics["readers"]["loss_fall"]["adjusted"]["p_value"] < 0.01
     assert metrics["readers"]["activations"]["ci_low"] > 0
     assert (metrics["verdict"]["order"], metrics["verdict"]["log"]) == (NO_EVIDENCE,) * 2
-    assert "give --control-model" in order(in_turn).replace("and --control", "give --control")
+    assert "Give --control-model" in order(in_turn)
     assert order(together, shuffled=True).startswith("no evidence: Later documents differ")
     assert order(together, control_model=control).startswith("no evidence: Neither")
     assert order(in_turn, control_model=control).startswith("supported")

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from recency.cli.main import main
 from recency.corpus.templates import PARAPHRASES, PROMPTS
 from recency.models.memory import fitting_batch
 from recency.pipeline.recipe.changes import preset_changes
+from recency.pipeline.recipe.defaults import default_params
 from recency.pipeline.recipe.resolve import read_params
 from recency.pipeline.tasks.pace import Pace
 from recency.plumbing.errors import RecencyError
@@ -222,3 +224,15 @@ def test_a_cpus_micro_batch_fits_its_memory(monkeypatch):
         sizes.append(fitting_batch(shape, large, cpu))
     assert sizes[0] is None and 1 < sizes[1] < 128 and sizes[2] == 1
     assert training_memory(shape, large.train, large.data, sizes[1], False) < 8e9
+
+
+@pytest.mark.parametrize(
+    "studies", ["[a, b] # note", "[a]", "\n- a\n- b", "# note\n\n- a\n- b", "\n  - a # note\n  - b"]
+)
+def test_an_edited_template_still_gives_the_default_params(studies, tmp_path, monkeypatch):
+    edited = re.sub(r"(?m)^studies:.*", f"studies: {studies}", DEFAULT_PARAMS.read_text())
+    edited = edited.replace("  lr: null", "  lr: 0.1") + "  d1__who:\n    checkpoint: d1\n"
+    (path := tmp_path / "params.yaml").write_text(edited)
+    monkeypatch.setattr("recency.pipeline.layout.template", lambda: tmp_path)
+    path.write_text(default_params())
+    assert read_params(path) == read_params(DEFAULT_PARAMS)

@@ -27,7 +27,7 @@ def test_changing_one_thing_and_reading_the_diffs(project):
         line.split() for line in output.splitlines()
     ]
     rows = [line.split()[1] for line in output.splitlines() if line.startswith("metrics/")]
-    assert "accuracy" in rows and len(rows) <= 12 and "failed" not in output
+    assert 0 < len(rows) <= 12 and not any("." in row for row in rows) and "failed" not in output
     page = (project.folder / "dvc_plots/index.html").read_text()
     assert "validation_loss" in page and "token_text" in page
 

@@ -129,7 +129,7 @@ def test_a_project_made_by_the_installed_package(tmp_path, environment, toy_mode
     assert (study.folder / "pipeline/dvc.yaml").read_text() == (
         ROOT / "pipeline/dvc.yaml"
     ).read_text()
-    assert (study.folder / "params.yaml").read_text().split() == DEFAULT_PARAMS.read_text().split()
+    assert (study.folder / "params.yaml").read_text() == DEFAULT_PARAMS.read_text()
     notes = study.run("git status --short --untracked-files data models activations")
     assert notes.count("README.md") == 3
     study.set({**TOY, **FEW_CELLS, "model": str(toy_model)})

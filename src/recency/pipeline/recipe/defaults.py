@@ -1,10 +1,10 @@
 """Give the text of a params.yaml in which nothing has been set."""
 
 import io
+import re
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from recency.pipeline import layout
@@ -33,10 +33,11 @@ def default_params() -> str:
     params = yaml.load(layout.template() / layout.PARAMS)
     _clear(params)
     params["model"], params["seed"] = presets()[0].names[0], Recipe.model_fields["seed"].default
-    params["studies"] = CommentedSeq(Recipe.model_fields["studies"].default)
-    params["studies"].fa.set_flow_style()
+    # ruamel misplaces the comments of a list whose style changes, so the list goes in as text.
+    params["studies"], studies = "STUDIES", ", ".join(Recipe.model_fields["studies"].default)
+    params.ca.items.get("studies", [None] * 4)[3] = None
     yaml.dump(params, text)
-    written = text.getvalue()
+    written = re.sub(r"STUDIES *(?=#)|STUDIES", f"[{studies}] ", text.getvalue(), count=1)
     for section in _OPEN[:2]:  # so that rows can be typed below it
         written = written.replace(f"\n{section}: null", f"\n{section}:")
     return written
