@@ -213,6 +213,7 @@ def _peak_of(process: subprocess.Popen) -> int:
 def watching(folder: Path, options: argparse.Namespace) -> None:
     """The first stage has three sources, and the second is one epoch on documents of 32 tokens."""
     tokenizer, count = load_tokenizer(folder), options.documents or 3000
+    tokenizer.pad_token = tokenizer.eos_token
     rows = [
         {"input_ids": ids, "labels": ids, "source": f"source {at % 3}"}
         for at, ids in enumerate(random_words(folder, count + 120, 32).tolist())

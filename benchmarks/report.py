@@ -58,7 +58,7 @@ def documents_page(folder: Path, count: int) -> Path:
 
 
 def opened(path: Path) -> dict[str, float]:
-    """Return the page's size, and the seconds until its first picture has been painted."""
+    """Return the size of the page and its text, and the seconds until a picture is painted."""
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
@@ -70,7 +70,7 @@ def opened(path: Path) -> dict[str, float]:
         points = page.locator("[data-kind=items] script").evaluate(
             "script => JSON.parse(script.textContent).rows.length"
         )
-    megabytes = path.stat().st_size / 1e6
+    megabytes = sum(f.stat().st_size for f in (path, *path.parent.glob("*-text.js"))) / 1e6
     return {"megabytes": round(megabytes, 1), "seconds": round(seconds, 1), "points": points}
 
 

@@ -187,7 +187,6 @@ def tables() -> dict[str, dict[str, str]]:
             "Activation statistics": claims(ENTITIES, "statistics"),
             "Balancing": claims(ENTITIES, "balancing"),
             "Self-report": claims(ENTITIES, "self_report"),
-            "Exact samples": claims(ENTITIES, "datapoints"),
         },
         "docs/documents.md": {title: seeds(folder, "core") for title, folder in DOCUMENTS.items()},
     }
