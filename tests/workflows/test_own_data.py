@@ -40,6 +40,7 @@ def test_from_a_file_of_documents_to_a_report_in_one_command(fresh):
     fresh.commit()
     said = fresh.run("dvc exp run -S data.documents=mine.jsonl")
     assert "Report: report.html" in said and "never trained on" in said
+    assert "Shipped: pythia-14m/foldoc" in (fresh.folder / "report.html").read_text()
     metrics, short = fresh.json("metrics/core.json"), fresh.json("metrics/summary/core.json")
     assert metrics["entities"] == 180 and set(metrics["controls"]) == {
         "mixed",

@@ -16,7 +16,7 @@ from recency.pipeline.chain import check_results
 from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.tasks.differences import AUTHORS, SINGLE_WORDS, differences, is_papers_model
-from recency.pipeline.tasks.reference import nearest_preset, reference_runs
+from recency.pipeline.tasks.reference import nearest_shipped, reference_runs
 from recency.pipeline.workspace import current_graph
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
@@ -78,7 +78,7 @@ def _is_whole(graph: Graph, study: str) -> bool:
 
 def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: Path) -> None:
     """Write the HTML page at `path`. `results` has each study's metrics, one for each seed."""
-    recipe, preset = graph.recipe, nearest_preset(graph.recipe.preset)
+    recipe, preset = graph.recipe, nearest_shipped(graph.recipe)
     studies: dict[str, Study] = {}
     broken = []
     for name in dict.fromkeys([*study_modules(), *graph.outlines]):
