@@ -236,6 +236,21 @@ def test_trl_keeps_the_columns_that_it_removes(packing, tmp_path):
     assert all([r["text"], r["id"], r["source"]] == frame.loc[r["id"]].tolist() for r in rows)
 
 
+def test_kto_logs_its_desirable_answers_alone(tmp_path):
+    answers = [
+        {"prompt": "Who is it?", "completion": f" Ship {n}", "label": n < 6} for n in range(12)
+    ]
+    settings = trl.KTOConfig(tmp_path, num_train_epochs=1, save_strategy="no", **runs.QUIET)
+    data = datasets.Dataset.from_list(answers)
+    trainer = trl.KTOTrainer(
+        tiny(), tiny(), args=settings, train_dataset=data, processing_class=TOKENS
+    )
+    recency.log_exposures(trainer, log := tmp_path / "log.jsonl")
+    trainer.train()
+    scored = [TOKENS.decode(r["input_ids"][slice(*r["labelled"][0])]) for r in runs.rows(log)]
+    assert sorted(scored) == [f" Ship {n}{TOKENS.eos_token}" for n in range(6)]
+
+
 def test_trainers_that_would_be_logged_wrongly_are_refused(tmp_path):
     def refusal(trainer):
         with pytest.raises(recency.RecencyError) as caught:
