@@ -60,8 +60,9 @@ def compare_audits(first: Path, second: Path) -> pd.DataFrame:
                     {**about, "measure": measure, **means, **intervals.mean(gaps.to_numpy(float))}
                 )
     turns = list(read_json(first / "metrics.json")["stages"])
-    turn = pd.DataFrame(rows)["stage"].map(lambda name: turns.index(name) if name in turns else -1)
-    return pd.DataFrame(rows).iloc[turn.argsort(kind="stable")]
+    table = pd.DataFrame(rows)
+    turn = table["stage"].map(lambda name: turns.index(name) if name in turns else -1)
+    return table.iloc[turn.argsort(kind="stable")]
 
 
 def describe(table: pd.DataFrame, first: str, second: str) -> str:

@@ -8,14 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recency.auditing.inputs.items import DOCUMENTS, EVERY
+from recency.auditing.inputs.items import DOCUMENTS, EVERY, HELD_OUT
 from recency.auditing.preparing import Prepared
 from recency.auditing.running.panel import Reading
 from recency.auditing.running.reading import EACH_DOCUMENT, alias
 from recency.auditing.verdicts import claims, imprints, keeping, premises, probing, schedule, series
 from recency.auditing.verdicts.forgetting import BEFORE, StageLosses
 from recency.auditing.verdicts.matching import follows_log
-from recency.auditing.verdicts.ordering import Readers, disagreement, grounded, incomparable
+from recency.auditing.verdicts.ordering import (
+    READERS,
+    Readers,
+    disagreement,
+    grounded,
+    incomparable,
+)
 from recency.auditing.verdicts.verbatim import recall
 from recency.evidence.results import Result, plain
 from recency.evidence.verdicts import premise
@@ -179,7 +185,7 @@ class _Answers:
         by_stage, tables = losses.measure()
         self.tables |= {**tables, "documents": losses.table()}
         self.metrics["general"] = (
-            by_stage.get(BEFORE, {}).get(EVERY, {}).get(EVERY, {}).get("held out")
+            by_stage.get(BEFORE, {}).get(EVERY, {}).get(EVERY, {}).get(HELD_OUT)
         )
         self.metrics["stages"] = {
             stage.name: {
@@ -239,7 +245,7 @@ class _Answers:
 # The columns that scores.csv may have of its own, which a kept column must not replace.
 _SCORED = {
     *"entity cohort time tokens lr text fold layer token score imprint imprint_total".split(),
-    *"control_gap loss_fall loss same_tokens baseline_loss verbatim baseline_verbatim".split(),
+    *("verbatim", "baseline_verbatim", *READERS),
 }
 
 

@@ -216,7 +216,8 @@ def _probe_rows(metrics: Metrics) -> list[tuple[str, ...]]:
 
 
 def _reader_rows(metrics: Metrics) -> list[tuple[str, ...]]:
-    verdict, rows = metrics["verdict"], []
+    verdict = metrics["verdict"]
+    rows: list[tuple[str, ...]] = []
     for name, part in metrics["readers"].items():
         title = READERS.get(name, "A probe on activations (fitted, so its sign says nothing)")
         label = verdict["order"] if name == verdict["order_reader"] else ""
@@ -226,7 +227,7 @@ def _reader_rows(metrics: Metrics) -> list[tuple[str, ...]]:
         rows.append(
             (title, "", show(probe["beyond_loss"]), FOUND if probe["adds"] else "no evidence")
         )
-    return list(rows)
+    return rows
 
 
 def _kept_rows(kept: Metrics) -> list[tuple[str, ...]]:

@@ -87,9 +87,10 @@ def beyond(
     return _correlation(ours, theirs, (len(times) - basis.shape[1]) / intervals.SCORE_INFLATION)
 
 
-def residuals(values: np.ndarray, regressors: np.ndarray) -> np.ndarray:
-    """Return what a linear fit to `regressors` leaves of each column of (item, column) `values`."""
-    return _residuals(values.astype(float), _basis(regressors))
+def unit_residuals(values: np.ndarray, regressors: np.ndarray) -> np.ndarray:
+    """Return what a linear fit leaves of each column of (item, column) `values`, at length 1."""
+    left = _residuals(values.astype(float), _basis(regressors))
+    return left / np.maximum(np.linalg.norm(left, axis=0), 1e-300)
 
 
 def unexplained(values: np.ndarray, regressors: np.ndarray) -> np.ndarray:

@@ -62,6 +62,12 @@ class Members(NamedTuple):
     rows: pd.DataFrame
     labels: pd.DataFrame
 
+    @property
+    def first_trained(self) -> pd.Series:
+        """Whether each row is that of a trained document in the first stage that had it."""
+        rows = self.rows
+        return (rows["documents"] == TRAINED) & ~rows.duplicated(["documents", "document"])
+
 
 class Rates(NamedTuple):
     """The learning rates at which the items were trained.

@@ -58,11 +58,11 @@ def shift(
     waves = (
         [np.cos(np.pi * turns * progress) for turns in (2, 3)] if len(set(positions)) > 2 else []
     )
-    patterns = _units(permutation.residuals(np.column_stack([progress, *waves]), apart))
+    patterns = permutation.unit_residuals(np.column_stack([progress, *waves]), apart)
     count = min(_THEMES, 1 + len(texts) // 20, words.shape[1])
     themes = randomized_svd(words, count, random_state=0)[0]
     ranks = np.column_stack([themes, *map(rankdata, numbers)])
-    dense = _units(permutation.residuals(ranks, apart))
+    dense = permutation.unit_residuals(ranks, apart)
     spread = np.sqrt(np.maximum(words.power(2).sum(0) - words.sum(0) ** 2 / len(texts), 1e-9))
     common, by_feature = (words != 0).sum(0) >= _COMMON, sparse.csr_array((words / spread).T)
 
@@ -90,7 +90,3 @@ def _features(texts: Sequence[str], by_word: bool) -> sparse.csr_array:
     return sparse.csr_array(
         TfidfVectorizer(min_df=2, max_features=_FEATURES, **how).fit_transform(marked)
     )
-
-
-def _units(columns: np.ndarray) -> np.ndarray:
-    return columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)

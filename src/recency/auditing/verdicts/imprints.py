@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recency.auditing.inputs.covariates import is_grouping
-from recency.auditing.inputs.items import FEWEST, HELD_OUT, TRAINED, Items
+from recency.auditing.inputs.items import FEWEST, HELD_OUT, Items
 from recency.auditing.running.panel import Reading
 from recency.auditing.verdicts.content import shift
 from recency.evidence import intervals
@@ -45,7 +45,7 @@ def pools(items: Items) -> list[Pool]:
     """Return the pool of each stage that brought new documents after the baseline model."""
     assert items.members
     rows, labels = items.members
-    first = (rows["documents"] == TRAINED) & ~rows.duplicated(["documents", "document"])
+    first = items.members.first_trained
     found = []
     for place, stage in enumerate(items.stages):
         own = rows["stage"] == place

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recency.auditing.inputs.covariates import is_grouping
-from recency.auditing.inputs.items import EVERY, FEWEST, TRAINED, Items
+from recency.auditing.inputs.items import EVERY, FEWEST, Items
 from recency.auditing.running.panel import Reading
 from recency.auditing.verdicts.imprints import Imprints, Pool, told_apart
 from recency.evidence.intervals import Estimate
@@ -30,10 +30,9 @@ def first_labels(items: Items) -> pd.DataFrame:
     """Return each trained document's kept columns and any stage, as it was first trained."""
     assert items.members
     rows, labels = items.members
-    first = (rows["documents"] == TRAINED) & ~rows.duplicated(["documents", "document"])
     if len(items.stages) > 1:
         labels = labels.assign(stage=[items.stages[place].name for place in rows["stage"]])
-    return labels[first].reset_index(drop=True)
+    return labels[items.members.first_trained].reset_index(drop=True)
 
 
 def levels(items: Items) -> Iterator[Level]:

@@ -32,8 +32,7 @@ def rate_trends(readers: Readers) -> np.ndarray | None:
     if items.rates.doses is not None:
         rates.append(items.rates.doses[rows])
     columns = np.column_stack([rankdata(items.times[rows]), rankdata(rates[0]), *rates])
-    left = permutation.residuals(columns, readers.regressors(rows))
-    units = left / np.maximum(np.linalg.norm(left, axis=0), 1e-300)
+    units = permutation.unit_residuals(columns, readers.regressors(rows))
     return units[:, 0] @ units[:, 1:]
 
 

@@ -4,7 +4,6 @@ from recency.settings.presets import find_preset
 from recency.settings.schema import Data, Probe, Recipe, Train
 
 PAPERS_MODEL = "meta-llama/Llama-3.2-1B"
-_PAPER_MIXED_EPOCHS = 30
 _SHOWN = {
     "data": ("documents", "source", "entities", "aliases", "alias_tokens", "templates"),
     "train": tuple(name for name in Train.model_fields if name not in ("eval_entities", "lora")),
@@ -39,7 +38,7 @@ def differences(recipe: Recipe) -> list[str]:
         for name in names
         if not (recipe.data.documents and name in ("source", "aliases"))
     }
-    pairs["mixed_epochs"] = recipe.mixed_epochs, _PAPER_MIXED_EPOCHS
+    pairs["mixed_epochs"] = recipe.mixed_epochs, Recipe.model_fields["mixed_epochs"].default
     listed = [
         f"{key} is {ours} (the paper: {'none' if theirs is None else theirs})"
         for key, (ours, theirs) in pairs.items()

@@ -115,11 +115,12 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
         f"Not run: {', '.join(waiting)}.{advice}",
         [_not_run(graph, name, studies[name], preset, columns[:3]) for name in waiting],
     )
-    over = "from one seed, with 95% intervals over entities"
-    over = f"means over {seeds} seeds, with 95% intervals over seeds" if seeds > 1 else over
-    every = [run for runs in results.values() for run in runs]
-    notes = [worded(f"Your numbers are {over}. {_CONTROLS}", every)] if seeds == 1 else []
-    notes = [f"Your numbers are {over}."] if seeds > 1 else notes
+    notes = []
+    if seeds == 1:
+        own = f"Your numbers are from one seed, with 95% intervals over entities. {_CONTROLS}"
+        notes.append(worded(own, [run for runs in results.values() for run in runs]))
+    elif seeds > 1:
+        notes.append(f"Your numbers are means over {seeds} seeds, with 95% intervals over seeds.")
     title = f"Does {without_paths(recipe.model)} know when it learned something?"
     write_page(path, title, notes, columns, sections + broken, first_screen)
 
