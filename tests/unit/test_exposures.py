@@ -2,7 +2,6 @@
 
 import copy
 import json
-import multiprocessing
 from pathlib import Path
 
 import datasets
@@ -14,6 +13,7 @@ import torch
 import transformers
 import trl
 from support import logs, toys
+from support.forks import in_two_processes
 
 import recency
 from recency.auditing.inputs.encoding import translate
@@ -197,12 +197,7 @@ def _loop(rank, folder, tokenizer):
 
 
 def test_two_processes_write_one_log(tmp_path, chatty):
-    start = multiprocessing.get_context("fork").Process
-    workers = [start(target=_loop, args=(rank, tmp_path, chatty), daemon=True) for rank in (0, 1)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join(120)
+    in_two_processes(_loop, tmp_path, chatty)
     logged = [(row["step"], row["text"]) for row in rows(tmp_path / "log.jsonl")]
     assert logged == list(zip([1, 1, 2, 2], TEXTS, strict=False))
 

@@ -1,7 +1,6 @@
 """The record of a run: its fingerprints, its stages, and the trainers that it refuses."""
 
 import copy
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import torch
 import transformers
 import trl
 from support import runs, toys
+from support.forks import in_two_processes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recency
@@ -97,12 +97,7 @@ def _sharded(rank, folder):
 
 
 def test_a_model_that_is_sharded_over_processes_has_the_same_fingerprint(tmp_path):
-    start = multiprocessing.get_context("fork").Process
-    workers = [start(target=_sharded, args=(rank, tmp_path), daemon=True) for rank in (0, 1)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join(120)
+    in_two_processes(_sharded, tmp_path)
     whole = peft.get_peft_model(tiny(), peft.LoraConfig(init_lora_weights=False))
     (mark,) = record.read_record(tmp_path / "log.jsonl")
     assert mark.weights.distance(fingerprint(whole)) == 0

@@ -1,7 +1,6 @@
 """Several processes share an audit, and give the numbers of one."""
 
 import json
-import multiprocessing
 import os
 import socket
 
@@ -11,6 +10,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ships, toys
+from support.forks import in_two_processes
 
 import recency
 from recency.auditing.running import reading
@@ -59,12 +59,7 @@ def test_two_processes_give_the_numbers_of_one(tmp_path, tokenizer):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    start = multiprocessing.get_context("fork").Process
-    members = [start(target=_member, args=(rank, port, tmp_path), daemon=True) for rank in (0, 1)]
-    for member in members:
-        member.start()
-    for member in members:
-        member.join(120)
+    in_two_processes(_member, port, tmp_path)
     (first, some), (second, others) = (
         json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)
     )
