@@ -40,7 +40,9 @@ def test_rerunning_a_recipe_gives_an_empty_metrics_diff(project):
 def test_stages_side_by_side_each_run_once_and_give_the_same_files(fresh, built):
     output = fresh.run("dvc exp run -S compute.jobs=2", OMP_NUM_THREADS="2")
     assert sorted(stages_in(output)) == sorted(stages_in(built.output))
-    assert stages_in(output).index("train mixed") < stages_in(output).index("train d1_d2")
+    # The lanes train, so DVC finds that done. Which of two lanes starts first is left to chance.
+    by_dvc_itself = "Running stage 'pipeline/dvc.yaml:train@"
+    assert by_dvc_itself in built.output and by_dvc_itself not in output
     for name in ("metrics/core.json", "models/d1_d2/recency.json"):
         assert fresh.json(name) == built.json(name)
     assert fresh.ran(OMP_NUM_THREADS="2") == ["recipe"]
