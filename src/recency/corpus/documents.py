@@ -11,6 +11,7 @@ import pandas as pd
 
 from recency.corpus.build import ranked, with_vocabulary
 from recency.corpus.copies import copy_groups, words
+from recency.corpus.encoding import CHARACTERS_PER_TOKEN
 from recency.corpus.store import DOCUMENTS, Corpus
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 FEWEST_WORDS = 8  # so that the trained text and the rest have a few tokens each
-_CHARACTERS_PER_TOKEN = 32  # at most, so that a book is not held or tokenised whole
 _TITLES = ("title", "name")
 _OPENING = 6  # words, which name a document that has no title
 
@@ -35,10 +35,10 @@ def read_documents(path: Path, data: Data) -> Iterator[tuple[str, str]]:
     table = read_table(path, lambda keys: text in keys, wanted, [text, *map(column_key, titles)])
     table.require(titles if data.name_column else ())
     places = [table.index(key) for key in map(column_key, titles) if key in table.columns]
-    place, longest = table.index(text), 2 * data.document_tokens * _CHARACTERS_PER_TOKEN
+    place, longest = table.index(text), 2 * data.document_tokens * CHARACTERS_PER_TOKEN
     for line, row in table.rows:
         start = plain_text(row[place] if place < len(row) else None, path, line)[:longest]
-        if len(words(start[: FEWEST_WORDS * _CHARACTERS_PER_TOKEN], signs=False)) >= FEWEST_WORDS:
+        if len(words(start[: FEWEST_WORDS * CHARACTERS_PER_TOKEN], signs=False)) >= FEWEST_WORDS:
             yield cell_text(row, places[0])[:MAX_CELL] if places else "", start
 
 

@@ -10,6 +10,7 @@ from recency.corpus.templates import completion, fill
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+CHARACTERS_PER_TOKEN = 32  # at most, so that a book is not held or tokenised whole
 _BATCH = 2048
 
 

@@ -12,7 +12,7 @@ from recency.models.loading import base_folder, is_adapter, load_model, load_tok
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.plumbing.manifests import read_manifest
-from recency.recording.weights import Fingerprint, fingerprint
+from recency.recording.weights import Fingerprint, fingerprint, same_weights
 from recency.settings.schema import BASE, Base
 
 LAST_STEP = "last_step.npy"
@@ -61,8 +61,7 @@ class Checkpoint:
 
     def _drawn_again(self, drawn: dict[str, Any]) -> Model:
         model = random_model(self.folder, drawn["seed"])
-        now = fingerprint(model)
-        if not now or now.distance(Fingerprint.from_json(drawn["fingerprint"])) == np.inf:
+        if not same_weights(fingerprint(model), Fingerprint.from_json(drawn["fingerprint"])):
             raise RecencyError(
                 f"This torch or transformers draws other random weights than {self.stored} "
                 "records. Use the versions that made it, or start anew with `dvc repro --force`."

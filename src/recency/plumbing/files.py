@@ -50,10 +50,16 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def back_up(path: Path) -> Path:
-    """Copy a file to the first free `<name>.oldN`."""
-    names = (path.with_name(f"{path.name}.old{number}") for number in itertools.count(1))
-    return shutil.copyfile(path, next(name for name in names if not name.exists()))
+def back_up(*paths: Path) -> Path:
+    """Copy files to `<name>.oldN`, with the first N that is free for all, and return the first."""
+    for number in itertools.count(1):
+        copies = [path.with_name(f"{path.name}.old{number}") for path in paths]
+        if not any(map(Path.exists, copies)):
+            break
+    for path, copy in zip(paths, copies, strict=True):
+        if path.is_file():
+            shutil.copyfile(path, copy)
+    return copies[0]
 
 
 def draft_prefix() -> str:

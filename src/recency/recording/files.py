@@ -1,13 +1,11 @@
 """Write and cut back the three files of a log: its rows, its record and its held-out samples."""
 
-import itertools
 import json
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from recency.plumbing.files import replacing
+from recency.plumbing.files import back_up, replacing
 from recency.recording.record import FIRST_STAGE, Mark, add_row, held_out_path, record_path
 
 Row = dict[str, Any]
@@ -41,19 +39,6 @@ def stage_of(row: Row) -> str:
     return row.get("stage", FIRST_STAGE)
 
 
-def back_up(log: Path) -> Path:
-    """Copy a log's files to the first free `<name>.oldN`, and return the copy of the log."""
-    files = [log, record_path(log), held_out_path(log)]
-    for number in itertools.count(1):
-        copies = [path.with_name(f"{path.name}.old{number}") for path in files]
-        if not any(map(Path.exists, copies)):
-            break
-    for path, copy in zip(files, copies, strict=True):
-        if path.is_file():
-            shutil.copyfile(path, copy)
-    return copies[0]
-
-
 def cut_back(log: Path, step: int, marks: Sequence[Mark]) -> tuple[int, int, Path | None]:
     """Leave in a log's files what belongs to its steps up to `step`, with `marks` as its record.
 
@@ -70,7 +55,8 @@ def cut_back(log: Path, step: int, marks: Sequence[Mark]) -> tuple[int, int, Pat
             last, size = row["step"], size + len(line)
             digest = add_row(digest, last, row.get("input_ids", ()), row.get("labelled", ()))
             stages.add(stage_of(row))
-    copy = back_up(log) if size < log.stat().st_size else None
+    loses_rows = size < log.stat().st_size
+    copy = back_up(log, record_path(log), held_out_path(log)) if loses_rows else None
     with log.open("r+b") as file:
         file.truncate(size)
     rewrite(record_path(log), (mark.to_json() for mark in marks))

@@ -86,6 +86,11 @@ class Fingerprint:
         return cls(names, numbers[:, :-2], numbers[:, -2], numbers[:, -1])
 
 
+def same_weights(first: Fingerprint | None, second: Fingerprint | None) -> bool:
+    """Say whether both fingerprints could be taken, and are equal within rounding."""
+    return bool(first and second and first.distance(second) < np.inf)
+
+
 def _centred_units(rows: np.ndarray) -> np.ndarray:
     centred = rows.astype(float) - rows.astype(float).mean(1, keepdims=True)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)

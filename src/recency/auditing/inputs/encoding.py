@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from recency.corpus.encoding import default_bos
+from recency.corpus.encoding import CHARACTERS_PER_TOKEN, default_bos
 from recency.recording.samples import Sample, decode
 
-CHARACTERS_PER_TOKEN = 32  # at most, so that a book is not held or tokenised whole
 _BATCH = 256
 
 

@@ -165,12 +165,13 @@ class Log:
         label_places = list(map(self._place, self.columns.labels))
         logged_places = [(self._place(name), name) for name in forms.LOGGED.columns]
         by_step = column_key(self.column) == "step"
+        kind = ""  # of the clock, which the first time settles
         for line, row in progress(self.table.rows, "reading the log", unit=" rows"):
             if self.logged and self._number(row, version_at, line) > LOG_FORMAT:
                 raise RecencyError(f"{path} is a log of a later release. Upgrade recency.")
             time = self._time(row, clock_at, line) if self.column else 0
             step = self._number(row, step_at, line) if self.logged and not by_step else time
-            if time is not None and self.clock.kind == "steps":
+            if time is not None and (kind := kind or self.clock.kind) == "steps":
                 course.follow(line, time)
             if step is not None and step > self.until:
                 self.dropped[f"after the model's step, {self.until:.0f}"] += 1

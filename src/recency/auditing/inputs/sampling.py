@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from transformers import PreTrainedTokenizerBase
 
 from recency.auditing.inputs import forms
-from recency.auditing.inputs.encoding import CHARACTERS_PER_TOKEN, cut_texts
+from recency.auditing.inputs.encoding import cut_texts
 from recency.auditing.inputs.logs import Log, Row
+from recency.corpus.encoding import CHARACTERS_PER_TOKEN
 from recency.plumbing.errors import RecencyError
 from recency.recording.samples import Sample, decode
 

@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from recency.auditing.options import Options
 from recency.auditing.running.target import Loading, ModelLike, Target, find_target
 from recency.auditing.running.trainer_state import State, read_state, same_run, trainer_checkpoints
 from recency.models.loading import is_adapter
 from recency.plumbing.errors import RecencyError
 from recency.recording.record import START, Mark, locate, read_record
+from recency.recording.weights import same_weights
 
 
 @dataclass
@@ -101,7 +100,7 @@ class Lineage:
             paths: list[ModelLike] = [*trainer_checkpoints(folder)] or [folder]
             for path in reversed(paths):
                 state = read_state(Path(path).expanduser()) if isinstance(path, str | Path) else {}
-                if state and same_weights(self.model, self._find(path)):
+                if state and same_weights(self.model.fingerprint, self._find(path).fingerprint):
                     return state
         return {}
 
@@ -141,13 +140,10 @@ class Lineage:
                 self.targets["baseline"], self.since = found, starts[0].step
             return
         baseline = self.targets["baseline"]
-        weights, own = baseline.fingerprint, self._locate(baseline)
-        fitting = (
-            m for m in starts if weights and m.weights and weights.distance(m.weights) < np.inf
-        )
-        start = (
-            next((m for m in starts if m.step == own.step), None) if own else next(fitting, None)
-        )
+        if own := self._locate(baseline):
+            start = next((m for m in starts if m.step == own.step), None)
+        else:
+            start = next((m for m in starts if same_weights(baseline.fingerprint, m.weights)), None)
         if start:
             self.since = start.step
             return
@@ -233,9 +229,3 @@ def log_file(options: Options) -> Path | None:
 
 def _holds_model(folder: Path) -> bool:
     return (folder / "config.json").is_file() or is_adapter(folder)
-
-
-def same_weights(first: Target, second: Target) -> bool:
-    """Say whether two models have the same weights, within rounding."""
-    ours, theirs = first.fingerprint, second.fingerprint
-    return bool(ours and theirs and ours.distance(theirs) < np.inf)

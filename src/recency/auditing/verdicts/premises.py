@@ -9,9 +9,10 @@ import numpy as np
 
 from recency.auditing.inputs.items import Items
 from recency.auditing.inputs.logs import Log
-from recency.auditing.running.lineage import Lineage, same_weights
+from recency.auditing.running.lineage import Lineage
 from recency.auditing.running.reading import Losses
 from recency.recording.record import record_path
+from recency.recording.weights import same_weights
 
 _NAME_BASELINE = "Give --baseline-model the model that this run started from."
 
@@ -66,7 +67,7 @@ def foreign_baseline(lineage: Lineage) -> str:
     if ours and theirs and not ours.is_related(theirs):
         return f"The baseline's weights are unrelated to the model's. {_NAME_BASELINE}"
     starts = [mark.weights for mark in lineage.marks[:1] if mark.weights and not mark.step]
-    if theirs and starts and theirs.distance(starts[0]) == np.inf:
+    if theirs and starts and not same_weights(theirs, starts[0]):
         return f"The baseline does not have the weights at which the log starts. {_NAME_BASELINE}"
     return ""
 
@@ -78,7 +79,7 @@ def nothing_learned(lineage: Lineage, items: Items, losses: Mapping[str, Losses]
     newest = items.cohorts == items.order[-1]
     if (losses["baseline"].total - losses["model"].total)[newest].sum() > 0:
         return ""
-    if same_weights(lineage.model, lineage.targets["baseline"]):
+    if same_weights(lineage.model.fingerprint, lineage.targets["baseline"].fingerprint):
         return f"The baseline is the model itself. {_NAME_BASELINE}"
     return (
         f"The baseline knows the newest {items.kind} better than the model does, so the two may be "
