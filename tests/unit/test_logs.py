@@ -264,6 +264,7 @@ def test_bins(read):
         (LOG.assign(lr="fast"), {}, "line 1: 'fast' in the column lr is not a number"),
         (LOG.assign(lr=np.inf), {}, "line 1: 'inf' in the column lr is not a number"),
         (pd.concat([LOG, LOG]), {}, "line 61: the steps go back from 59 to 0"),
+        (LOG.assign(step=[*range(59), sum(range(59))]), {}, "line 60: .* row of totals"),
         (LOG.assign(step=["01/02/2024", "02/01/2024"] * 30), {}, "more than one way"),
         (LOG.assign(step=[*range(59), "soon"]), {}, "line 60: the step 'soon'"),
         (LOG[["text"]].assign(date=[1_700_000_000, 1_600_000_000_000] * 30), {}, "different units"),
@@ -274,6 +275,11 @@ def test_bins(read):
 def test_a_log_that_cannot_be_read_says_why(read, log, options, message):
     with pytest.raises(recency.RecencyError, match=message):
         read(log, **options)
+
+
+@pytest.mark.parametrize("steps", [[0] * 58 + [1, 1], [1] * 12 + [12] * 48, [*range(59), 10**6]])
+def test_a_late_step_is_not_taken_for_a_row_of_totals(read, steps):
+    assert read(LOG.assign(step=steps), bins=None).times.max() == steps[-1]
 
 
 def test_mentions_are_whole_words():

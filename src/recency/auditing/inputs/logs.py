@@ -196,6 +196,7 @@ class Log:
             needs = f"both a text and a {self.column}" if self.column else "a text"
             before = f" up to the model's step, {self.until:.0f}" if self.until < math.inf else ""
             raise RecencyError(f"{path} has no row with {needs}{before}.")
+        course.require_no_total(path)
         course.require_one_count(path, self.logged)
         self.stages = course.stages(path, self.logged)
 

@@ -19,11 +19,14 @@ class Course:
     def __init__(self) -> None:
         self._stages: dict[str, Stage] = {}
         self._runs: list[tuple[Line, float, float, int]] = []  # line, low, high, distinct steps
-        self._rows = 0
+        self._rows, self._sum = 0, 0.0
+        self._total: Line | None = None  # the latest row, if its step is the sum of all before it
 
     def follow(self, line: Line, step: float) -> None:
         """Note the step of the next row of the file."""
-        self._rows += 1
+        is_sum = self._rows >= _LONG and step == self._sum and step > self._runs[-1][2]
+        self._total = line if is_sum else None
+        self._rows, self._sum = self._rows + 1, self._sum + step
         if self._runs and step >= (run := self._runs[-1])[2]:
             self._runs[-1] = (run[0], run[1], step, run[3] + (step > run[2]))
         elif len(self._runs) <= _MOST_RUNS:
@@ -34,6 +37,14 @@ class Course:
         name = stage if stage in self._stages or len(self._stages) < _MOST_STAGES else ""
         _, first, last, random = self._stages.get(name) or (name, math.inf, -math.inf, True)
         self._stages[name] = Stage(name, min(first, time), max(last, time), random and shuffled)
+
+    def require_no_total(self, path: object) -> None:
+        """Refuse a spreadsheet's last row of totals, which would pass for the end of the run."""
+        if self._total is not None:
+            raise RecencyError(
+                f"{path}, line {self._total}: this step is the sum of all the others, as in a "
+                "spreadsheet's row of totals. Delete that row."
+            )
 
     def require_one_count(self, path: object, logged: bool) -> None:
         """Refuse steps that rise, go back and rise again, as where two logs were joined.
