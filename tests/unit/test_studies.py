@@ -164,6 +164,19 @@ def test_the_other_studies_follow_the_signal_to_its_cell_too():
     assert not metrics["has_axis"] and metrics["chosen_cell"]["cosine"]["runs"]["ci_low"] > 0.8
 
 
+def test_the_text_of_documents_is_not_taken_for_one_of_the_prompts():
+    """The prompts share an axis, and the trained text has another."""
+    text = worlds.along(1)
+    text.data.attrs["subjects"] = "documents"
+    six = run("six_cohorts", **worlds.six_cohorts(cache=planted([0] * 6, subjects="documents")))[0]
+    geometry = run("geometry", **worlds.geometry(first=text))[0]
+    for metrics, key in ((six, "weakest_transfer"), (geometry, "paraphrase_transfer")):
+        assert min(metrics[key]["ci_low"], metrics["chosen_cell"][key]["ci_low"]) > 0.8
+    for cosine in (geometry["cosine"], geometry["chosen_cell"]["cosine"]):
+        assert min(cosine["prompts"]["ci_low"], cosine["paraphrases"]["ci_low"]) > 0.8
+    assert geometry["cosine"]["runs"]["ci_high"] < 0.3
+
+
 def test_choosing_among_many_cells_finds_no_order_in_noise():
     found = 0
     for seed in range(20):

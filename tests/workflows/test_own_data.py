@@ -68,6 +68,8 @@ def test_from_a_file_of_documents_to_a_report_in_one_command(fresh):
     fresh.set({"checkpoints.replay": row})
     assert "train d1" not in fresh.make(*studies)
     assert all(fresh.json(f"metrics/{name}.json")["stamp"] for name in studies)
+    transfer = pd.read_csv(fresh.folder / "results/six_cohorts/transfer.csv")
+    assert set(transfer["trained_on"]) == {"stand_for", "name", "who"}
     assert "self_report needs made-up aliases" in fresh.run("recency build self_report", ok=False)
 
 

@@ -21,11 +21,21 @@ def last_column(cache: Cache, layer: int) -> np.ndarray:
     return column - column.mean(0)
 
 
-def at_last_token(grid: Grid, prompts: Mapping[str, Cache]) -> Grid:
-    """Return `grid`, of the first prompt, at its last token and the layers that all keep."""
-    caches = list(prompts.values())
+def with_main(main: Cache, others: Mapping[str, Cache]) -> dict[str, Cache]:
+    """Put a checkpoint's `main` cache before its caches under `others`, if it too ends in a prompt.
+
+    That of documents ends in their trained text, so only the other prompts can be compared.
+    """
+    is_text = main.data.attrs.get("subjects") == "documents"
+    return dict(others) if is_text else {"main": main, **others}
+
+
+def at_last_token(prober: Prober, prompts: Mapping[str, Cache], task: Task) -> Grid:
+    """Probe the first prompt at its last token, in the layers that all the prompts keep."""
+    first, *_ = caches = list(prompts.values())
     shared = set.intersection(*({*cache.values("layer").tolist()} for cache in caches))
-    return grid.among([Cell(layer, caches[0].data.attrs["last_token"]) for layer in sorted(shared)])
+    cells = [Cell(layer, first.data.attrs["last_token"]) for layer in sorted(shared)]
+    return prober.grid(first, task, cells)
 
 
 def across_prompts(

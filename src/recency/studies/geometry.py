@@ -20,7 +20,7 @@ from recency.evidence.verdicts import FOUND, Claim, judge
 from recency.figures import style
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import Prober
-from recency.probes.transfer import across_prompts, at_last_token, last_column
+from recency.probes.transfer import across_prompts, at_last_token, last_column, with_main
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 FIRST = (1, 2, 3, 4, 5, 6)
@@ -43,17 +43,19 @@ def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Re
     first.require_same_entities(second)
     cell, task = first.require_fixed_cell(), prober.task(first, "D1", "D6")
     caches = {"main": first, **prompts, "second_run": second}
-    paraphrased = {"main": first, **{name: prompts[name] for name in _PARAPHRASES}}
+    every = with_main(first, prompts)
+    paraphrased = {name: cache for name, cache in every.items() if name not in _PROMPTS}
     whole = _paths({name: last_column(c, cell.layer) for name, c in caches.items()}, first, prober)
     transfer, weakest = across_prompts(prober, paraphrased, [cell.layer] * FOLDS, task)
-    metrics = {"layer": cell.layer, **_shape(whole, whole), "paraphrase_transfer": weakest}
+    shape = _shape(whole, {name: whole[name] for name in every})
+    metrics = {"layer": cell.layer, **shape, "paraphrase_transfer": weakest}
 
     # Centroids of different cells cannot be pooled over folds. So the cell is chosen on D1 and D6,
     # and only the four other cohorts are measured there. The other prompts keep their last token.
     grid = prober.grid(first, task)
-    last = at_last_token(grid, {"main": first, **prompts})
+    last = at_last_token(prober, every, task)
     runs = {"main": first.column(grid.usual_cell), "second_run": second.column(grid.usual_cell)}
-    asked = {name: last_column(caches[name], last.usual_cell.layer) for name in ("main", *prompts)}
+    asked = {name: last_column(cache, last.usual_cell.layer) for name, cache in every.items()}
     layers = [cell.layer for cell in last.fold_cells]
     metrics[CHOSEN] = {
         **grid.usual_cell._asdict(),
@@ -61,7 +63,7 @@ def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Re
         "paraphrase_transfer": across_prompts(prober, paraphrased, layers, task)[1],
     }
     pairs = [
-        (a, b, (_agreement(whole, a, [b]) or {}).get("value")) for a, b in combinations(whole, 2)
+        (a, b, (_agreement(whole, [a, b]) or {}).get("value")) for a, b in combinations(whole, 2)
     ]
     table = pd.DataFrame(pairs, columns=["axis", "other", "cosine"])
     return Result(metrics, {"cosines": table, "transfer": transfer})
@@ -108,19 +110,20 @@ def _shape(runs: Mapping[str, _Path], prompts: Mapping[str, _Path]) -> dict[str,
         "has_axis": clear,
         "straightness": _straightness(runs["main"].centroids) if clear else None,
         "cosine": {
-            "prompts": _agreement(prompts, "main", _PROMPTS),
-            "paraphrases": _agreement(prompts, "main", _PARAPHRASES),
-            "runs": _agreement(runs, "main", ["second_run"]),
+            "prompts": _agreement(prompts, ["main", *_PROMPTS]),
+            "paraphrases": _agreement(prompts, ["main", *_PARAPHRASES]),
+            "runs": _agreement(runs, ["main", "second_run"]),
         },
     }
 
 
-def _agreement(
-    paths: Mapping[str, _Path], name: str, others: Sequence[str]
-) -> intervals.Estimate | None:
-    """Estimate the least cosine of one axis with some others, or return None if one is unclear."""
-    axes = [axis for key in (name, *others) if (axis := paths[key].axis) is not None]
-    if len(axes) <= len(others):
+def _agreement(paths: Mapping[str, _Path], names: Sequence[str]) -> intervals.Estimate | None:
+    """Estimate the least cosine of the first axis with the others, or None if one is unclear.
+
+    The axes are those of the `names` that `paths` has.
+    """
+    given = [paths[name].axis for name in names if name in paths]
+    if len(axes := [axis for axis in given if axis is not None]) < len(given):
         return None
     return intervals.weakest(lambda tests: [_cosine(axes[0], other, tests) for other in axes[1:]])
 

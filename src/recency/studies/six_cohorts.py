@@ -19,7 +19,7 @@ from recency.figures.standard import projections
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import KINDS, Grid, Prober
 from recency.probes.nested import ProbeResult
-from recency.probes.transfer import across_prompts, at_last_token
+from recency.probes.transfer import across_prompts, at_last_token, with_main
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 NAMES = [f"D{number}" for number in range(1, 7)]
@@ -39,7 +39,7 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
     pairwise, cosines = _pairs(prober, column, cache)
     scores = {kind: prober.of_kind(kind).cross_validate(column, task) for kind in KINDS}
     grid = prober.grid(cache, task)
-    prompts = {"main": cache, "stand_for": stand_for, "name": name, "who": who}
+    prompts = with_main(cache, {"stand_for": stand_for, "name": name, "who": who})
     transfer, weakest = across_prompts(prober, prompts, [cell.layer] * FOLDS, task)
     centroids, explained = standard.centroid_planes(column, cohorts, NAMES)
     similarity = cosines[cosines["probe"] != cosines["other"]].groupby("probe")["cosine"].mean()
@@ -47,7 +47,7 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
         "probe": grid.headline(),
         "fixed_cell": {**intervals.accuracy(task, scores[prober.probe.kind]), **cell._asdict()},
         **{kind: _order(scores[kind], cache) for kind in KINDS},
-        CHOSEN: _at_chosen_cells(prober, grid, prompts),
+        CHOSEN: _at_chosen_cells(prober, cache, grid, prompts),
         "pairwise": {f"{r.early}_{r.late}": r.accuracy for r in pairwise.itertuples()},
         "distance_effect": _distance_effect(
             *(intervals.accuracy(t, prober.cross_validate(column, t)) for t in (task, near))
@@ -63,18 +63,20 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
     return Result(metrics, {**tables, "projections": spread, "centroids": centroids})
 
 
-def _at_chosen_cells(prober: Prober, grid: Grid, prompts: dict[str, Cache]) -> dict[str, Any]:
+def _at_chosen_cells(
+    prober: Prober, cache: Cache, grid: Grid, prompts: dict[str, Cache]
+) -> dict[str, Any]:
     """Answer each question at the cells that `grid`, the probe of D1 against D6, chose.
 
     The other prompts keep only their last token, so for transfer it chooses just the layer.
     """
-    cache, task = prompts["main"], grid.task
+    task = grid.task
 
     def scores(kind: str) -> np.ndarray:
         fitter = prober.of_kind(kind)
         return grid.where_chosen(lambda cell: fitter.cross_validate(cache.column(cell), task))
 
-    layers = [cell.layer for cell in at_last_token(grid, prompts).fold_cells]
+    layers = [cell.layer for cell in at_last_token(prober, prompts, task).fold_cells]
     near = prober.grid(cache, prober.task(cache, *_NEAR))
     return {
         **_order(grid.nested_scores, cache),
