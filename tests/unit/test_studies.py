@@ -6,6 +6,9 @@ from scipy import stats
 from support import worlds
 from support.planted import as_cache, cohorts, moved, noise, null, planted
 
+from recency.activations.cache import Cache
+from recency.evidence import intervals
+from recency.evidence.folds import Task
 from recency.evidence.results import plain
 from recency.evidence.verdicts import (
     DESCRIBED,
@@ -22,7 +25,7 @@ from recency.plumbing.errors import RecencyError
 from recency.probes import confounds
 from recency.probes.grid import Prober
 from recency.report.summary import answer, opening
-from recency.studies import balancing, history, statistics, three_cohorts
+from recency.studies import balancing, history, origin, statistics, three_cohorts
 
 PROBER = Prober()
 
@@ -292,11 +295,37 @@ def test_tables_2_and_3_match_the_long_way():
     found = statistics.mean_cosines(early, late)
     assert list(found.values()) == pytest.approx([*expected, (u @ v.T).mean()], rel=1e-4)
     a, b = np.linalg.norm(early, axis=1), np.linalg.norm(late, axis=1)
-    row = statistics.compare_norms(early, late, 7)
+    is_late = np.arange(120) >= 50
+    task = Task(np.ones(120, bool), is_late, np.zeros(120, int))
+    row = statistics.compare_norms(np.vstack([early, late]), task, 7)
     assert row["p_adjusted"] == pytest.approx(7 * stats.ttest_ind(a, b, equal_var=False).pvalue)
     assert row["cohens_d"] == pytest.approx(
         stats.ttest_ind(a, b).statistic * (1 / 50 + 1 / 70) ** 0.5, rel=1e-4
     )
+
+
+def copied(cache, copies=4):
+    """Every entity several times over, as one block."""
+    rows = np.arange(cache.data.sizes["entity"]).repeat(copies)
+    return Cache(cache.data.isel(entity=rows).assign_coords(block=("entity", rows)))
+
+
+def test_copies_of_an_entity_do_not_narrow_the_interval_of_the_norms():
+    alone, copies = (run("statistics", cache=c)[0] for c in (null(), copied(null())))
+    assert copies["norms"]["last_token"]["percent"] == pytest.approx(
+        alone["norms"]["last_token"]["percent"], abs=0.02
+    )
+
+
+def test_copies_do_not_narrow_the_interval_of_a_mean_or_of_pairs_put_in_order():
+    values = np.random.default_rng(0).standard_normal(1200)
+    copies = intervals.mean(values.repeat(4), groups=np.arange(1200).repeat(4))
+    assert copies == pytest.approx(intervals.mean(values), abs=1e-3)
+    cache = Cache(null(4).data.assign_coords(last_step=("entity", np.arange(1200) % 4)))
+    alone = origin._order_by_gap(cache, values, 0)
+    copies = origin._order_by_gap(copied(cache), values.repeat(4), 0)
+    ratio = (copies["ci_high"] - copies["ci_low"]) / (alone["ci_high"] - alone["ci_low"])
+    assert ratio.between(0.75, 1).all()  # 0.5 if they were independent; new partners add a little
 
 
 def test_balancing_removes_a_signal_that_is_only_norm():

@@ -51,8 +51,11 @@ def proportion(share: float, count: float, tests: int = 1) -> Estimate:
     return {"accuracy": share, "ci_low": middle - half, "ci_high": middle + half}
 
 
-def mean(values: np.ndarray, tests: int = 1, inflation: float = 1) -> Estimate:
-    """Return the mean of two or more independent `values`, with Student's interval."""
+def mean(
+    values: np.ndarray, tests: int = 1, inflation: float = 1, groups: np.ndarray | None = None
+) -> Estimate:
+    """Return the mean of two or more `values`, with Student's interval."""
+    inflation *= design_effect(values - values.mean(), groups)
     error = math.sqrt(inflation * values.var(ddof=1) / len(values))
     return around(float(values.mean()), critical(tests, len(values) - 1) * error)
 
@@ -67,6 +70,11 @@ def summed_variance(influence: np.ndarray, groups: np.ndarray | None = None) -> 
         return variance
     totals = np.bincount(np.unique(groups, return_inverse=True)[1], influence)
     return max(variance, float(totals @ totals))
+
+
+def design_effect(influence: np.ndarray, groups: np.ndarray | None) -> float:
+    """Return the factor, from 1 up, by which `groups` raise the variance of `summed_variance`."""
+    return max(1.0, summed_variance(influence, groups) / max(summed_variance(influence), 1e-30))
 
 
 def _influence(task: Task, values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -191,8 +199,7 @@ def correlation(
     Its interval is Fisher's, widened for cross-validation and for dependence within `groups`.
     """
     value, terms = correlation_terms(predicted, truth)
-    design = max(1.0, summed_variance(terms, groups) / max(summed_variance(terms), 1e-30))
-    return fisher(value, (len(truth) - 3) / (design * SCORE_INFLATION), tests)
+    return fisher(value, (len(truth) - 3) / (design_effect(terms, groups) * SCORE_INFLATION), tests)
 
 
 def difference(

@@ -85,8 +85,8 @@ def analyse(prober: Prober, trained: Cache, base: Cache, readers: Arrays) -> Res
     }
     if not metrics["manipulation"]["worked"]:
         metrics["time"] |= {"found": False, "explanation": "untested"}
-    table = _entity_table(cohorts, readers, time=by_time.scores, exposures=by_exposures.scores)
-    metrics["cohorts"] = table.groupby("cohort").mean().to_dict("index")
+    table = _entity_table(trained, readers, time=by_time.scores, exposures=by_exposures.scores)
+    metrics["cohorts"] = table.drop(columns="block").groupby("cohort").mean().to_dict("index")
     return Result(metrics, {"entities": table, **explanations.tables(time, readers)})
 
 
@@ -121,10 +121,11 @@ def _manipulation(confidence: np.ndarray, early: Task, seen: Sequence[Task]) -> 
     return {**checks, "worked": all(judge(check) == FOUND for check in checks.values())}
 
 
-def _entity_table(cohorts: np.ndarray, readers: Arrays, **scores: np.ndarray) -> pd.DataFrame:
+def _entity_table(cache: Cache, readers: Arrays, **scores: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "cohort": [GROUPS[name] for name in cohorts],
+            "cohort": [GROUPS[name] for name in cache.cohorts],
+            "block": np.arange(len(cache.cohorts)) if cache.blocks is None else cache.blocks,
             "exposures": readers["exposures"],
             "lr_sum": readers["lr_sum"],
             "alias_loss": readers["alias_loss"].sum(1),
@@ -169,8 +170,13 @@ def figures(result: Result) -> Figures:
         "alias_loss": ("The loss on the alias", "nats"),
     }
     for axes, (column, (title, unit)) in zip(all_axes, titles.items(), strict=True):
-        parts = (table.loc[table["cohort"] == name, column].to_numpy() for name in GROUPS.values())
-        means = pd.DataFrame([intervals.mean(part, 1, intervals.SCORE_INFLATION) for part in parts])
+        parts = (table[table["cohort"] == name] for name in GROUPS.values())
+        means = pd.DataFrame(
+            intervals.mean(
+                p[column].to_numpy(), 1, intervals.SCORE_INFLATION, p["block"].to_numpy()
+            )
+            for p in parts
+        )
         style.with_intervals(axes, list(map(style.words, GROUPS.values())), means, "value")
         style.slant(axes)
         axes.set(title=title, ylabel=unit)

@@ -101,8 +101,12 @@ def _order_by_gap(cache: Cache, predicted: np.ndarray, seed: int) -> pd.DataFram
         starts = [k for k in range(len(members) - gap) if k // gap % 2 == 0]
         pairs = [pair for k in starts for pair in zip(members[k], members[k + gap], strict=False)]
         first, second = np.array(pairs).T
-        right = (predicted[second] > predicted[first]).mean()
-        estimate = intervals.proportion(right, len(pairs) / intervals.ACCURACY_INFLATION, len(gaps))
+        right = predicted[second] > predicted[first]
+        # A pair depends on the others through the group of either of its two entities.
+        sides = [None] if cache.blocks is None else [cache.blocks[first], cache.blocks[second]]
+        design = sum(intervals.design_effect(right - right.mean(), side) - 1 for side in sides) + 1
+        count = len(pairs) / (design * intervals.ACCURACY_INFLATION)
+        estimate = intervals.proportion(right.mean(), count, len(gaps))
         table.append({"cohorts": gap, "steps": (steps[second] - steps[first]).mean(), **estimate})
     return pd.DataFrame(table)
 

@@ -8,6 +8,7 @@ import pandas as pd
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
 from recency.evidence.declarations import Study
+from recency.evidence.folds import Task
 from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
 from recency.figures import style
@@ -25,9 +26,8 @@ def analyse(prober: Prober, cache: Cache) -> Result:
     for token in cache.tokens:
         column = cache.column(Cell(fixed.layer, token)).astype(np.float64)
         label = {"token": token, "token_text": repr(cache.token_text(token))}
-        early, late = column[~task.late], column[task.late]
-        norms.append({**label, **compare_norms(early, late, len(cache.tokens))})
-        cosines.append({**label, **mean_cosines(early, late)})
+        norms.append({**label, **compare_norms(column, task, len(cache.tokens))})
+        cosines.append({**label, **mean_cosines(column[~task.late], column[task.late])})
 
     column = cache.column(fixed).astype(np.float64)
     shares, plane = _components(column)
@@ -79,8 +79,7 @@ def _at_chosen_cells(prober: Prober, cache: Cache, grid: Grid) -> dict[str, Any]
     def on_plane(cell: Cell) -> np.ndarray:
         return prober.cross_validate(_components(cache.column(cell))[1], task)
 
-    norms = grid.where_chosen(relative_norm)
-    row = compare_norms(norms[~task.late], norms[task.late], 1)
+    row = compare_norms(grid.where_chosen(relative_norm), task, 1)
     return {
         "probe": grid.headline(),
         "norms": {"percent": intervals.around(row["percent"], row["percent_half_width"])},
@@ -88,30 +87,39 @@ def _at_chosen_cells(prober: Prober, cache: Cache, grid: Grid) -> dict[str, Any]
     }
 
 
-def compare_norms(early: np.ndarray, late: np.ndarray, tests: int) -> dict[str, Any]:
+def compare_norms(column: np.ndarray, task: Task, tests: int) -> dict[str, Any]:
     """Compare two cohorts' activation norms by Welch's test, as a row of the paper's Table 2.
 
-    As in that table, differences are D1 minus D2.
+    As in that table, differences are D1 minus D2. The error allows for the task's groups.
 
     Args:
-        early: D1's activations at one layer and token, (entity, hidden).
-        late: D2's activations there, (entity, hidden).
+        column: The activations at one layer and token, (entity, hidden).
+        task: The two cohorts, which between them have every entity.
         tests: The number of tokens compared, for Bonferroni's correction.
     """
     from scipy import stats
 
-    first, second = np.linalg.norm(early, axis=1), np.linalg.norm(late, axis=1)
-    welch = stats.ttest_ind(first, second, equal_var=False)
-    difference, interval = first.mean() - second.mean(), welch.confidence_interval(1 - 0.05 / tests)
+    norms = np.linalg.norm(column, axis=1)
+    first, second = norms[~task.late], norms[task.late]
+    welch, difference = (
+        stats.ttest_ind(first, second, equal_var=False),
+        first.mean() - second.mean(),
+    )
+    terms = np.where(
+        task.late, (second.mean() - norms) / len(second), (norms - first.mean()) / len(first)
+    )
+    widening = np.sqrt(intervals.design_effect(terms, task.groups))
+    reach = widening * (welch.confidence_interval(1 - 0.05 / tests).high - difference)
+    p_value = 2 * stats.t.sf(np.abs(welch.statistic) / widening, welch.df)
     squares = first.var() * len(first) + second.var() * len(second)
     return {
         "mean_d1": first.mean(),
         "mean_d2": second.mean(),
         "difference": difference,
         "percent": 100 * difference / second.mean(),
-        "percent_half_width": 100 * (interval.high - difference) / second.mean(),
-        "p": welch.pvalue,
-        "p_adjusted": np.minimum(welch.pvalue * tests, 1.0),
+        "percent_half_width": 100 * reach / second.mean(),
+        "p": p_value,
+        "p_adjusted": np.minimum(p_value * tests, 1.0),
         "cohens_d": difference / np.sqrt(squares / (len(first) + len(second) - 2)),
     }
 
