@@ -186,6 +186,7 @@ def tables() -> dict[str, dict[str, str]]:
             "Seeing a cohort again": seeds(ENTITIES, "reexposure"),
             "Activation statistics": claims(ENTITIES, "statistics"),
             "Balancing": claims(ENTITIES, "balancing"),
+            "Exact samples": claims(ENTITIES, "datapoints"),
             "Self-report": claims(ENTITIES, "self_report"),
         },
         "docs/documents.md": {title: seeds(folder, "core") for title, folder in DOCUMENTS.items()},
