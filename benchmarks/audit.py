@@ -30,7 +30,6 @@ import psutil
 import torch
 import transformers
 from common import DEVICE, finish, preset, summary, timed
-from peak import peak_bytes
 
 import recency
 from recency.auditing.inputs.documents import read_documents
@@ -187,11 +186,7 @@ def stages(folder: Path, options: argparse.Namespace) -> None:
         one.saved(last, last=True)
         for name in ("one", "ten"):
             given = ["--model", last, "--documents", place / f"{name}.jsonl", "--out", place / name]
-            arguments = [sys.executable, "-m", "recency", "audit", *given, "--losses-only"]
-            process = subprocess.Popen(arguments, stdout=subprocess.DEVNULL)
-            with process:
-                seconds[name], peak = timed(_peak_of, process)
-            memory[name] = round(peak / 1e9, 2)
+            seconds[name], memory[name] = timed(peak_of_audit, *given, "--losses-only")
             losses[name] = pd.read_csv(place / name / "scores.csv")["loss"].sort_values()
         measured = pd.read_csv(place / "ten/stages.csv")["measured"].nunique()
     agree = measured == 11 and np.allclose(losses["one"], losses["ten"], rtol=1e-4)
@@ -200,14 +195,15 @@ def stages(folder: Path, options: argparse.Namespace) -> None:
     finish(summary("cpu", each, agree, documents=count, audits=whole, audit_memory_gb=memory))
 
 
-def _peak_of(process: subprocess.Popen) -> int:
-    """Wait for a process, and return the most memory that it was seen to hold."""
-    peak, watched = 0, psutil.Process(process.pid)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, watched.memory_info().rss)
-        time.sleep(0.02)
-    return peak
+def peak_of_audit(*arguments: object) -> float:
+    """Audit in a process of its own, and return the most GB that it was seen to hold."""
+    command, peak = [sys.executable, "-m", "recency", "audit", *map(str, arguments)], 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+    return round(peak / 1e9, 2)
 
 
 def watching(folder: Path, options: argparse.Namespace) -> None:
@@ -250,15 +246,14 @@ def audit(folder: Path, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         log, tuned, out = (Path(temporary, name) for name in ("log.jsonl", "tuned", "audit"))
         ids = write_run(folder, count, Path(temporary))
-        how = {"max_documents": count, "losses_only": options.losses_only}
-        run = partial(recency.audit, tuned, out=out, documents=log, baseline_model=folder, **how)
-        ours, _ = timed(run)
-        memory = peak_bytes() / 1e9
+        given = ["--model", tuned, "--baseline-model", folder, "--documents", log, "--out", out]
+        given += ["--max-documents", count, *(["--losses-only"] if options.losses_only else [])]
+        ours, memory = timed(peak_of_audit, *given)
         scores = pd.read_csv(out / "scores.csv").set_index("time")
         theirs, losses = timed(plain, [folder, tuned], ids[: options.plain])
     agree = np.allclose(-scores["loss"][np.arange(BATCH)], losses.mean(1).cpu(), rtol=1e-3)
     seconds = {"ours": ours, "plain": theirs * count / len(ids[: options.plain])}
-    finish(summary("cpu", seconds, agree, documents=count, audit_memory_gb=round(memory, 2)))
+    finish(summary("cpu", seconds, agree, documents=count, audit_memory_gb=memory))
 
 
 def main() -> None:

@@ -169,6 +169,15 @@ def test_names_that_share_a_document_share_a_fold(world, audit, tmp_path):
     assert again.fitted.task.groups is not None
 
 
+def test_near_copies_of_a_document_share_a_fold(world, audit, tmp_path):
+    log = ships.documents(3, 120)[["text", "step"]]
+    twins = log.assign(text=log["text"].str.upper(), step=log["step"].to_numpy()[::-1])
+    audit(world[2], documents=pd.concat([log, twins]).sort_values("step"), out=tmp_path)
+    scores = pd.read_csv(tmp_path / "scores.csv")
+    folds = scores.groupby(scores["text"].str.upper())["fold"]
+    assert folds.size().min() == 2 and folds.nunique().max() == 1
+
+
 def test_losses_alone_give_the_same_answers_and_a_killed_audit_goes_on(
     world, audit, tmp_path, monkeypatch
 ):

@@ -20,6 +20,7 @@ from recency.auditing.running.panel import Panel
 from recency.auditing.running.target import Loading
 from recency.auditing.running.trainer_state import with_trainer_rates
 from recency.auditing.verdicts import probing
+from recency.corpus.copies import copy_groups
 from recency.models.processes import ProcessGroup
 from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
@@ -88,6 +89,8 @@ def prepare(options: Options, group: ProcessGroup) -> Prepared:
     prompt = None
     if items.kind != DOCUMENTS:
         prompt = make_prompt(lineage.model.tokenizer, text, options.chat, items.names)
+    elif not options.losses_only:  # Only the probe's folds need these, and finding them is costly.
+        items = replace(items, blocks=copy_groups(items.names))
     no_probe = "This audit read losses alone." if options.losses_only else probing.obstacle(items)
     layers = None if no_probe else options.layers or "all"
     panel = Panel(

@@ -13,7 +13,7 @@ from recency.auditing.inputs.encoding import encode_texts
 from recency.auditing.inputs.items import DOCUMENTS, EVERY, HELD_OUT, TRAINED, Items, Members, Texts
 from recency.auditing.inputs.logs import Columns, Log, Row
 from recency.auditing.inputs.sampling import MAX_TOKENS, Document, Sampler, content_of
-from recency.corpus.copies import Copies, copy_groups
+from recency.corpus.copies import Copies
 from recency.plumbing.errors import RecencyError
 from recency.recording.record import FIRST_STAGE
 from recency.recording.samples import Sample
@@ -77,7 +77,6 @@ def read_documents(
             "exposures": np.array(list(map(len, exposures))),
             **as_covariates(log.columns.covariates, values),
         },
-        blocks=copy_groups(texts.names),
         exposures=exposures if log.clock.kind == "steps" else None,
         samples=texts.samples,
         stages=log.stages,
