@@ -101,10 +101,8 @@ def compare_norms(column: np.ndarray, task: Task, tests: int) -> dict[str, Any]:
 
     norms = np.linalg.norm(column, axis=1)
     first, second = norms[~task.late], norms[task.late]
-    welch, difference = (
-        stats.ttest_ind(first, second, equal_var=False),
-        first.mean() - second.mean(),
-    )
+    welch = stats.ttest_ind(first, second, equal_var=False)
+    difference = first.mean() - second.mean()
     terms = np.where(
         task.late, (second.mean() - norms) / len(second), (norms - first.mean()) / len(first)
     )
