@@ -424,3 +424,10 @@ def test_geometry_is_not_bent_or_shortened_by_noise():
     assert metrics["cosine"]["runs"]["value"] == pytest.approx(1, abs=0.02)
     flat = run("geometry", **worlds.geometry(first=null(6, 1800)))[1]
     assert flat[:4] == [NOT_APPLICABLE] * 4
+
+
+def test_a_straight_shared_axis_has_no_share_or_cosine_above_one():
+    metrics = run("geometry", **worlds.geometry())[0]
+    for part in (metrics, metrics["chosen_cell"]):
+        for estimate in (part["straightness"], *part["cosine"].values()):
+            assert 0.8 < estimate["ci_low"] <= estimate["value"] <= estimate["ci_high"] <= 1

@@ -21,13 +21,18 @@ def docs(heading):
 def test_changing_one_thing_and_reading_the_diffs(project):
     planned = project.run(docs("See the cost first").replace("qwen2.5-1.5b", "pythia-14m"))
     assert "six_d6" in planned and "Time on this cpu" in planned
+    before = project.json("metrics/summary/core.json")
     output = project.run(docs("Change one thing"))
+    after = project.json("metrics/summary/core.json")
     assert stages_in(output) == ["recipe", "analyse core", "publish core"]
     assert ["recipe.json", "probe.C", "0.1", "1.0"] in [
         line.split() for line in output.splitlines()
     ]
     rows = [line.split()[1] for line in output.splitlines() if line.startswith("metrics/")]
-    assert 0 < len(rows) <= 12 and not any("." in row for row in rows) and "failed" not in output
+    # Which figures of a toy run change depends on rounding, and DVC lists just those.
+    assert rows and sorted(rows) == sorted(key for key in after if after[key] != before[key])
+    assert "accuracy" in after and len(after) <= 12 and "failed" not in output
+    assert not any("." in key for key in after)
     page = (project.folder / "dvc_plots/index.html").read_text()
     assert "validation_loss" in page and "token_text" in page
 

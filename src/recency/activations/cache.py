@@ -161,8 +161,13 @@ class Cache:
 
     @property
     def blocks(self) -> np.ndarray | None:
-        """The block that each entity is in, (entity,), or None unless aliases are balanced."""
+        """The block that each entity is in, (entity,), or None if there are no blocks."""
         return self.values("block") if "block" in self.data.coords else None
+
+    @property
+    def of_documents(self) -> bool:
+        """Whether the entities are documents, so that the last token ends their trained text."""
+        return self.data.attrs.get("subjects") == "documents"
 
     @property
     def tokens(self) -> list[int]:

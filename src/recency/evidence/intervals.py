@@ -38,6 +38,11 @@ def around(value: float, half_width: float) -> Estimate:
     return {"value": value, "ci_low": value - half_width, "ci_high": value + half_width}
 
 
+def within(estimate: Estimate, low: float, high: float) -> Estimate:
+    """Cut an estimate to the values that are possible, which a symmetric interval may pass."""
+    return {key: float(np.clip(value, low, high)) for key, value in estimate.items()}
+
+
 def centre(estimate: Mapping[str, Any]) -> float:
     """Return an estimate's point value, whether it is called `accuracy` or `value`."""
     return estimate.get("accuracy", estimate.get("value"))
@@ -164,7 +169,7 @@ def auc(
         return None
     area, terms = measured
     estimate = around(area, critical(tests) * math.sqrt(inflation * summed_variance(terms, groups)))
-    return {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()}
+    return within(estimate, 0, 1)
 
 
 def fisher(value: float, freedom: float, tests: int = 1) -> Estimate:

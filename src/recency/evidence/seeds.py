@@ -28,11 +28,6 @@ def over_seeds(values: Sequence[float]) -> intervals.Estimate:
     return intervals.mean(np.array(values, float))
 
 
-def within(estimate: intervals.Estimate, low: float, high: float) -> intervals.Estimate:
-    """Cut an interval to the values that are possible, which Student's knows nothing of."""
-    return {key: float(np.clip(value, low, high)) for key, value in estimate.items()}
-
-
 def paired(
     first: Mapping[int, float], second: Mapping[int, float]
 ) -> tuple[int, intervals.Estimate | None]:
@@ -101,7 +96,7 @@ class Replication:
             return show(None)
         mean = over_seeds(values)
         if any("accuracy" in (look_up(run, self.claim.path) or {}) for run in measured):
-            mean = within(mean, 0, 1)
+            mean = intervals.within(mean, 0, 1)
         text = show(mean)
         if len(values) < len(self.runs):
             text += f" ({len(values)} seeds)"

@@ -26,8 +26,7 @@ def with_main(main: Cache, others: Mapping[str, Cache]) -> dict[str, Cache]:
 
     That of documents ends in their trained text, so only the other prompts can be compared.
     """
-    is_text = main.data.attrs.get("subjects") == "documents"
-    return dict(others) if is_text else {"main": main, **others}
+    return dict(others) if main.of_documents else {"main": main, **others}
 
 
 def at_last_token(prober: Prober, prompts: Mapping[str, Cache], task: Task) -> Grid:

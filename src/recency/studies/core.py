@@ -45,13 +45,14 @@ def analyse(
 
 def _parts_of_documents(probed: ProbeResult) -> dict[str, Any]:
     """Probe the trained text, the untrained rest and the title apart, if these are documents."""
+    if not probed.cache.of_documents:
+        return {}
     labels = dict(zip(probed.cache.values("token"), probed.cache.values("token_text"), strict=True))
-    documents = probed.cache.data.attrs.get("subjects") == "documents"
     parts = {}
     for name, (label, _) in _PARTS.items():
         cells = [cell for cell in probed.fitted.cells if labels[cell.token].startswith(label)]
         parts[name] = probed.fitted.among(cells).headline(len(_PARTS)) if cells else None
-    return {"parts": parts} if documents else {}
+    return {"parts": parts}
 
 
 def figures(result: Result) -> Figures:

@@ -147,7 +147,7 @@ def _cosine(a: np.ndarray, b: np.ndarray, tests: int) -> intervals.Estimate:
     def cosine(some: np.ndarray) -> float:
         return (ab(some) / np.sqrt(np.abs(aa(some) * bb(some)))).item()
 
-    return intervals.jackknife(cosine, len(a), tests)
+    return intervals.within(intervals.jackknife(cosine, len(a), tests), -1, 1)
 
 
 def _straightness(centroids: np.ndarray) -> intervals.Estimate:
@@ -157,7 +157,7 @@ def _straightness(centroids: np.ndarray) -> intervals.Estimate:
     def share(some: np.ndarray) -> float:
         return float(np.linalg.eigvalsh(gram(some))[-1] / np.trace(gram(some)))
 
-    return intervals.jackknife(share, len(centroids))
+    return intervals.within(intervals.jackknife(share, len(centroids)), 0, 1)
 
 
 def figures(result: Result) -> Figures:

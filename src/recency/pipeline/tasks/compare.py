@@ -9,8 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from recency.evidence import seeds
-from recency.evidence.intervals import Estimate
+from recency.evidence import intervals, seeds
 from recency.evidence.verdicts import look_up
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.recipe.changes import flatten
@@ -46,10 +45,10 @@ class Group:
             raise RecencyError(f"{metric} is not a number in every run. See `dvc metrics show`.")
         return by_seed
 
-    def estimate(self, metric: str) -> Estimate:
+    def estimate(self, metric: str) -> intervals.Estimate:
         """Return a metric's mean with Student's interval over seeds, cut to what is possible."""
         mean = seeds.over_seeds(list(self.values(metric).values()))
-        return seeds.within(mean, 0, 1) if is_share(metric) else mean
+        return intervals.within(mean, 0, 1) if is_share(metric) else mean
 
 
 def is_share(metric: str) -> bool:
@@ -125,7 +124,7 @@ def differences(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame
         for first, second in combinations(groups, 2):
             count, gap = seeds.paired(first.values(metric), second.values(metric))
             if gap:
-                gap = seeds.within(gap, -1, 1) if is_share(metric) else gap
+                gap = intervals.within(gap, -1, 1) if is_share(metric) else gap
                 pair = {"metric": metric, "first": first.label, "second": second.label}
                 rows.append({**pair, "seeds": count, "difference": gap.pop("value"), **gap})
     columns = ["metric", "first", "second", "seeds", "difference", "ci_low", "ci_high"]
