@@ -8,6 +8,7 @@ import types
 
 import datasets
 import numpy as np
+import pandas as pd
 import peft
 import pytest
 import torch
@@ -195,6 +196,20 @@ def test_weights_that_changed_unlogged_and_rows_that_were_edited_do_not_match(ru
     trainer.model.load_state_dict(nudged(trainer.model, 1e-3).state_dict())
     trainer.save_model()
     assert "not among those" in verdict(trainer.model, run.log)["order_reason"]
+
+
+def test_dates_cannot_be_cut_at_a_checkpoint_from_the_middle(run, tmp_path):
+    run(tiny(), frame := runs.documents(np.random.default_rng(3), 60), save_steps=10)
+    steps = pd.DataFrame(runs.rows(run.log))[["text", "step", "lr"]]
+    dated = steps.drop(columns="step").assign(date=pd.date_range("2020-01-01", periods=60))
+    middle, last = (tmp_path / f"out/checkpoint-{step}" for step in (10, 15))
+    named = {"entities": frame[["entity"]], "losses_only": True}
+    with pytest.raises(recency.RecencyError, match="from step 10 of 15"):
+        recency.audit(middle, documents=dated, **named)
+    assert "from step 10 of 15" in verdict(middle, dated)["order_reason"]
+    for model, log, rows in ((middle, steps, 40), (last, dated, 60)):
+        metrics = recency.audit(model, documents=log, **named)
+        assert metrics["premises"]["log"]["holds"] and metrics["documents"]["rows"] == rows
 
 
 def test_a_loop_of_ones_own_records_stages_and_columns(tmp_path):

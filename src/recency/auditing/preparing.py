@@ -19,7 +19,7 @@ from recency.auditing.running.lineage import Lineage, log_file
 from recency.auditing.running.panel import Panel
 from recency.auditing.running.target import Loading
 from recency.auditing.running.trainer_state import with_trainer_rates
-from recency.auditing.verdicts import probing
+from recency.auditing.verdicts import premises, probing
 from recency.corpus.copies import copy_groups
 from recency.models.processes import ProcessGroup
 from recency.plumbing.errors import RecencyError
@@ -79,6 +79,8 @@ def prepare(options: Options, group: ProcessGroup) -> Prepared:
         log.until = _models_step(lineage, log)
         if entities is not None:
             items, counts = date_by_mentions(entities, log, covariates, bins)
+            if doubt := premises.uncut_log(lineage, log, items):
+                raise RecencyError(doubt)  # A name's date may be of a mention that came too late.
         else:
             size = options.max_tokens, options.max_documents
             sampler = Sampler(lineage.model.tokenizer, *size, options.seed)

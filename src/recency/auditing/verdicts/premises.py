@@ -41,21 +41,28 @@ def foreign_log(lineage: Lineage, log: Log | None, items: Items) -> str:
                 "the record away to vouch for these rows yourself."
             )
         return ""
-    state = lineage.state if log.column else {}
-    if not state:
-        return ""
-    taken, ends = state["global_step"], items.end
-    if taken < state.get("max_steps", 0) and (ends is None or ends > taken):
-        return (
-            f"The model is from step {taken} of {state['max_steps']}, and the log's times are not "
-            "those steps, so it may not have seen every row. Audit the run's last checkpoint."
-        )
-    if log.logged and ends is not None and ends < taken - 1:
+    if doubt := uncut_log(lineage, log, items):
+        return doubt
+    ends = items.end if log.logged else None
+    if ends is not None and ends < (taken := lineage.state.get("global_step", 0)) - 1:
         return (
             f"The model has had {taken} steps, and the log ends at {ends:.0f}. If the run went "
             "back to its best checkpoint, audit that one; otherwise give the whole log."
         )
     return ""
+
+
+def uncut_log(lineage: Lineage, log: Log, items: Items) -> str:
+    """Doubt a log that may go on past an unfinished run's model, and has no steps to be cut at."""
+    state = lineage.state if log.column and not lineage.has_weights else {}
+    taken, planned = state.get("global_step", 0), state.get("max_steps", 0)
+    if taken >= planned or (items.end is not None and items.end <= taken):
+        return ""
+    return (
+        f"The model is from step {taken} of {planned}, and the log's times are not those steps, so "
+        "it may not have seen every row. Audit the run's last checkpoint, or give the log a column "
+        "step. If it did see them all, move its trainer_state.json away."
+    )
 
 
 def foreign_baseline(lineage: Lineage) -> str:
