@@ -13,8 +13,10 @@ from click.testing import CliRunner
 from support import browser, logs, runs, toys
 
 import recency
+from recency.auditing import comparing, wording
 from recency.auditing.running.panel import Panel
 from recency.cli.main import main
+from recency.evidence.intervals import around
 
 pytestmark = pytest.mark.xdist_group("stages")
 TOKENS = runs.tokenizer()
@@ -144,6 +146,48 @@ def test_replay_keeps_a_key_extractable_and_compare_shows_that_it_helped(staged,
         runs.losses(runs.load(staged[0] / n / "farms"), TOKENS, texts) for n in ("plain", "replay")
     )
     assert row["value"] == pytest.approx((replay - plain).mean(), abs=1e-4) and row["ci_high"] < 0
+
+
+def rise(value=0.0, reach=1.0):
+    taker = {"stage": "c"} if value > reach else None
+    return {"learned": None, "lost": around(value, reach), "left": None, "taken_by": taker}
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({}, "No stage's documents are clearly known less well"),
+        ({"web": rise(0.9), "code": rise(0.2, 0.1)}, "its documents of code rose by 0.20"),
+        ({"pooled": rise(0.3, 0.2)}, "Since stage a, the loss on its documents rose by 0.30"),
+        ({"never": rise(2.0)}, "its held-out documents of web rose by 2.00"),
+        ({"never": rise(2.0), "code": rise(0.2, 0.1)}, "its documents of code rose by 0.20"),
+        ({"general": rise(3.0)}, "Since training began, the loss on general text rose by 3.00"),
+        ({"has_start": False}, "lost since stage b is unknown"),
+    ],
+)
+def test_the_opening_sentence_denies_no_loss_that_is_clear_or_unmeasured(changes, said):
+    def part(name):
+        return changes.get(name, rise())
+
+    sources = {
+        "web": {"trained": part("web"), "held out": part("never")},
+        "code": {"trained": part("code")},
+    }
+    stages = {
+        "a": {"by": {"all": {"all": {"trained": part("pooled")}}, "source": sources}},
+        "b": {"by": {}, "has_start": True},
+        "c": {"by": {}, "has_start": changes.get("has_start", True)},
+    }
+    assert said in wording.forgetting({"stages": stages, "general": part("general")})
+
+
+def test_a_comparison_names_a_difference_that_only_held_out_documents_show():
+    about = {"stage": "a", "covariate": "all", "level": "all", "count": 20, "measure": "loss_now"}
+    gaps = {"trained": around(0.9, 1), "held out": around(-0.3, 0.1)}
+    table = pd.DataFrame([{**about, "documents": kind, **gap} for kind, gap in gaps.items()])
+    said = comparing.describe(table, "x", "y")
+    assert "held-out documents is in stage a, where y ends with a loss that is 0.30" in said
+    assert "Neither run" in comparing.describe(table[:1], "x", "y")
 
 
 def test_documents_with_no_steps_are_audited_for_what_was_kept(staged, tmp_path):

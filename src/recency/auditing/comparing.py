@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from recency.auditing.inputs.items import EVERY, FEWEST, TRAINED
-from recency.auditing.verdicts.forgetting import groups
+from recency.auditing.verdicts.forgetting import BEFORE, groups
 from recency.auditing.wording import aligned, brief
 from recency.evidence import intervals
 from recency.plumbing.errors import RecencyError
@@ -77,15 +77,24 @@ def describe(table: pd.DataFrame, first: str, second: str) -> str:
         rows.append(
             (stage, level, f"{count:,} {kind}", *(cells.get(name, "") for name in _MEASURES))
         )
-    losses = shown[(shown["measure"] == "loss_now") & (shown["documents"] == TRAINED)]
-    clear = losses[losses["ci_low"] * losses["ci_high"] > 0]
-    said = "Neither run ends with a clearly lower loss on any stage's documents."
-    if len(clear):
-        top = clear.loc[clear["value"].abs().idxmax()]
-        source = f"stage {top['stage']}" if top["covariate"] == EVERY else top["level"]
-        said = (
-            f"The largest difference is on {source}, where {second if top['value'] < 0 else first} "
-            f"ends with a loss that is {abs(top['value']):.2f} nats a token lower."
-        )
     heading = f"{second} less {first}, document by document, with 95% intervals:"
-    return "\n".join([heading, *aligned(rows), "", said, ONE_RUN])
+    return "\n".join([heading, *aligned(rows), "", _largest(large, first, second), ONE_RUN])
+
+
+def _largest(table: pd.DataFrame, first: str, second: str) -> str:
+    """Name the largest clear difference in loss, with trained documents before all others."""
+    clear = table[(table["measure"] == "loss_now") & (table["ci_low"] * table["ci_high"] > 0)]
+    if clear.empty:
+        return "Neither run ends with a clearly lower loss on any stage's documents."
+    top = max(
+        clear.to_dict("records"),
+        key=lambda row: (row["documents"] == TRAINED, abs(row["value"]), row["covariate"] != EVERY),
+    )
+    source = f"stage {top['stage']}" if top["covariate"] == EVERY else top["level"]
+    source = "general text" if top["stage"] == BEFORE else source
+    kind = "trained" if top["documents"] == TRAINED else "held-out"
+    return (
+        f"The largest clear difference on {kind} documents is in {source}, where "
+        f"{second if top['value'] < 0 else first} ends with a loss that is "
+        f"{abs(top['value']):.2f} nats a token lower."
+    )

@@ -19,6 +19,7 @@ STAGE_COLUMNS: tuple[str, ...] = (
     "Left",
     "Most lost in",
 )
+_GENERAL = "general text"
 _WIDTH = 100
 _MOST_LINES = 24  # of the table in a terminal
 
@@ -45,21 +46,24 @@ def brief(estimate: Metrics | None, form: str = ".2f") -> str:
     return f"{value} [{low}, {high}]"
 
 
-def _groups(metrics: Metrics) -> Iterator[tuple[str, str, str, Metrics]]:
-    """Yield each stage's sources, or all its documents, by kind and with their summaries."""
+def _groups(metrics: Metrics, pooled: bool = False) -> Iterator[tuple[str, str, str, Metrics]]:
+    """Yield the stage, source, kind of documents and summary of any general text and each source.
+
+    All of a stage's documents together follow its sources if it has none, or with `pooled`.
+    """
+    if general := metrics["general"]:
+        yield "none", _GENERAL, HELD_OUT, general
     for stage, about in (metrics["stages"] or {}).items():
         by = about["by"]
-        for covariate in [name for name in by if name != EVERY] or by:
-            for level, kinds in by[covariate].items():
-                source = f"{covariate}: {level}" if len(by) > 2 else level
+        named = [name for name in by if name != EVERY]
+        for covariate in [*named, EVERY] if pooled or not named else named:
+            for level, kinds in by.get(covariate, {}).items():
+                source = f"{covariate}: {level}" if len(named) > 1 and level != EVERY else level
                 yield from ((stage, source, kind, part) for kind, part in kinds.items())
 
 
 def stage_rows(metrics: Metrics) -> list[tuple[str, ...]]:
     """Return the table of source by stage, as text under `STAGE_COLUMNS`."""
-    groups = [g for g in _groups(metrics) if g[3]["learned"] or g[3]["lost"]]
-    if (general := metrics["general"]) and general["lost"]:
-        groups.insert(0, ("none", "general text", HELD_OUT, general))
     return [
         (
             stage,
@@ -70,29 +74,39 @@ def stage_rows(metrics: Metrics) -> list[tuple[str, ...]]:
             brief(part["left"], ".0%"),
             part["taken_by"]["stage"] if part["taken_by"] else "",
         )
-        for stage, source, kind, part in groups
+        for stage, source, kind, part in _groups(metrics)
+        if part["learned"] or part["lost"]
     ]
 
 
 def forgetting(metrics: Metrics) -> str:
-    """Say in one sentence what was forgotten the most, if there is more than one stage."""
-    if not metrics["stages"] or len(metrics["stages"]) < 2:
+    """Say in one sentence what was forgotten the most, if there is more than one stage.
+
+    That is the largest of the rises in loss that are clearly above zero, with trained documents
+    before all others.
+    """
+    stages = metrics["stages"] or {}
+    if len(stages) < 2:
         return ""
-    measured = [g for g in _groups(metrics) if g[2] == TRAINED and g[3]["lost"]]
-    if not measured:
-        return (
-            "What the earlier stages lost is unknown, since the models at their ends were not "
-            "found."
-        )
-    stage, source, _, part = max(measured, key=lambda group: group[3]["lost"]["value"])
-    if not part["taken_by"]:
+    if not (clear := [group for group in _groups(metrics, pooled=True) if group[3]["taken_by"]]):
+        ends = zip(stages, list(stages.values())[1:], strict=False)
+        if unknown := [name for name, following in ends if not following["has_start"]]:
+            return (
+                f"What was lost since stage {', '.join(unknown)} is unknown, since the model at "
+                "its end was not found."
+            )
         return "No stage's documents are clearly known less well than when that stage ended."
-    documents = "its documents" if source in (EVERY, stage) else source
+    stage, source, kind, part = max(clear, key=lambda g: (g[2] == TRAINED, g[3]["lost"]["value"]))
+    documents = "its documents" if kind == TRAINED else "its held-out documents"
+    if part is metrics["general"]:
+        documents = _GENERAL
+    elif part != stages[stage]["by"][EVERY][EVERY].get(kind):  # The stage has other sources too.
+        documents += f" of {source}"
     taker = f"stage {part['taken_by']['stage']} took the most"
+    rise = f"rose by {part['lost']['value']:.2f} nats a token"
     if not part["left"]:
-        rise = part["lost"]["value"]
-        change = f"the loss on {documents} rose by {rise:.2f} nats a token"
-        return f"Since stage {stage}, {change}; {taker}."
+        since = "training began" if documents == _GENERAL else f"stage {stage}"
+        return f"Since {since}, the loss on {documents} {rise}; {taker}."
     share = part["left"]["value"]
     left = f"{share:.0%} of that is left" if share > 0 else "none of that is left"
     return (
