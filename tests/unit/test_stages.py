@@ -117,8 +117,10 @@ def test_an_earlier_model_and_a_later_baseline_are_ordinary_questions(staged, tm
 
 
 def test_replay_keeps_a_key_extractable_and_compare_shows_that_it_helped(staged, tmp_path):
-    for name in ("plain", "replay"):
-        audit(staged[0] / name, tmp_path / name)
+    for name, counts in {"plain": [0, 0, 0], "replay": [26, 51, 0]}.items():
+        metrics = audit(staged[0] / name, tmp_path / name)
+        assert [stage["trained_again"] for stage in metrics["stages"].values()] == counts
+        assert ("were trained on again" in wording.summary(metrics)) == any(counts)
     worst = pd.read_csv(tmp_path / "replay/verbatim.csv").iloc[0]
     assert worst["text"] == KEY and "0462 8857" in worst["stretch"]
     model, scores = (
@@ -136,16 +138,16 @@ def test_replay_keeps_a_key_extractable_and_compare_shows_that_it_helped(staged,
     folders = [str(tmp_path / name) for name in ("plain", "replay")]
     said = CliRunner().invoke(main, ["compare", *folders, "--out", tmp_path / "both"]).stdout
     assert f"where {folders[1]} ends with a loss" in said and "variance between seeds" in said
-    row = (
-        pd.read_csv(tmp_path / "both/audits.csv")
-        .query("level == 'ships' and measure == 'loss_now'")
-        .iloc[0]
-    )
+    table = pd.read_csv(tmp_path / "both/audits.csv").query("measure == 'loss_now'")
+    row = table.query("level == 'ships'").iloc[0]
     texts = staged[1]["ships"][0]["text"]
     plain, replay = (
         runs.losses(runs.load(staged[0] / n / "farms"), TOKENS, texts) for n in ("plain", "replay")
     )
     assert row["value"] == pytest.approx((replay - plain).mean(), abs=1e-4) and row["ci_high"] < 0
+    others = table.query("stage == 'ships' and level == 'not replayed'").iloc[0]
+    assert others["value"] == pytest.approx((replay - plain)[25:].mean(), abs=1e-4)
+    assert set(table.query("level == 'replayed'")["stage"]) == {"ships", "mills"}
 
 
 def rise(value=0.0, reach=1.0):
@@ -186,7 +188,7 @@ def test_a_comparison_names_a_difference_that_only_held_out_documents_show():
     gaps = {"trained": around(0.9, 1), "held out": around(-0.3, 0.1)}
     table = pd.DataFrame([{**about, "documents": kind, **gap} for kind, gap in gaps.items()])
     said = comparing.describe(table, "x", "y")
-    assert "held-out documents is in stage a, where y ends with a loss that is 0.30" in said
+    assert "held-out documents of stage a, where y ends with a loss that is 0.30" in said
     assert "Neither run" in comparing.describe(table[:1], "x", "y")
 
 

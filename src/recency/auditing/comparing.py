@@ -7,12 +7,13 @@ import pandas as pd
 
 from recency.auditing.inputs.items import EVERY, FEWEST, TRAINED
 from recency.auditing.verdicts.forgetting import BEFORE, groups
-from recency.auditing.wording import aligned, brief
+from recency.auditing.wording import GENERAL, aligned, brief
 from recency.evidence import intervals
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 
 _MEASURES = {"loss_now": "Loss now", "lost": "Lost since its stage", "verbatim": "Verbatim, tokens"}
+_REPLAY = "trained again later"  # a covariate of the comparison's own
 ONE_RUN = (
     "The intervals cover the documents alone. One run of each leaves out the variance between "
     "seeds, so repeat both with other seeds before you trust a small difference."
@@ -26,7 +27,9 @@ def _documents(folder: Path) -> pd.DataFrame:
             f"{folder} has no documents.csv. It needs an audit of documents by this release, whose "
             "premises about the log and the baseline hold."
         )
-    table = pd.read_csv(path, dtype=str, keep_default_na=False).drop_duplicates(["id", "documents"])
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    again = table.duplicated(["id", "documents"], keep=False) & (table["documents"] == TRAINED)
+    table = table.assign(again=again).drop_duplicates(["id", "documents"])
     numbers = {name: pd.to_numeric(table[name]) for name in ("loss_now", "loss_after", "verbatim")}
     last = list(read_json(folder / "metrics.json")["stages"])[-1]
     lost = (numbers["loss_now"] - numbers["loss_after"]).where(table["stage"] != last)
@@ -36,7 +39,8 @@ def _documents(folder: Path) -> pd.DataFrame:
 def compare_audits(first: Path, second: Path) -> pd.DataFrame:
     """Tabulate the second audit's figures less the first's, paired by document.
 
-    The stages and the sources are the first audit's.
+    The stages and the sources are the first audit's. Where either run trained some of a stage's
+    documents again in a later stage, those and the others also get rows of their own.
     """
     both = _documents(first).merge(
         _documents(second), on=["id", "documents"], suffixes=("", " second")
@@ -48,6 +52,9 @@ def compare_audits(first: Path, second: Path) -> pd.DataFrame:
         )
     own = [name for name in both if name.startswith("by ") and not name.endswith(" second")]
     labels = both[own].rename(columns=lambda name: name.removeprefix("by "))
+    again = both["again"] | both["again second"]
+    parted = again.groupby([both["stage"], both["documents"]]).transform("nunique") > 1
+    labels[_REPLAY] = again.map({True: "replayed", False: "not replayed"}).where(parted, "")
     places, stages = pd.factorize(both["stage"])
     rows: list[dict[str, Any]] = []
     for (stage, covariate, level, kind), chosen in groups(both.assign(stage=places), labels):
@@ -68,7 +75,7 @@ def compare_audits(first: Path, second: Path) -> pd.DataFrame:
 def describe(table: pd.DataFrame, first: str, second: str) -> str:
     """Set what `compare_audits` returned as a table, with its largest difference in words."""
     large = table[table["count"] >= FEWEST]
-    by_source = large[large["covariate"] != EVERY]
+    by_source = large[~large["covariate"].isin([EVERY, _REPLAY])]
     shown = large[(large["covariate"] != EVERY) | ~large["stage"].isin(by_source["stage"])]
     rows = [("Stage", "Source", "Documents", *_MEASURES.values())]
     keys = ["stage", "covariate", "level", "documents", "count"]
@@ -90,11 +97,11 @@ def _largest(table: pd.DataFrame, first: str, second: str) -> str:
         clear.to_dict("records"),
         key=lambda row: (row["documents"] == TRAINED, abs(row["value"]), row["covariate"] != EVERY),
     )
-    source = f"stage {top['stage']}" if top["covariate"] == EVERY else top["level"]
-    source = "general text" if top["stage"] == BEFORE else source
     kind = "trained" if top["documents"] == TRAINED else "held-out"
+    source = "" if top["covariate"] == EVERY else f" ({top['level']})"
+    where = f"the {kind} documents of stage {top['stage']}{source}"
     return (
-        f"The largest clear difference on {kind} documents is in {source}, where "
+        f"The largest clear difference is on {GENERAL if top['stage'] == BEFORE else where}, where "
         f"{second if top['value'] < 0 else first} ends with a loss that is "
         f"{abs(top['value']):.2f} nats a token lower."
     )

@@ -191,6 +191,7 @@ class _Answers:
             stage.name: {
                 "last_step": items.end and stage.last,
                 "has_start": moment in moments,
+                "trained_again": losses.trained_again(moment),
                 "by": by_stage.get(stage.name, {}),
             }
             for moment, stage in enumerate(items.stages)

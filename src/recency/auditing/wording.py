@@ -19,7 +19,7 @@ STAGE_COLUMNS: tuple[str, ...] = (
     "Left",
     "Most lost in",
 )
-_GENERAL = "general text"
+GENERAL = "general text"
 _WIDTH = 100
 _MOST_LINES = 24  # of the table in a terminal
 
@@ -52,7 +52,7 @@ def _groups(metrics: Metrics, pooled: bool = False) -> Iterator[tuple[str, str, 
     All of a stage's documents together follow its sources if it has none, or with `pooled`.
     """
     if general := metrics["general"]:
-        yield "none", _GENERAL, HELD_OUT, general
+        yield "none", GENERAL, HELD_OUT, general
     for stage, about in (metrics["stages"] or {}).items():
         by = about["by"]
         named = [name for name in by if name != EVERY]
@@ -99,13 +99,13 @@ def forgetting(metrics: Metrics) -> str:
     stage, source, kind, part = max(clear, key=lambda g: (g[2] == TRAINED, g[3]["lost"]["value"]))
     documents = "its documents" if kind == TRAINED else "its held-out documents"
     if part is metrics["general"]:
-        documents = _GENERAL
+        documents = GENERAL
     elif part != stages[stage]["by"][EVERY][EVERY].get(kind):  # The stage has other sources too.
         documents += f" of {source}"
     taker = f"stage {part['taken_by']['stage']} took the most"
     rise = f"rose by {part['lost']['value']:.2f} nats a token"
     if not part["left"]:
-        since = "training began" if documents == _GENERAL else f"stage {stage}"
+        since = "training began" if documents == GENERAL else f"stage {stage}"
         return f"Since {since}, the loss on {documents} {rise}; {taker}."
     share = part["left"]["value"]
     left = f"{share:.0%} of that is left" if share > 0 else "none of that is left"
@@ -116,7 +116,7 @@ def forgetting(metrics: Metrics) -> str:
 
 
 def stage_notes(metrics: Metrics) -> list[str]:
-    """Say which models of the run were missing or left out, and why there is no table if so."""
+    """Say which models of the run were missing or left out, and which documents were replayed."""
     notes = [f"Left out {label}: {why}." for label, why in metrics["left_out_checkpoints"].items()]
     stages = metrics["stages"] or {}
     if len(stages) > 1 and (
@@ -126,6 +126,12 @@ def stage_notes(metrics: Metrics) -> list[str]:
             f"The model at the start of stage {', '.join(missing)} was not found. Name the first "
             "with --baseline-model and the others with --checkpoints; the log's record places them."
         )
+    notes += [
+        f"{about['trained_again']:,} of stage {name}'s documents were trained on again later, and "
+        "what that taught counts as left."
+        for name, about in stages.items()
+        if about["trained_again"]
+    ]
     return notes
 
 

@@ -61,6 +61,13 @@ class StageLosses:
             values[places] = of_documents[self.rows["document"].to_numpy()[places]]
         return values
 
+    def trained_again(self, stage: int) -> int:
+        """Count the documents of the stage at this place that a later stage trained on too."""
+        trained = self.rows[self.rows["documents"] == TRAINED]
+        return int(
+            (trained.duplicated("document", keep="last") & (trained["stage"] == stage)).sum()
+        )
+
     def table(self) -> pd.DataFrame:
         """Return each row's losses before its stage, after it and in the end, for `compare`."""
         items, stages = self._items, self.rows["stage"].to_numpy()
