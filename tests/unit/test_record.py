@@ -198,6 +198,21 @@ def test_weights_that_changed_unlogged_and_rows_that_were_edited_do_not_match(ru
     assert "not among those" in verdict(trainer.model, run.log)["order_reason"]
 
 
+def test_an_adapter_over_the_wrong_base_is_named_as_the_cause(run, tmp_path):
+    tiny().save_pretrained(tmp_path / "base")
+    model = runs.load(tmp_path / "base")
+    for name, frame in {"first": FIRST, "second": SECOND}.items():
+        model.save_pretrained(tmp_path / f"under {name}")
+        adapted = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
+        model = run(adapted, frame, name).model.merge_and_unload()
+    options = {"documents": run.log, "general": FIRST[["text"]], "losses_only": True}
+    with pytest.raises(recency.RecencyError, match="not among those.*--adapter-base"):
+        recency.audit(tmp_path / "second", **options)
+    metrics = recency.audit(tmp_path / "second", adapter_base=tmp_path / "under second", **options)
+    assert metrics["verdict"]["log"] == "matches"
+    assert all(stage["has_start"] for stage in metrics["stages"].values())
+
+
 def test_dates_cannot_be_cut_at_a_checkpoint_from_the_middle(run, tmp_path):
     run(tiny(), frame := runs.documents(np.random.default_rng(3), 60), save_steps=10)
     steps = pd.DataFrame(runs.rows(run.log))[["text", "step", "lr"]]

@@ -159,10 +159,10 @@ def rise(value=0.0, reach=1.0):
     ("changes", "said"),
     [
         ({}, "No stage's documents are clearly known less well"),
-        ({"web": rise(0.9), "code": rise(0.2, 0.1)}, "its documents of code rose by 0.20"),
+        ({"web": rise(0.9), "code": rise(0.2, 0.1)}, "its documents (code) rose by 0.20"),
         ({"pooled": rise(0.3, 0.2)}, "Since stage a, the loss on its documents rose by 0.30"),
-        ({"never": rise(2.0)}, "its held-out documents of web rose by 2.00"),
-        ({"never": rise(2.0), "code": rise(0.2, 0.1)}, "its documents of code rose by 0.20"),
+        ({"never": rise(2.0)}, "its held-out documents (web) rose by 2.00"),
+        ({"never": rise(2.0), "code": rise(0.2, 0.1)}, "its documents (code) rose by 0.20"),
         ({"general": rise(3.0)}, "Since training began, the loss on general text rose by 3.00"),
         ({"has_start": False}, "lost since stage b is unknown"),
     ],
@@ -181,6 +181,18 @@ def test_the_opening_sentence_denies_no_loss_that_is_clear_or_unmeasured(changes
         "c": {"by": {}, "has_start": changes.get("has_start", True)},
     }
     assert said in wording.forgetting({"stages": stages, "general": part("general")})
+
+
+def test_the_table_has_the_whole_stage_unless_one_source_is_that():
+    whole, never, some = ({**rise(), "count": count} for count in (200, 50, 10))
+    sources = {"web": {"trained": some, "held out": never}}
+    by = {"all": {"all": {"trained": whole, "held out": never}}, "source": sources}
+    rows = wording.stage_rows({"stages": {"a": {"by": by}}, "general": None})
+    assert [row[1:3] for row in rows] == [
+        ("all", "200 trained"),
+        ("web", "10 trained"),
+        ("web", "50 held out"),
+    ]
 
 
 def test_a_comparison_names_a_difference_that_only_held_out_documents_show():

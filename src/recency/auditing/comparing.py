@@ -13,7 +13,6 @@ from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 
 _MEASURES = {"loss_now": "Loss now", "lost": "Lost since its stage", "verbatim": "Verbatim, tokens"}
-_REPLAY = "trained again later"  # a covariate of the comparison's own
 ONE_RUN = (
     "The intervals cover the documents alone. One run of each leaves out the variance between "
     "seeds, so repeat both with other seeds before you trust a small difference."
@@ -54,7 +53,8 @@ def compare_audits(first: Path, second: Path) -> pd.DataFrame:
     labels = both[own].rename(columns=lambda name: name.removeprefix("by "))
     again = both["again"] | both["again second"]
     parted = again.groupby([both["stage"], both["documents"]]).transform("nunique") > 1
-    labels[_REPLAY] = again.map({True: "replayed", False: "not replayed"}).where(parted, "")
+    kinds = again.map({True: "replayed", False: "not replayed"})
+    labels["trained again later"] = kinds.where(parted, "")
     places, stages = pd.factorize(both["stage"])
     rows: list[dict[str, Any]] = []
     for (stage, covariate, level, kind), chosen in groups(both.assign(stage=places), labels):
@@ -75,8 +75,9 @@ def compare_audits(first: Path, second: Path) -> pd.DataFrame:
 def describe(table: pd.DataFrame, first: str, second: str) -> str:
     """Set what `compare_audits` returned as a table, with its largest difference in words."""
     large = table[table["count"] >= FEWEST]
-    by_source = large[~large["covariate"].isin([EVERY, _REPLAY])]
-    shown = large[(large["covariate"] != EVERY) | ~large["stage"].isin(by_source["stage"])]
+    # A whole stage needs no row beside a source that has all its documents.
+    repeated = large.duplicated(["stage", "documents", "count", "measure"], keep="last")
+    shown = large[(large["covariate"] != EVERY) | ~repeated]
     rows = [("Stage", "Source", "Documents", *_MEASURES.values())]
     keys = ["stage", "covariate", "level", "documents", "count"]
     for (stage, _, level, kind, count), part in shown.groupby(keys, sort=False):

@@ -156,9 +156,8 @@ def _held_out(lineage: Lineage, log: Log) -> TableLike | None:
     given = lineage.options.held_out
     if "baseline" not in lineage.targets and not lineage.checkpoints:
         if given is not None or lineage.options.general is not None:
-            raise RecencyError(
-                "--held-out and --general measure a change in loss, so they need --baseline-model."
-            )
+            needs = "--held-out and --general measure a change, so they need --baseline-model."
+            raise RecencyError(premises.unrecorded(lineage) or needs)
         return None
     if given is None and lineage.log and log.form is forms.LOGGED:
         beside = held_out_path(lineage.log)

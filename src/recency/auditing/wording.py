@@ -46,20 +46,25 @@ def brief(estimate: Metrics | None, form: str = ".2f") -> str:
     return f"{value} [{low}, {high}]"
 
 
-def _groups(metrics: Metrics, pooled: bool = False) -> Iterator[tuple[str, str, str, Metrics]]:
+def _groups(metrics: Metrics) -> Iterator[tuple[str, str, str, Metrics]]:
     """Yield the stage, source, kind of documents and summary of any general text and each source.
 
-    All of a stage's documents together follow its sources if it has none, or with `pooled`.
+    A whole stage comes before its sources, unless one of them has all its documents.
     """
     if general := metrics["general"]:
         yield "none", GENERAL, HELD_OUT, general
     for stage, about in (metrics["stages"] or {}).items():
-        by = about["by"]
-        named = [name for name in by if name != EVERY]
-        for covariate in [*named, EVERY] if pooled or not named else named:
-            for level, kinds in by.get(covariate, {}).items():
-                source = f"{covariate}: {level}" if len(named) > 1 and level != EVERY else level
-                yield from ((stage, source, kind, part) for kind, part in kinds.items())
+        named = {name: levels for name, levels in about["by"].items() if name != EVERY}
+        sources = [
+            (stage, f"{name}: {level}" if len(named) > 1 else level, kind, part)
+            for name, levels in named.items()
+            for level, kinds in levels.items()
+            for kind, part in kinds.items()
+        ]
+        for kind, whole in about["by"].get(EVERY, {}).get(EVERY, {}).items():
+            if (kind, whole) not in [source[2:] for source in sources]:
+                yield stage, EVERY, kind, whole
+        yield from sources
 
 
 def stage_rows(metrics: Metrics) -> list[tuple[str, ...]]:
@@ -88,7 +93,7 @@ def forgetting(metrics: Metrics) -> str:
     stages = metrics["stages"] or {}
     if len(stages) < 2:
         return ""
-    if not (clear := [group for group in _groups(metrics, pooled=True) if group[3]["taken_by"]]):
+    if not (clear := [group for group in _groups(metrics) if group[3]["taken_by"]]):
         ends = zip(stages, list(stages.values())[1:], strict=False)
         if unknown := [name for name, following in ends if not following["has_start"]]:
             return (
@@ -101,7 +106,7 @@ def forgetting(metrics: Metrics) -> str:
     if part is metrics["general"]:
         documents = GENERAL
     elif part != stages[stage]["by"][EVERY][EVERY].get(kind):  # The stage has other sources too.
-        documents += f" of {source}"
+        documents += f" ({source})"
     taker = f"stage {part['taken_by']['stage']} took the most"
     rise = f"rose by {part['lost']['value']:.2f} nats a token"
     if not part["left"]:
@@ -243,7 +248,7 @@ def _table(metrics: Metrics) -> list[str]:
     lines = ["Changes in loss, in nats a token, with 95% intervals:"]
     lines += aligned([STAGE_COLUMNS, *rows[:_MOST_LINES]])
     if len(rows) > _MOST_LINES:
-        lines.append(f"The report has {len(rows) - _MOST_LINES} more rows.")
+        lines.append(f"The report has all {len(rows)} rows.")
     return [*lines, ""]
 
 

@@ -159,7 +159,10 @@ class Lineage:
         """Return a model that still has the weights of `step`, where the record says they were."""
         assert self.log
         marks = sorted((m for m in self.marks if m.step == step), key=lambda m: m.event == START)
-        for name, revision in dict.fromkeys((m.model, m.revision) for m in marks if m.model):
+        places = [(m.model, m.revision) for m in marks if m.model]
+        if self.model.base:  # An adapter's own stage began from the model under it.
+            places.append((str(self.model.base), None))
+        for name, revision in dict.fromkeys(places):
             with suppress(RecencyError):  # It may have been deleted, overwritten or never saved.
                 local = name.startswith("./")
                 if local and not (self.log.parent / name).is_dir():

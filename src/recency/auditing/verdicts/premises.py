@@ -24,6 +24,18 @@ def untrained(lineage: Lineage) -> str:
     return ""
 
 
+def unrecorded(lineage: Lineage) -> str:
+    """Doubt a model whose weights the log's record lacks, though it has the run's."""
+    if lineage.place or not (lineage.has_weights and lineage.log):
+        return ""
+    adapter = " If this adapter was trained on another model than it names, give --adapter-base."
+    return (
+        f"The model's weights are not among those in {record_path(lineage.log).name}, so the log "
+        "may be another run's. Audit a model that this run saved, unquantised."
+        f"{adapter if lineage.model.base else ''}"
+    )
+
+
 def foreign_log(lineage: Lineage, log: Log | None, items: Items) -> str:
     """Doubt a log that is not the whole of what the model was trained on in its run."""
     if log is None:
@@ -31,10 +43,7 @@ def foreign_log(lineage: Lineage, log: Log | None, items: Items) -> str:
     if lineage.has_weights and lineage.log:
         record = record_path(lineage.log).name
         if lineage.place is None:
-            return (
-                f"The model's weights are not among those in {record}, so the log may be another "
-                "run's. Audit a model that this run saved, unquantised."
-            )
+            return unrecorded(lineage)
         if lineage.place.digest != log.digest and not untrained(lineage):
             return (
                 f"The log's rows are not those that {record} recorded. Restore the log, or move "
