@@ -9,7 +9,7 @@ import pytest
 import torch
 import xarray as xr
 from safetensors.torch import load_file
-from support import runs, ships
+from support import browser, runs, ships
 from support.projects import FEW_CELLS, graph
 
 from recency import RecencyError
@@ -32,6 +32,27 @@ def documents(count=180):
 def save(frame, path):
     frame.to_json(path, orient="records", lines=True)
     return path
+
+
+def check_that_the_text_is_beside_the_page(project, study, heading):
+    """The page alone, and all that git would track but the user's own file, hold none of it."""
+    points = pd.read_csv(project.folder / f"results/{study}/points.csv")
+    page, beside = project.folder / "report.html", project.folder / "report-text.js"
+    held = project.run(
+        "git ls-files -co --exclude-standard -- ':!src' ':!mine.jsonl' ':!people.csv'"
+    )
+    public = "".join((project.folder / name).read_text() for name in [page, *held.splitlines()])
+    secrets = [*points["facts"].str[:40], *(name for name in points["alias"] if len(name) > 12)]
+    assert len(secrets) > len(points) and not any(text in public for text in secrets)
+    for first in (points["alias"][0], "Row 1 of points.csv"):
+        with browser.opened(page, absent=not beside.exists()) as opened:
+            view = browser.view(opened, "items", f"#{study}")
+            assert view.locator("thead th").first.inner_text() == heading
+            assert view.locator("tbody td").first.inner_text().strip() == first.strip()
+            assert (
+                points["facts"][0][:20] in view.locator(".detail").inner_text()
+            ) == beside.exists()
+        beside.unlink(missing_ok=True)
 
 
 def test_from_a_file_of_documents_to_a_report_in_one_command(fresh):
@@ -70,6 +91,8 @@ def test_from_a_file_of_documents_to_a_report_in_one_command(fresh):
     assert all(fresh.json(f"metrics/{name}.json")["stamp"] for name in studies)
     transfer = pd.read_csv(fresh.folder / "results/six_cohorts/transfer.csv")
     assert set(transfer["trained_on"]) == {"stand_for", "name", "who"}
+    fresh.run("recency report")
+    check_that_the_text_is_beside_the_page(fresh, "washout", "Document")
     assert "self_report needs made-up aliases" in fresh.run("recency build self_report", ok=False)
 
 
@@ -123,6 +146,8 @@ def test_real_names_of_any_length_are_kept(project):
         expected = states.hidden_states[2][0, -1]
         np.testing.assert_allclose(cache["resid"][entity, 1, 0], expected, rtol=0.01, atol=0.002)
     assert look_up(project.json("metrics/core.json"), "readers.alias_loss")
+    project.run("recency report")
+    check_that_the_text_is_beside_the_page(project, "core", "Name")
     with pytest.raises(RecencyError, match="Generated people have no real names"):
         graph("data.aliases=none")
 

@@ -126,6 +126,7 @@ def items_view(
         "x": "time",
         "y": height,
         "text": "text",
+        "key": items.kind,
         **coloured(items.order),
         "dated": clock.kind == "dates",
         "named": clock.kind in ("cohorts", "none"),

@@ -72,7 +72,7 @@ def write_audit(
     opening = Opening(wording.answer(metrics), picture, scorecard, asides)
     title, notes = f"Audit of {without_paths(metrics['model'])}", wording.stage_notes(metrics)
     notes, sections, opening = without_paths([notes, sections, opening])
-    text = {**private, "cells": _cells(tables)} if with_text else None
+    text = {"views": {items.kind: private}, "cells": _cells(tables)} if with_text else None
     write_page(folder / "report.html", title, notes, (), sections, opening, text)
     write_json(folder / "metrics.json", metrics)
 

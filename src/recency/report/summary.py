@@ -9,9 +9,10 @@ from recency.evidence.declarations import Finding, Study
 from recency.evidence.seeds import Replication
 
 _WORDS = {
-    "names": {"an alias": "a name", "aliases": "names", "alias": "name"},
+    "names": {"an alias": "a name", "aliases": "names", "alias": "name", "Alias": "Name"},
     "documents": {
         "the alias": "the trained text",
+        "Alias": "Document",
         "the answer": "the next token",
         "an entity": "a document",
         "entities": "documents",

@@ -5,7 +5,7 @@ tables decide which views it gets, so a user's study gets them too.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -140,9 +140,20 @@ def _entities_view(points: pd.DataFrame) -> View:
         "y": "score",
         "text": "facts",
         **coloured(cohort_colours(points["cohort"])),
-        "rows": records(points),
+        "rows": records(points.assign(row=points.index + 1)),
     }
     return View("items", "Each entity's score and loss", note, data)
+
+
+def without_text(view: View, key: str) -> tuple[View, dict[str, Any]]:
+    """Take the aliases and the facts out of a view of entities, and return them beside it.
+
+    The page looks for them under `key` among the `views` of its private text.
+    """
+    rows = view.data["rows"]
+    texts = [{"alias": row["alias"], "facts": row["facts"]} for row in rows]
+    bare = [{**row, "alias": f"Row {row['row']} of points.csv", "facts": None} for row in rows]
+    return replace(view, data={**view.data, "rows": bare, "key": key}), {"rows": texts}
 
 
 def _centroids_view(table: pd.DataFrame) -> View:

@@ -22,7 +22,7 @@ from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.report.page import Opening, Section, without_paths, write_page
 from recency.report.summary import answer, opening, worded
-from recency.report.views import View, estimates_view, views_of
+from recency.report.views import View, estimates_view, views_of, without_text
 
 Metrics = Mapping[str, Any]
 
@@ -91,6 +91,9 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
     paper = "Paper" if is_papers_model(recipe) else "Paper, on Llama-3.2-1B"
     columns = ("Claim", paper, f"Shipped: {preset}", "Yours", "Your verdict")
     sections = [_section(graph, name, study, results[name], preset) for name, study in ran.items()]
+    texts: dict[str, Any] = {}
+    if recipe.data.sha256:  # The entities or documents are from a file of the user's own.
+        sections = [_set_apart(section, texts) for section in sections]
     pictured = next((at for at, section in enumerate(sections) if section.views), None)
     picture = None
     if pictured is not None:
@@ -122,7 +125,17 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
     elif seeds > 1:
         notes.append(f"Your numbers are means over {seeds} seeds, with 95% intervals over seeds.")
     title = f"Does {without_paths(recipe.model)} know when it learned something?"
-    write_page(path, title, notes, columns, sections + broken, first_screen)
+    private = {"views": texts} if texts else None
+    write_page(path, title, notes, columns, sections + broken, first_screen, private)
+
+
+def _set_apart(section: Section, texts: dict[str, Any]) -> Section:
+    """Move the training text of a section's entities into `texts`, under the section's name."""
+    views = list(section.views)
+    for place, view in enumerate(views):
+        if view.kind == "items":
+            views[place], texts[section.name] = without_text(view, section.name)
+    return replace(section, views=views)
 
 
 def _asides(
@@ -224,8 +237,16 @@ def _section(
         views = [*estimates_view(study.claims, runs), *views]
     record = {"metrics": runs[0] if len(runs) == 1 else runs, "recipe": graph.ingredients(name)}
     details = json.dumps(without_paths(record), indent=2, ensure_ascii=False)
-    rows = _rows(name, study, runs, preset)
-    return Section(name, study.question, rows, note, figures if drawn else [], details, views=views)
+    rows, question = _rows(name, study, runs, preset), worded(study.question, runs)
+    views = [_worded_view(view, runs) for view in views]
+    return Section(name, question, rows, note, figures if drawn else [], details, views=views)
+
+
+def _worded_view(view: View, runs: Sequence[Metrics]) -> View:
+    """Put a view's title, note and headings into the words for documents or for real names."""
+    columns = [(key, worded(title, runs)) for key, title in view.data.get("columns", ())]
+    data = {**view.data, "columns": columns} if columns else view.data
+    return View(view.kind, worded(view.title, runs), worded(view.note, runs), data)
 
 
 def _explored(name: str, stamps: Sequence[Metrics]) -> list[View]:

@@ -1,12 +1,12 @@
 // Entities or documents: a point for each, the chosen one in full, and a table to search and sort.
 "use strict";
 
-VIEWS.items = (stage, { columns, x, y, text, cohorts, colours, rows, dated = false, named = false, trend = [] }) => {
+VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, dated = false, named = false, trend = [] }) => {
   const PAGE = 8;
   const titles = new Map(columns);
   const name = columns[0][0];
   if (named) columns = columns.filter(([key]) => key !== x); // It would only repeat the cohort.
-  const { shade = "", rows: texts = [] } = privateText() ?? {};
+  const { shade = "", rows: texts = [] } = privateText()?.views[own] ?? {};
   rows.forEach((row, id) => {
     Object.assign(row, texts[id], { id });
     if (row.lengths) row[name] = opening(row);

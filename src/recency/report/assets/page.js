@@ -22,7 +22,7 @@ function written(tag, text, attributes = {}, ...children) {
   return element(tag, { dir, ...attributes }, ...(children.length ? children : [text]));
 }
 
-// The training text is in a file beside the page, which may be absent, or left from another audit.
+// The training text is in a file beside the page, which may be absent, or left from another report.
 function privateText() {
   const own = document.querySelector("script[data-key]")?.dataset.key;
   return own && window.TEXT?.key === own ? window.TEXT : null;
@@ -107,7 +107,7 @@ addEventListener("DOMContentLoaded", async () => {
   const text = privateText();
   for (const note of document.querySelectorAll("[data-text]")) note.hidden = (note.dataset.text === "shown") !== Boolean(text);
   for (const cell of text ? document.querySelectorAll(".verdicts tbody th") : []) {
-    const own = text.cells[cell.closest("section")?.id]?.[cell.textContent];
+    const own = text.cells?.[cell.closest("section")?.id]?.[cell.textContent];
     if (own) cell.replaceChildren(written("div", own, { class: "text" }));
   }
 
