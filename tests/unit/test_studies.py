@@ -431,3 +431,9 @@ def test_a_straight_shared_axis_has_no_share_or_cosine_above_one():
     for part in (metrics, metrics["chosen_cell"]):
         for estimate in (part["straightness"], *part["cosine"].values()):
             assert 0.8 < estimate["ci_low"] <= estimate["value"] <= estimate["ci_high"] <= 1
+
+
+def test_an_estimate_that_is_null_says_why():
+    metrics = run("geometry", **worlds.geometry(first=null(6, 1800)))[0]
+    claims = load_study("geometry").claims
+    assert [claim.shown(metrics) for claim in claims[:4]] == ["no clear axis"] * 4

@@ -93,7 +93,7 @@ class Replication:
             return "".join(map(self.claim.shown, measured))
         values = self._values(self.claim.path)
         if len(values) < 2:
-            return show(None)
+            return show(None) if values else self.claim.if_null
         mean = over_seeds(values)
         if any("accuracy" in (look_up(run, self.claim.path) or {}) for run in measured):
             mean = intervals.within(mean, 0, 1)

@@ -12,6 +12,7 @@ NOT_APPLICABLE, NOT_RUN = "not applicable", "not run"
 DESCRIBED, WITHHELD = "no verdict", "withheld"
 LEVEL = 0.05
 
+_TOO_FEW = "too few to measure"
 Rule = Literal["above", "below", "away", "at", "control", "describe"]
 
 
@@ -106,10 +107,10 @@ def holds(metrics: Mapping[str, Any], path: str) -> bool:
     return True
 
 
-def show(estimate: Mapping[str, Any] | None) -> str:
+def show(estimate: Mapping[str, Any] | None, if_null: str = _TOO_FEW) -> str:
     """Format an estimate and its interval as text, such as `0.674 [0.654, 0.693]`."""
     if not estimate or estimate["ci_low"] is None or estimate["ci_high"] is None:
-        return "too few to measure"
+        return if_null
     value, low, high = (
         estimate.get("accuracy", estimate.get("value")),
         estimate["ci_low"],
@@ -137,6 +138,7 @@ class Claim:
         paper: What the paper reports.
         premises: Dotted keys of what `premise` returned. Unless all hold, the verdict is withheld.
         optional: Whether it is left out, rather than refused, for a run that has no such estimate.
+        if_null: What to show where the estimate is null, which says why that can be.
     """
 
     text: str
@@ -149,6 +151,7 @@ class Claim:
     paper: str = UNTESTED
     premises: tuple[str, ...] = ()
     optional: bool = False
+    if_null: str = _TOO_FEW
 
     def __post_init__(self) -> None:
         if self.rule not in get_args(Rule):
@@ -205,7 +208,8 @@ class Claim:
         if metrics is None or not self._was_measured(metrics):
             return ""
         null = look_up(metrics, self.null) if isinstance(self.null, str) else None
-        return show(look_up(metrics, self.path)) + ("" if null is None else f" against {null:.3f}")
+        shown = show(look_up(metrics, self.path), self.if_null)
+        return shown + ("" if null is None else f" against {null:.3f}")
 
     def _was_measured(self, metrics: Mapping[str, Any]) -> bool:
         """Results from before a study gained this claim lack its keys."""

@@ -192,6 +192,7 @@ def claims(headline: str, paper: str = UNTESTED) -> tuple[Claim, ...]:
             "unexplained",
             "gap_left",
             "describe",
+            if_null="no clear difference to explain",
         ),
     )
 

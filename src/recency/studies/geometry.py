@@ -29,6 +29,7 @@ SECOND = (3, 5, 1, 4, 6, 2)
 _PROMPTS = ("stand_for", "name", "who")
 _PARAPHRASES = ("meaning", "refer", "known")
 _SLICES = 20
+_NO_AXIS = "no clear axis"
 
 
 def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Result:
@@ -180,9 +181,8 @@ def figures(result: Result) -> Figures:
 
 
 def _parallel(text: str, key: str) -> Claim:
-    return Claim(
-        f"The centroids' axis is shared {text}", f"cosine.{key}", margin=0, applies="has_axis"
-    )
+    text = f"The centroids' axis is shared {text}"
+    return Claim(text, f"cosine.{key}", margin=0, applies="has_axis", if_null=_NO_AXIS)
 
 
 _CLAIMS = (
@@ -192,6 +192,7 @@ _CLAIMS = (
         null=0.8,
         margin=0,
         applies="has_axis",
+        if_null=_NO_AXIS,
     ),
     _parallel("across the paper's prompts (least cosine, above 0.5)", "prompts"),
     _parallel("with paraphrases (least cosine, above 0.5)", "paraphrases"),

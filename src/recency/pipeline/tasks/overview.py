@@ -31,10 +31,10 @@ _ONE_SEED = (
     "the variance between training seeds, which is often larger: `recency seeds 5` measures it."
 )
 _DESIGN = (
-    "The model was fine-tuned on facts about entities that have made-up names, called aliases: "
-    "first on one group of entities, the cohort D1, and then on another, D2. A linear probe then "
-    "tries to tell from the model's activations which cohort an entity was in, for entities that "
-    "the probe has not seen. An accuracy of 0.5 is chance."
+    "The model was fine-tuned on facts about entities {named}: first on one group of entities, the "
+    "cohort D1, and then on another, D2. A linear probe then tries to tell from the model's "
+    "activations which cohort an entity was in, for entities that the probe has not seen. An "
+    "accuracy of 0.5 is chance."
 )
 _CONTROLS = "A control's interval is wider, as in 98.3% for each of three controls."
 _NOTHING = "You have no results for this recipe yet. `dvc repro` builds them."
@@ -155,7 +155,15 @@ def _asides(
     )
     if seeds == 1:
         setting += f" The seed is {recipe.seed}."
-    done = [_OF_DOCUMENTS if data.documents else _DESIGN, without_paths(setting)]
+    named = (
+        "under their real names"
+        if data.aliases == "none"
+        else "that have made-up names, called aliases"
+    )
+    done = [
+        _OF_DOCUMENTS if data.documents else _DESIGN.format(named=named),
+        without_paths(setting),
+    ]
     if rows := dict.fromkeys(
         row for name in studies for row in graph.outlines[name].trains(recipe)
     ):
