@@ -13,6 +13,7 @@ from scipy import stats
 from support import ships, toys
 
 import recency
+from recency.auditing import wording
 from recency.auditing.running.panel import Panel
 from recency.cli.main import main
 from recency.evidence import permutation
@@ -95,6 +96,21 @@ def test_the_true_order_is_supported_and_a_live_model_is_left_as_it_was(world, a
     assert not any(module._forward_hooks for module in model.modules())
     page = (tmp_path / "report.html").read_text()
     assert "so the test is not exact" in page
+
+
+def test_groups_that_are_given_backwards_are_not_called_the_same_order(world, audit):
+    log, _, model, _ = world
+    backwards = audit(model, documents=log.assign(step=3 - log["step"]), losses_only=True)
+    assert backwards["verdict"]["log"] == NO_EVIDENCE
+    assert "just 2 different times" in backwards["verdict"]["log_reason"]
+    table = {"documents": None, "entities": log.rename(columns={"step": "cohort"})}
+    for order, side in (("1,2", "later"), ("2,1", "earlier")):
+        metrics = audit(model, **table, order=order, losses_only=True)
+        assert (metrics["verdict"]["log"], metrics["verdict"]["known_better"]) == (
+            NO_EVIDENCE,
+            side,
+        )
+        assert "trained in this order" not in wording.summary(metrics)
 
 
 def test_losses_and_states_are_the_models_own_and_documents_are_dated(

@@ -213,6 +213,18 @@ def test_an_adapter_over_the_wrong_base_is_named_as_the_cause(run, tmp_path):
     assert all(stage["has_start"] for stage in metrics["stages"].values())
 
 
+def test_with_no_record_a_checkpoint_of_the_run_itself_is_no_baseline(run, tmp_path):
+    run(tiny(), FIRST, "before", save_steps=4)
+    start = tmp_path / "before/checkpoint-4"
+    run.log = tmp_path / "own.jsonl"
+    run(load_model(start), SECOND, save_steps=2)
+    record.record_path(run.log).unlink()
+    options = {"documents": run.log, "losses_only": True}
+    for baseline, holds in ((tmp_path / "out/checkpoint-2", False), (start, True)):
+        metrics = recency.audit(tmp_path / "out", baseline_model=baseline, **options)
+        assert metrics["premises"]["baseline"]["holds"] == holds == bool(metrics["stages"])
+
+
 def test_dates_cannot_be_cut_at_a_checkpoint_from_the_middle(run, tmp_path):
     run(tiny(), frame := runs.documents(np.random.default_rng(3), 60), save_steps=10)
     steps = pd.DataFrame(runs.rows(run.log))[["text", "step", "lr"]]

@@ -14,7 +14,7 @@ from recency.auditing.running.panel import Reading
 from recency.auditing.running.reading import EACH_DOCUMENT, alias
 from recency.auditing.verdicts import claims, imprints, keeping, premises, probing, schedule, series
 from recency.auditing.verdicts.forgetting import BEFORE, StageLosses
-from recency.auditing.verdicts.matching import follows_log
+from recency.auditing.verdicts.matching import follows_log, only_groups
 from recency.auditing.verdicts.ordering import (
     READERS,
     Readers,
@@ -63,7 +63,7 @@ class _Answers:
         doubts = {
             "trained": premises.untrained(lineage),
             "log": premises.foreign_log(lineage, audit.log, items),
-            "baseline": premises.foreign_baseline(lineage),
+            "baseline": premises.foreign_baseline(lineage, items),
             "learned": premises.nothing_learned(lineage, items, losses),
             "control": premises.idle_control(items, losses),
         }
@@ -108,9 +108,11 @@ class _Answers:
         metrics |= {"log_test": follows_log(readers, self._random), "order_test": first}
         trends, rates = schedule.rate_trends(readers), self._items.rates
         themes = [] if readers.themes is None else ["the texts' main themes"]
+        order = claims.order_verdict(metrics)
+        self._note(sequence=only_groups(self._items, order["order"]))
         metrics["verdict"] |= {
             **claims.log_verdict(metrics),
-            **claims.order_verdict(metrics),
+            **order,
             "order_reader": first and readers.first,
             "order_ground": readers.ground or None,
             "adjusted_for": ", ".join([*readers.covariates(), *themes]),

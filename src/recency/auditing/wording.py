@@ -177,13 +177,11 @@ def _verbatim(verbatim: Metrics) -> str:
 def answers(metrics: Metrics) -> list[Answer]:
     """Return each of the audit's questions with its answer."""
     verdict, items = metrics["verdict"], metrics["items"]
-    order = f"Are later {items} known better because they are later?"
-    if not metrics["documents"]:
-        order = "Are later cohorts known better?"
-    found = [
-        Answer("Log", "Is this the model's log?", verdict["log"], verdict["log_reason"]),
-        Answer("Order", order, verdict["order"], verdict["order_reason"]),
-    ]
+    order, found = "Are later cohorts known better?", []
+    if metrics["documents"]:
+        order = f"Are later {items} known better because they are later?"
+        found = [Answer("Log", "Is this the model's log?", verdict["log"], verdict["log_reason"])]
+    found.append(Answer("Order", order, verdict["order"], verdict["order_reason"]))
     if items == DOCUMENTS:
         found.append(Answer("Kept", "How much of them did the model keep?", *_kept(metrics)))
         recalled = _verbatim(metrics["verbatim"])
@@ -209,6 +207,10 @@ def answer(metrics: Metrics) -> str:
             f"The loss on these documents fell by {brief(kept['imprint'])} nats a token more than "
             "on documents that were never trained on."
         )
+    if not metrics["documents"]:
+        if verdict["order"] == NO_EVIDENCE:
+            return f"There is no evidence that {items} are known better for being later."
+        return f"The model knows the {verdict['known_better']} {items} better."
     log = {
         MATCHES: "This is the model's log",
         SAME_ORDER: "The model was trained in this order",

@@ -14,6 +14,7 @@ PREMISES = {
     "learned": "The model knows the newest items better than the baseline does",
     "control": "Any control model learned the same items",
     "comparable": "Early and late items can be compared",
+    "sequence": "A pattern in time shows the order, and not only the groups",
     "rates": "The learning rates are known",
     "schedule": "The optimizer does not explain the trend",
     "agreement": "The trend is not one of particular words",
@@ -31,7 +32,7 @@ LOG = Claim(
     "The model was trained in the log's order",
     "log_test",
     "describe",
-    premises=_needs("trained", "baseline", "learned", "control", "comparable"),
+    premises=_needs("trained", "baseline", "learned", "control", "comparable", "sequence"),
 )
 KNOWN_BETTER = Claim(
     "Earlier and later items are not known equally well",

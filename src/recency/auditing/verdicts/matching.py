@@ -9,6 +9,8 @@ from recency.auditing.verdicts.ordering import CONTROLLED, WITHIN, Readers
 from recency.auditing.verdicts.schedule import MOMENTUM_STEPS
 from recency.evidence import permutation
 
+_FEW_GROUPS = 12
+
 
 def follows_log(readers: Readers, random: bool) -> float | None:
     """Return the p-value of the hypothesis that it does not, or None if that cannot be tested.
@@ -32,6 +34,22 @@ def follows_log(readers: Readers, random: bool) -> float | None:
         np.column_stack(residuals), items.times[rows], _shapes(items)[rows], *arguments
     )
     return max(each) if readers.ground == CONTROLLED else either
+
+
+def only_groups(items: Items, order: str) -> str:
+    """Doubt that a pattern confirms the order, if the items are in a few groups.
+
+    Any order of a few groups fits some curve, so there the verdict `order` must give the direction.
+    """
+    if not items.stages:
+        return "A table of cohorts is no log. Give --documents to have an order confirmed."
+    count = len(set(items.times[items.fresh]))
+    if count > _FEW_GROUPS or order == permutation.SUPPORTED:
+        return ""
+    return (
+        f"The {items.kind} have just {count} different times, and any order of so few groups fits "
+        "some curve. Log each step with recency.log_exposures to have the order confirmed."
+    )
 
 
 def _shapes(items: Items) -> np.ndarray:

@@ -11,6 +11,7 @@ from recency.auditing.inputs.items import Items
 from recency.auditing.inputs.logs import Log
 from recency.auditing.running.lineage import Lineage
 from recency.auditing.running.reading import Losses
+from recency.auditing.running.trainer_state import read_state, same_run
 from recency.recording.record import record_path
 from recency.recording.weights import same_weights
 
@@ -74,8 +75,8 @@ def uncut_log(lineage: Lineage, log: Log, items: Items) -> str:
     )
 
 
-def foreign_baseline(lineage: Lineage) -> str:
-    """Doubt a baseline that cannot be the model's ancestor, by its weights."""
+def foreign_baseline(lineage: Lineage, items: Items) -> str:
+    """Doubt a baseline that cannot be the model's ancestor, or may be from inside its run."""
     baseline = lineage.targets.get("baseline")
     if baseline is None or lineage.since is not None:
         return ""
@@ -85,6 +86,15 @@ def foreign_baseline(lineage: Lineage) -> str:
     starts = [mark.weights for mark in lineage.marks[:1] if mark.weights and not mark.step]
     if theirs and starts and not same_weights(theirs, starts[0]):
         return f"The baseline does not have the weights at which the log starts. {_NAME_BASELINE}"
+    state = {} if theirs and starts else read_state(baseline.source)
+    taken, planned = state.get("global_step", 0), state.get("max_steps", 0)
+    if 0 < taken < planned and (
+        len(items.stages) > 1 or not lineage.state or same_run(state, lineage.state)
+    ):
+        return (
+            f"The baseline is from step {taken} of {planned} of a run that may be this one. "
+            f"{_NAME_BASELINE} If it is that model, move its trainer_state.json away."
+        )
     return ""
 
 
