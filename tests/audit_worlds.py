@@ -191,7 +191,7 @@ def baseline_from_the_middle(world):
 @slip("checkpoints", "model", "entities", plan=planned(stages=1))
 def checkpoints_of_an_earlier_run(world):
     world.options["checkpoints"] = world.model
-    own = recency.audit(world.model, **world.options)
+    own = recency.audit(world.model, **{**world.options, "baseline_model": world.base})
     world.reference["share"] = own["kept"]["share"]
     earlier = world.train("earlier", logged=False, scale=0.2, save_steps=13 * world.epochs)
     for path in earlier.glob("checkpoint-*"):
