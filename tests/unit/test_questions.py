@@ -104,6 +104,21 @@ def test_within_stages_a_difference_between_them_counts_for_nothing():
     assert verdict(replace(readers(given.items, FADING), ground=WITHIN)) == "supported"
 
 
+@pytest.mark.parametrize(
+    ("rows", "imprint", "answer"),
+    [
+        ((600, 300), 1.0 * (STEPS > 75), "batches shrank"),
+        ((300, 600), 1.0 * (STEPS <= 75), "batches grew"),
+        ((600, 300), FADING, "supported"),
+        ((300, 600), 1.0 * (STEPS > 75), "supported"),
+        ((310, 300), 1.0 * (STEPS > 75), "supported"),
+    ],
+)
+def test_a_smaller_batch_in_one_stage_is_no_evidence_of_time(rows, imprint, answer):
+    stages = [Stage("a", 1, 75, True, rows[0]), Stage("b", 76, 150, True, rows[1])]
+    assert answer in verdict(readers(log(CONSTANT, stages=stages), imprint))
+
+
 def test_rates_come_from_the_trainers_state_only_if_it_logged_them_often():
     history = [{"step": step, "learning_rate": 1 - (step - 1) / 150} for step in range(10, 151, 10)]
     state = {"global_step": 150, "max_steps": 150, "log_history": [*history, {"step": 150}]}

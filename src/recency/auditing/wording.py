@@ -76,7 +76,7 @@ def stage_rows(metrics: Metrics) -> list[tuple[str, ...]]:
             f"{part['count']:,} {kind}",
             brief(part["learned"]),
             brief(part["lost"]),
-            brief(part["left"], ".0%"),
+            "none" if part["left"] and part["left"]["ci_high"] <= 0 else brief(part["left"], ".0%"),
             part["taken_by"]["stage"] if part["taken_by"] else "",
         )
         for stage, source, kind, part in _groups(metrics)

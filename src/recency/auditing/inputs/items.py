@@ -35,12 +35,16 @@ class Clock(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One run of fine-tuning in a log, with its first and last step and its claim to shuffle."""
+    """One run of fine-tuning in a log, with its first and last step and its claim to shuffle.
+
+    `rows` counts its samples if the logger wrote them all, and is otherwise 0.
+    """
 
     name: str
     first: float
     last: float
     shuffled: bool
+    rows: int = 0
 
 
 class Texts(NamedTuple):

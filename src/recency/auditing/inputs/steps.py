@@ -35,8 +35,9 @@ class Course:
     def count(self, time: float, stage: str, shuffled: bool) -> None:
         """Note a row that the audit takes into account."""
         name = stage if stage in self._stages or len(self._stages) < _MOST_STAGES else ""
-        _, first, last, random = self._stages.get(name) or (name, math.inf, -math.inf, True)
-        self._stages[name] = Stage(name, min(first, time), max(last, time), random and shuffled)
+        seen = self._stages.get(name) or Stage(name, math.inf, -math.inf, True)
+        first, last = min(seen.first, time), max(seen.last, time)
+        self._stages[name] = Stage(name, first, last, seen.shuffled and shuffled, seen.rows + 1)
 
     def require_no_total(self, path: object) -> None:
         """Refuse a spreadsheet's last row of totals, which would pass for the end of the run."""
@@ -72,6 +73,6 @@ class Course:
                 "all stages to one file, or add each stage's last step to the steps of the next."
             )
         if not overlap:
-            return stages
+            return stages if logged else [stage._replace(rows=0) for stage in stages]
         shuffled = all(stage.shuffled for stage in stages)
         return [Stage(FIRST_STAGE, stages[0].first, max(s.last for s in stages), shuffled)]

@@ -2,20 +2,23 @@
 
 A document is known as well as it was taught. So a falling learning rate makes the earlier ones
 better known, and so do Adam's first steps, which are large, and its last, which training stops
-before it has fully applied them.
+before it has fully applied them. A stage with a smaller batch teaches each document more, too.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import rankdata
 
 from recency.auditing.inputs.items import FEWEST, Items
-from recency.auditing.verdicts.ordering import Readers, disagreement
+from recency.auditing.verdicts.ordering import WITHIN, Readers, disagreement
 from recency.evidence import permutation
 from recency.evidence.intervals import Estimate
 
 MOMENTUM_STEPS = 10  # the time constant of the usual momentum, 0.9
 SETTLING = 3 * MOMENTUM_STEPS  # by then, 96% of a gradient has been applied
 _SLIGHT = 0.25  # a trend of the rate below this share of a correlation cannot account for it
+_LIKE_BATCHES = 1.25  # the greatest ratio of two stages' samples per step that counts as equal
 _FEW_TIMES = 3  # up to this many distinct times are whole phases of training, and not single steps
 
 
@@ -46,6 +49,16 @@ def unknown_rates(items: Items) -> str:
     )
 
 
+def _batches_explain(items: Items, later: bool) -> bool:
+    """Say whether the stages' batches shrank with time or, unless `later`, whether they grew."""
+    if items.end is None or not all(stage.rows for stage in items.stages):
+        return False
+    stages = [items.stages[place] for place in np.unique(items.last_stages[items.fresh])]
+    sizes = np.array([stage.rows / (stage.last - stage.first + 1) for stage in stages])
+    sizes = sizes if later else sizes[::-1]
+    return bool((np.maximum.accumulate(sizes) > _LIKE_BATCHES * sizes).any())
+
+
 def explanation(readers: Readers, estimate: Estimate | None) -> str:
     """Doubt the first reader's `estimate` if the optimizer could have brought its sign about."""
     items, rows, trends = readers.items, readers.items.fresh, rate_trends(readers)
@@ -61,6 +74,14 @@ def explanation(readers: Readers, estimate: Estimate | None) -> str:
         return agreed and permutation.order_verdict([first]) == verdict
 
     later = estimate["value"] > 0
+    if _batches_explain(items, later):
+        readers = replace(readers, ground=WITHIN)
+        if not holds_among(rows):
+            return (
+                f"The batches {'shrank' if later else 'grew'} from stage to stage, and a smaller "
+                "batch teaches each sample more. The trend does not show within the stages. Train "
+                "them all with one batch size."
+            )
     if (trends / estimate["value"]).max() >= _SLIGHT:
         values, counts = np.unique(items.rates.last[rows], return_counts=True)
         rows = rows & (items.rates.last == values[counts.argmax()]) & (items.rates.last > 0)

@@ -20,7 +20,7 @@ VIEWS.curves = (stage, { titles, series, colours, ticks, dated, reference, rows 
       : { tickCount: Math.ceil(width / 110) };
     const x = { field: "x", title: titles.x, axis, type: dated ? "temporal" : "quantitative" };
     x.scale = dated ? { type: "utc", padding: 12 } : { zero: false, nice: false, padding: 12 };
-    const y = { field: "value", type: "quantitative", title: titles.y, scale: { zero: false }, axis: { format: "~g" } };
+    const y = { field: "value", type: "quantitative", title: titles.y, scale: { zero: false }, axis: { format: ".6~g" } };
     const color = cohortColour(series, colours, null);
     const strokeDash = { field: "dashed", type: "nominal", legend: null, scale: { domain: [false, true], range: [[1, 0], [5, 4]] } };
     const level = { data: { values: [{}] }, mark: { type: "rule", color: themed("faint"), strokeDash: [2, 3] }, encoding: { y: { datum: reference } } };
