@@ -23,9 +23,10 @@ from recency.cli.main import main
 from recency.evidence.results import plain
 from recency.evidence.verdicts import show
 from recency.figures import style
+from recency.figures.curves import Curves
 from recency.recording.samples import Sample
-from recency.report.page import without_paths
-from recency.report.views import grid_view
+from recency.report.page import Opening, without_paths, write_page
+from recency.report.views import curves_view, grid_view
 
 pytestmark = pytest.mark.xdist_group("audit report")
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- é 古 🐟 {{7*7}}"
@@ -216,6 +217,16 @@ def test_tokens_that_make_one_character_are_shaded_as_one(tokenizer):
         and len(shaded["nats"]) < len(ids)
     )
     assert shaded["nats"][0] is None and sum(shaded["nats"][1:]) == 100 * nats.sum()
+
+
+def test_an_axis_that_reaches_ten_has_plain_numbers(tmp_path):
+    values = dict.fromkeys(("value", "ci_low", "ci_high"), (1.5, 10.5))
+    picture = curves_view(
+        Curves("Loss", "x", "y", pd.DataFrame({"series": "", "x": [0, 1], **values}))
+    )
+    write_page(tmp_path / "page.html", "A page", [], (), [], Opening(picture=picture))
+    with browser.opened(tmp_path / "page.html") as page:
+        assert "10" in browser.view(page, "curves").locator("svg text").all_text_contents()
 
 
 def test_the_legend_of_many_cohorts_covers_no_curve():

@@ -14,7 +14,7 @@ import pytest
 import torch
 import transformers
 import trl
-from support import runs, toys
+from support import logs, runs, toys
 from support.forks import in_two_processes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -183,6 +183,7 @@ def test_a_smaller_batch_after_memory_ran_out_is_a_new_stage(run, tmp_path):
     recency.log_exposures(trainer, run.log)
     trainer.train()
     assert run.stages() == [("1", 1, 2), ("2", 3, 10)] and len(runs.rows(run.log)) == 8 + 24
+    assert [stage.rows for stage in logs.read(run.log, TOKENS)[0].stages] == [8, 24]
 
 
 def test_weights_that_changed_unlogged_and_rows_that_were_edited_do_not_match(run):
