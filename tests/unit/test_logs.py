@@ -116,7 +116,9 @@ def test_rates_with_decimal_commas_and_a_users_own_stages(read):
     items = read(log)
     np.testing.assert_allclose(items.rates.last, (items.times + 0.5) * 1e-5)
     assert [stage[:3] for stage in items.stages] == [("b", 0, 29), ("a", 30, 59)]
-    assert len(read(log.assign(stage=["b", "a"] * 30)).stages) == 1
+    assert read(log.assign(stage=["b", "B"] * 15 + ["a", "A"] * 15)).stages == items.stages
+    mixed = read(log.assign(stage=["b", "a"] * 30))
+    assert len(mixed.stages) == 1 and "stage was not used" in mixed.clock.source
 
 
 def test_near_copies_of_any_trained_row_are_not_held_out(read):

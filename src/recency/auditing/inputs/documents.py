@@ -158,6 +158,8 @@ def _members(
         by_stage = {}
         for stage, own in zip(document.stages, document.labels, strict=True):
             stage = stage or (FIRST_STAGE if by_logger else "")
+            if not by_logger:
+                stage = next((name for name in names if name.casefold() == stage.casefold()), stage)
             if stage in names:
                 by_stage[names.index(stage)] = own
             elif not (by_logger and log.logged):  # The logger's is of a stage after the model's.

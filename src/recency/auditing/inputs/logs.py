@@ -111,6 +111,7 @@ class Log:
         self.until, self.rows, self.digest = math.inf, 0, 0
         self.dropped: Counter[str] = Counter()
         self.stages: list[Stage] = []
+        self._remark = ""
 
     def _form_among(self, keys: list[str]) -> forms.Form | None:
         fits = (form for form in self._forms if {*map(column_key, form.columns)} <= {*keys})
@@ -142,7 +143,7 @@ class Log:
             return Clock("none", "", "no column step or date")
         if self._timeline.has_dates:
             return Clock("dates", "Date", f"the column {self.column}, read as dates")
-        source = f"the column {self.column}, read as numbers"
+        source = f"the column {self.column}, read as numbers{self._remark}"
         return Clock("numbers" if self._dated else "steps", self.column.capitalize(), source)
 
     def last_step(self) -> float | None:
@@ -153,7 +154,7 @@ class Log:
         return last if self.clock.kind == "steps" else None
 
     def __iter__(self) -> Iterator[Row]:
-        path, course = self.table.path, Course()
+        path, course = self.table.path, Course(self.logged)
         tokens = self.form.columns if self.form.to_sample else ()
         cell_places = [(self._place(name), name) for name in (*tokens, *self.form.optional)]
         has_text = not tokens or self.form is forms.LOGGED
@@ -197,8 +198,10 @@ class Log:
             before = f" up to the model's step, {self.until:.0f}" if self.until < math.inf else ""
             raise RecencyError(f"{path} has no row with {needs}{before}.")
         course.require_no_total(path)
-        course.require_one_count(path, self.logged)
-        self.stages = course.stages(path, self.logged)
+        course.require_one_count(path)
+        self.stages = course.stages(path)
+        if course.named > len(self.stages):
+            self._remark = "; the column stage was not used, since its values share steps"
 
     def _hash(self, step: Any, ids: Any, spans: Any) -> None:
         try:

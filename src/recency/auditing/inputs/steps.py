@@ -14,9 +14,14 @@ _MOST_STAGES = 1000
 
 
 class Course:
-    """The stages of a log, and the runs of rows in which its steps rise."""
+    """The stages of a log, and the runs of rows in which its steps rise.
 
-    def __init__(self) -> None:
+    `logged` says whether the logger wrote it. In a user's own table, a stage's name may be in any
+    letter case.
+    """
+
+    def __init__(self, logged: bool) -> None:
+        self._logged = logged
         self._stages: dict[str, Stage] = {}
         self._runs: list[tuple[Line, float, float, int]] = []  # line, low, high, distinct steps
         self._rows, self._sum = 0, 0.0
@@ -34,10 +39,17 @@ class Course:
 
     def count(self, time: float, stage: str, shuffled: bool) -> None:
         """Note a row that the audit takes into account."""
-        name = stage if stage in self._stages or len(self._stages) < _MOST_STAGES else ""
-        seen = self._stages.get(name) or Stage(name, math.inf, -math.inf, True)
+        key = stage if self._logged else stage.casefold()
+        key = key if key in self._stages or len(self._stages) < _MOST_STAGES else ""
+        seen = self._stages.get(key) or Stage(stage, math.inf, -math.inf, True)
         first, last = min(seen.first, time), max(seen.last, time)
-        self._stages[name] = Stage(name, first, last, seen.shuffled and shuffled, seen.rows + 1)
+        rows = seen.rows + 1 if self._logged else 0
+        self._stages[key] = Stage(seen.name, first, last, seen.shuffled and shuffled, rows)
+
+    @property
+    def named(self) -> int:
+        """How many different stages the rows have named."""
+        return len(self._stages)
 
     def require_no_total(self, path: object) -> None:
         """Refuse a spreadsheet's last row of totals, which would pass for the end of the run."""
@@ -47,7 +59,7 @@ class Course:
                 "spreadsheet's row of totals. Delete that row."
             )
 
-    def require_one_count(self, path: object, logged: bool) -> None:
+    def require_one_count(self, path: object) -> None:
         """Refuse steps that rise, go back and rise again, as where two logs were joined.
 
         A table of the user's own may have a stray row, so there they must go back to their start.
@@ -56,23 +68,23 @@ class Course:
             return
         for (_, low, high, steps), (line, again, top, more) in pairwise(self._runs):
             restarts = min(steps, more) > 3 and again <= low + (high - low) / 10
-            if top > low and (restarts or (logged and again < high)):
+            if top > low and (restarts or (self._logged and again < high)):
                 raise RecencyError(
                     f"{path}, line {line}: the steps go back from {high:g} to {again:g}, as if two "
                     "runs had been joined. For stages, log them all to one file, or add each "
                     "stage's last step to the steps of the next. If it is one run, sort it by step."
                 )
 
-    def stages(self, path: object, logged: bool) -> list[Stage]:
+    def stages(self, path: object) -> list[Stage]:
         """Return the stages in turn. If a user's own overlap, that column means something else."""
         stages = sorted(self._stages.values(), key=lambda stage: stage.first)
         overlap = next((pair for pair in pairwise(stages) if pair[1].first <= pair[0].last), None)
-        if overlap and logged:
+        if overlap and self._logged:
             raise RecencyError(
                 f"In {path}, the stages {overlap[0].name} and {overlap[1].name} share steps. Log "
                 "all stages to one file, or add each stage's last step to the steps of the next."
             )
         if not overlap:
-            return stages if logged else [stage._replace(rows=0) for stage in stages]
+            return stages
         shuffled = all(stage.shuffled for stage in stages)
         return [Stage(FIRST_STAGE, stages[0].first, max(s.last for s in stages), shuffled)]
