@@ -193,6 +193,8 @@ def test_the_table_has_the_whole_stage_unless_one_source_is_that():
         ("web", "10 trained"),
         ("web", "50 held out"),
     ]
+    short = wording.stage_rows({"stages": {"a": {"by": by}, "b": {"by": by}}, "general": None}, 2)
+    assert [row[:2] for row in short] == [("a", "all"), ("b", "all")]
 
 
 def test_a_comparison_names_a_difference_that_only_held_out_documents_show():

@@ -67,8 +67,13 @@ def _groups(metrics: Metrics) -> Iterator[tuple[str, str, str, Metrics]]:
         yield from sources
 
 
-def stage_rows(metrics: Metrics) -> list[tuple[str, ...]]:
-    """Return the table of source by stage, as text under `STAGE_COLUMNS`."""
+def stage_rows(metrics: Metrics, most: int | None = None) -> list[tuple[str, ...]]:
+    """Return the table of source by stage, as text under `STAGE_COLUMNS`.
+
+    With `most`, it has only that many of the largest groups, in their usual order.
+    """
+    groups = [group for group in _groups(metrics) if group[3]["learned"] or group[3]["lost"]]
+    largest = sorted(range(len(groups)), key=lambda place: -groups[place][3]["count"])[:most]
     return [
         (
             stage,
@@ -79,8 +84,7 @@ def stage_rows(metrics: Metrics) -> list[tuple[str, ...]]:
             "none" if part["left"] and part["left"]["ci_high"] <= 0 else brief(part["left"], ".0%"),
             part["taken_by"]["stage"] if part["taken_by"] else "",
         )
-        for stage, source, kind, part in _groups(metrics)
-        if part["learned"] or part["lost"]
+        for stage, source, kind, part in (groups[place] for place in sorted(largest))
     ]
 
 
@@ -248,9 +252,9 @@ def _table(metrics: Metrics) -> list[str]:
     if not rows or max(len({row[:2] for row in rows}), len(metrics["stages"])) < 2:
         return []
     lines = ["Changes in loss, in nats a token, with 95% intervals:"]
-    lines += aligned([STAGE_COLUMNS, *rows[:_MOST_LINES]])
+    lines += aligned([STAGE_COLUMNS, *stage_rows(metrics, _MOST_LINES)])
     if len(rows) > _MOST_LINES:
-        lines.append(f"The report has all {len(rows)} rows.")
+        lines.append(f"These are the largest groups, and the report has all {len(rows)}.")
     return [*lines, ""]
 
 
