@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from recency.auditing.inputs.items import EVERY, FEWEST, TRAINED
+from recency.auditing.inputs.items import EVERY, FEWEST, GENERAL, TRAINED
 from recency.auditing.verdicts.forgetting import BEFORE, groups
-from recency.auditing.wording import GENERAL, aligned, brief
+from recency.auditing.wording import aligned, brief
 from recency.evidence import intervals
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json

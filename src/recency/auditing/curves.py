@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from recency.auditing.inputs.items import EVERY, HELD_OUT, Items
+from recency.auditing.inputs.items import EVERY, GENERAL, HELD_OUT, Items
 from recency.auditing.verdicts.forgetting import BEFORE
 from recency.auditing.verdicts.ordering import READERS
 from recency.evidence import intervals
@@ -70,7 +70,7 @@ def panels(result: Result, items: Items) -> dict[str, list[Curves]]:
 def _stages(table: pd.DataFrame, items: Items) -> Iterator[Curves]:
     """Draw each source by the documents of the first stage that had it."""
     moments = [BEFORE, *(stage.name for stage in items.stages)]
-    general = table[table["stage"] == BEFORE].assign(series="general text")
+    general = table[table["stage"] == BEFORE].assign(series=GENERAL)
     table = table[table["stage"] != BEFORE]
     for covariate in [name for name in table["covariate"].unique() if name != EVERY] or [EVERY]:
         rows = table[table["covariate"] == covariate]

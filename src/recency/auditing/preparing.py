@@ -18,7 +18,7 @@ from recency.auditing.options import Options
 from recency.auditing.running.lineage import Lineage, log_file
 from recency.auditing.running.panel import Panel
 from recency.auditing.running.target import Loading
-from recency.auditing.running.trainer_state import with_trainer_rates
+from recency.auditing.running.trainer_state import steps_of, with_trainer_rates
 from recency.auditing.verdicts import premises, probing
 from recency.corpus.copies import copy_groups
 from recency.models.processes import ProcessGroup
@@ -148,7 +148,7 @@ def _models_step(lineage: Lineage, log: Log) -> float:
     if lineage.place:
         return lineage.place.step if lineage.place.step > lineage.marks[0].step else math.inf
     state = lineage.state if log.column else {}
-    taken, planned = state.get("global_step", 0), state.get("max_steps", 0)
+    taken, planned = steps_of(state)
     return taken if 0 < taken < planned and (log.last_step() or math.inf) <= planned else math.inf
 
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from recency.auditing.inputs.items import DOCUMENTS, EVERY, HELD_OUT, TRAINED
+from recency.auditing.inputs.items import DOCUMENTS, EVERY, GENERAL, HELD_OUT, TRAINED
 from recency.auditing.verdicts.claims import CHANGES, MATCHES, SAME_ORDER
 from recency.evidence.permutation import NO_EVIDENCE
 from recency.evidence.verdicts import NOT_RUN, WITHHELD, show
@@ -19,7 +19,6 @@ STAGE_COLUMNS: tuple[str, ...] = (
     "Left",
     "Most lost in",
 )
-GENERAL = "general text"
 _WIDTH = 100
 _MOST_LINES = 24  # of the table in a terminal
 

@@ -14,6 +14,7 @@ from recency.recording.samples import Sample
 NEVER = "never seen"
 ENTITIES, DOCUMENTS = "entities", "documents"
 TRAINED, HELD_OUT = "trained", "held out"
+GENERAL = "general text"  # the source of text that no stage trained on
 EVERY = "all"  # the covariate and the level of a table's rows about all documents
 FEWEST = 10
 MOST_COHORTS = 100

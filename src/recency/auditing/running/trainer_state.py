@@ -32,6 +32,11 @@ def read_state(folder: object) -> State:
     return state if "global_step" in state else {}
 
 
+def steps_of(state: State) -> tuple[int, int]:
+    """Return the steps that a run had taken and those that it planned, each 0 if unknown."""
+    return state.get("global_step", 0), state.get("max_steps", 0)
+
+
 def same_run(first: State, second: State) -> bool:
     """Say whether two checkpoints have the same settings, and the same losses as far as both go.
 

@@ -11,7 +11,7 @@ from recency.auditing.inputs.items import Items
 from recency.auditing.inputs.logs import Log
 from recency.auditing.running.lineage import Lineage
 from recency.auditing.running.reading import Losses
-from recency.auditing.running.trainer_state import read_state, same_run
+from recency.auditing.running.trainer_state import read_state, same_run, steps_of
 from recency.recording.record import record_path
 from recency.recording.weights import same_weights
 
@@ -65,7 +65,7 @@ def foreign_log(lineage: Lineage, log: Log | None, items: Items) -> str:
 def uncut_log(lineage: Lineage, log: Log, items: Items) -> str:
     """Doubt a log that may go on past an unfinished run's model, and has no steps to be cut at."""
     state = lineage.state if log.column and not lineage.has_weights else {}
-    taken, planned = state.get("global_step", 0), state.get("max_steps", 0)
+    taken, planned = steps_of(state)
     if taken >= planned or (items.end is not None and items.end <= taken):
         return ""
     return (
@@ -87,7 +87,7 @@ def foreign_baseline(lineage: Lineage, items: Items) -> str:
     if theirs and starts and not same_weights(theirs, starts[0]):
         return f"The baseline does not have the weights at which the log starts. {_NAME_BASELINE}"
     state = {} if theirs and starts else read_state(baseline.source)
-    taken, planned = state.get("global_step", 0), state.get("max_steps", 0)
+    taken, planned = steps_of(state)
     if 0 < taken < planned and (
         len(items.stages) > 1 or not lineage.state or same_run(state, lineage.state)
     ):
