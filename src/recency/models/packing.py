@@ -19,6 +19,7 @@ from recency.models.precision import autocast, rounded
 from recency.plumbing.devices import send
 
 ATTENTION = "recency_packed"
+_SHORT = 32  # tokens; up to this length a CPU attends faster by plain products in bf16
 
 
 @dataclass(frozen=True)
@@ -102,31 +103,66 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Run causal attention along each sequence's path. transformers calls this in each block."""
-    width = recency_tree.paths.shape[1]
     if any(options.get(name) is not None for name in ("softcap", "s_aux")):
         raise NotImplementedError("packed attention is plain causal attention only")
-    band = None
-    if (window := options.get("sliding_window") or width) < width:
-        band = query.new_ones(width, width, dtype=torch.bool).tril().triu(1 - window)
-
-    # On a CPU, attention over such short sequences is several times slower in bf16.
-    kind = query.device.type
-    dtype = torch.promote_types(value.dtype, torch.float32) if kind == "cpu" else value.dtype
-
+    width, dtype = recency_tree.paths.shape[1], value.dtype
+    window = options.get("sliding_window") or width
+    attend = _fused
+    if query.device.type == "cpu" and dtype == torch.bfloat16:
+        # A CPU's fused kernel is several times slower in bf16 than in float32.
+        attend, dtype = (_by_products, dtype) if width <= _SHORT else (_fused, torch.float32)
     # Slots past a sequence's end come after its real tokens, so the causal mask hides them.
     with autocast(query.device, "float32"):
-        mixed = F.scaled_dot_product_attention(
-            along_paths(query, recency_tree.paths, dtype),
-            along_paths(key, recency_tree.paths, dtype),
-            along_paths(value, recency_tree.paths, dtype),
-            dropout_p=dropout,
-            scale=scaling,
-            attn_mask=band,
-            is_causal=band is None,
-            enable_gqa=key.shape[1] != query.shape[1],
-        )
-    nodes = mixed.transpose(1, 2).flatten(0, 1).index_select(0, recency_tree.slots)
-    return nodes.to(value.dtype)[None], None
+        mixed = attend((query, key, value), recency_tree.paths, dtype, window, scaling, dropout)
+    return mixed.flatten(0, 1).index_select(0, recency_tree.slots).to(value.dtype)[None], None
+
+
+def _visible(queries: int, keys: int, window: int, device: torch.device) -> Tensor:
+    return torch.ones(queries, keys, dtype=torch.bool, device=device).tril().triu(1 - window)
+
+
+def _fused(
+    states: Sequence[Tensor],
+    paths: Tensor,
+    dtype: torch.dtype,
+    window: int,
+    scaling: float | None,
+    dropout: float,
+) -> Tensor:
+    """Attend with torch's kernel, and return (sequence, token, head, width)."""
+    query, key, value = (along_paths(part, paths, dtype) for part in states)
+    width = paths.shape[1]
+    band = _visible(width, width, window, paths.device) if window < width else None
+    return F.scaled_dot_product_attention(
+        query,
+        key,
+        value,
+        dropout_p=dropout,
+        scale=scaling,
+        attn_mask=band,
+        is_causal=band is None,
+        enable_gqa=key.shape[1] != query.shape[1],
+    ).transpose(1, 2)
+
+
+def _by_products(
+    states: Sequence[Tensor],
+    paths: Tensor,
+    dtype: torch.dtype,
+    window: int,
+    scaling: float | None,
+    dropout: float,
+) -> Tensor:
+    """Do as `_fused` does, in two matrix products for all the heads that share their keys."""
+    width = paths.shape[1]
+    query = along_paths(states[0], paths, dtype)
+    key, value = (along_paths(s, F.pad(paths, (0, _SHORT - width)), dtype) for s in states[1:])
+    scores = query.reshape(*key.shape[:2], -1, query.shape[-1]) @ key.mT
+    scores = scores.view(*query.shape[:3], _SHORT).float() * (scaling or query.shape[-1] ** -0.5)
+    hidden = ~_visible(width, _SHORT, window, paths.device)
+    shares = F.dropout(scores.masked_fill(hidden, -torch.inf).softmax(-1), dropout).to(dtype)
+    mixed = shares.view(*key.shape[:2], -1, _SHORT) @ value
+    return mixed.view(*query.shape[:3], -1).transpose(1, 2)
 
 
 AttentionInterface.register(ATTENTION, _attend)

@@ -50,7 +50,7 @@
     mixed_epochs: 3
     capture: {layers: [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29]}
     probe: {C: 0.01, features: standardised}
-    compute: {jobs: 2}
+    compute: {jobs: 2, compile: true}
 
 - names: [qwen2.5-0.5b, Qwen/Qwen2.5-0.5B]
   revision: 060db6499f32faf8b98477b0a26969ef7d8b9987

@@ -11,13 +11,12 @@ from torch import Tensor
 
 from recency.corpus.encoding import Example
 from recency.models.anatomy import blocks
-from recency.models.precision import uses_bf16
 from recency.plumbing.errors import first_line
 from recency.training.adafactor import Adafactor
 from recency.training.step import Stepper
 
 _SAMPLED = 4096  # values of each gradient; a whole second copy might not fit
-_TOLERANCE = {False: 1e-3, True: 0.1}  # in float32, and in bf16
+_TOLERANCE = 1e-3  # beyond twice the eager step's own distance from float32
 # Each batch has its own number of nodes. Random numbers come from the eager generator.
 _compile = partial(torch.compile, dynamic=True, options={"fallback_random": True})
 
@@ -26,6 +25,8 @@ _compile = partial(torch.compile, dynamic=True, options={"fallback_random": True
 def compiled(stepper: Stepper, batch: Sequence[Example]) -> Iterator[bool]:
     """Compile the training step until the context ends, unless that fails or changes the step.
 
+    In bf16 the two steps round differently, so each is compared with the eager step in float32.
+
     Args:
         stepper: The model and optimizer to compile.
         batch: The examples on which to compare the compiled step with the eager one.
@@ -33,13 +34,13 @@ def compiled(stepper: Stepper, batch: Sequence[Example]) -> Iterator[bool]:
     Yields:
         Whether training is compiled. If it is not, the reason has been printed.
     """
-    expected = _trial(stepper, batch)
+    batch = batch[: -(-len(batch) // 3)]  # A whole one might not fit in float32.
+    exact, eager = _trial(stepper, batch, "float32"), _trial(stepper, batch, stepper.precision)
     with ExitStack() as stack:
         try:
             stack.enter_context(_compiling(stepper))
-            pairs = zip(_trial(stepper, batch), expected, strict=True)
-            error = float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
-            agrees = error < _TOLERANCE[uses_bf16(stepper.runner.device, stepper.precision)]
+            error = _distance(_trial(stepper, batch, stepper.precision), exact)
+            agrees = error < _TOLERANCE + 2 * _distance(eager, exact)
             problem = "" if agrees else f"the step differs by {error:.1%}"
         except torch._dynamo.exc.TorchDynamoException as failure:
             problem = first_line(failure)
@@ -73,14 +74,21 @@ def _in_training(
     return (fast if block.training else eager)(*inputs, **options)
 
 
-def _trial(stepper: Stepper, batch: Sequence[Example]) -> list[Tensor]:
+def _distance(trial: list[Tensor], exact: list[Tensor]) -> float:
+    pairs = zip(trial, exact, strict=True)
+    return float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
+
+
+def _trial(stepper: Stepper, batch: Sequence[Example], precision: str) -> list[Tensor]:
     """Return the loss, a sample of the gradient and Adafactor's statistics, and move no weight."""
     model, optimizer = stepper.runner.model, stepper.optimizer
     torch.manual_seed(0)
     model.train()
+    usual, stepper.precision = stepper.precision, precision
     try:
         loss = stepper.gradient(batch)
     finally:
+        stepper.precision = usual
         model.eval()
     grads = [weight.grad for weight in stepper.weights if weight.grad is not None]
     results = [loss, torch.cat([grad.flatten()[:: -(-grad.numel() // _SAMPLED)] for grad in grads])]
