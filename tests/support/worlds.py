@@ -15,9 +15,10 @@ BACKWARDS = (0, 2.4, 1.8, 1.2, 0.6, 3)  # D1 < D5 < D4 < D3 < D2 < D6
 
 
 def readers(count=1200, loss=1.0, entropy=1.0, tokens=None, partition=2, late=1):
-    """By default each token stands in every cohort equally often, and so does the noise."""
+    """The noise is alike in all cohorts. So are the tokens, but for a quarter drawn at random."""
     rng, side = np.random.default_rng(4), (np.arange(count) % partition == late)[:, None]
     shared = (np.arange(count) // partition % 20)[:, None]
+    shared[-count // 4 :] = np.random.default_rng(5).integers(20, 20 + count // 40, (count // 4, 1))
     losses, entropies = rng.standard_normal((2, count // partition, 2)).repeat(partition, 1)
     return {
         "alias_tokens": shared if tokens is None else tokens,
@@ -55,6 +56,14 @@ def documents(trained_text=2, rest=2, title=2):
         name: Cache(world[name].data.assign_coords(tokens)) for name in ("mixed", "base", "reset")
     }
     return world | others | {"trained": trained}
+
+
+def of_tokens(count, partition, *late):
+    """A cache in which each entity lies as far along an axis as its token leans to `late`."""
+    tokens, resid = readers(count, partition=partition)["alias_tokens"][:, 0], noise(count, 0)
+    side = np.isin(np.arange(count) % partition, late) - len(late) / partition
+    resid[:, -1, -1, 0] += 20 * (np.bincount(tokens, side) / np.bincount(tokens).clip(1))[tokens]
+    return as_cache(resid, cohorts(count, partition), **_HISTORY if partition == 3 else {})
 
 
 def elsewhere():
@@ -255,6 +264,7 @@ def _explanations(partition, late, count):
         "controls.mixed": lambda: {"mixed": planted(signal / 2, count, 1)},
         "controls.untrained": lambda: {"base": planted(signal / 2, count, 2)},
         "probe token_ceiling": read(tokens=np.arange(count)[:, None] % (partition * 400)),
+        "misled": lambda: {"trained": of_tokens(count, partition, late)},
         "matched": {"only_confidence": True},
         "readers.alias_loss": read(loss=0),
         "readers.answer_entropy": read(entropy=0),
@@ -353,6 +363,7 @@ WORLDS = {
         {
             "time.probe": {"axes": (tuple(2 * MORE),)},  # only the exposures are read
             "time.probe time.token_ceiling": lambda: {"tokens": np.arange(3000)[:, None]},
+            "time.misled": lambda: {"trained": of_tokens(3000, 5, 2, 3)},
             # All that the activations hold is how well each entity is known.
             "time.matched": {"axes": (tuple(1.5 * SEEN + MORE + LATER),), "only_confidence": True},
             "time.at_both_exposures": {"axes": ((0, 0, 0, 3, 0),)},  # late with many stands alone

@@ -26,8 +26,7 @@ CLAIMS = [
     pytest.param(name, claim, id=f"{name}-{key_of(claim)}", marks=pytest.mark.xdist_group(name))
     for name, study in STUDIES.items()
     for claim in study.claims
-    if claim.rule != "describe"  # test_explanations.py shows why those get no verdict
-    and claim.optional == (name == "documents")
+    if claim.optional == (name == "documents")
 ]
 
 

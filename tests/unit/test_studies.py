@@ -11,7 +11,6 @@ from recency.evidence import intervals
 from recency.evidence.folds import Task
 from recency.evidence.results import plain
 from recency.evidence.verdicts import (
-    DESCRIBED,
     FAILED,
     FOUND,
     INCONCLUSIVE,
@@ -28,6 +27,7 @@ from recency.report.summary import answer, opening
 from recency.studies import balancing, history, origin, statistics, three_cohorts
 
 PROBER = Prober()
+OWN_TOKENS = worlds.readers(tokens=np.arange(1200)[:, None])
 
 
 def run(name, /, **inputs):
@@ -42,8 +42,7 @@ def test_core():
     assert metrics["found"] and verdicts == [
         FOUND,
         *[PASSED] * 3,
-        *[FOUND] * 5,
-        DESCRIBED,
+        *[FOUND] * 6,
         FOUND,
         NOT_FOUND,
     ]
@@ -72,7 +71,9 @@ def test_a_control_does_not_pass_by_being_noisy():
     ("changes", "explanation"),
     [
         ({}, "entities"),
-        ({"readers": worlds.readers(tokens=np.arange(1200)[:, None])}, "tokens"),
+        ({"readers": OWN_TOKENS, "reset": null(seed=3)}, "tokens"),
+        ({"readers": OWN_TOKENS}, "undecided"),  # the signal outlives the embeddings
+        ({"readers": OWN_TOKENS, "reset": planted([0, 2])}, "undecided"),  # they never changed
         ({"only_confidence": True}, "confidence"),
         ({"readers": worlds.readers(loss=30)}, "undecided"),  # no two entities can be matched
     ],

@@ -35,6 +35,11 @@ _TERMS = {
         "It is the number after the word 'against'. A probe that is not above it may be dating "
         "tokens and not entities.",
     ),
+    "Misleading tokens": (
+        r"point to the wrong cohort",
+        "An entity's tokens mislead if they stand mostly in the other cohort's aliases. A reader "
+        "of single tokens is at or below chance on such entities.",
+    ),
     "Matching": (
         r"match(ed|ing)\b",
         "Testing only on pairs of an early and a late entity that have nearly the same values of "
@@ -54,11 +59,6 @@ _TERMS = {
     "Resetting": (
         r"reset",
         "Putting some weights back to their values before fine-tuning, and probing again.",
-    ),
-    "Unexplained": (
-        r"leave unexplained",
-        "A share of the difference between the cohorts' mean scores on the probe. It assumes that "
-        "scores depend linearly on losses and entropies, so it gets no verdict.",
     ),
     "Exposures": (r"exposure", "The number of times that training showed an item to the model."),
     "AUC": (

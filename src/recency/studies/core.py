@@ -5,7 +5,6 @@ from typing import Any
 import pandas as pd
 
 from recency.activations.cache import Cache
-from recency.evidence import intervals
 from recency.evidence.declarations import Measurement, Study
 from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
@@ -30,10 +29,8 @@ def analyse(
     """Probe D1 against D2, and run the controls, the simpler readers and the embedding reset."""
     probed = probe(trained, "cohort", "D1", "D2", prober=prober)
     metrics = {
-        **explanations.explain(probed, mixed, base, readers),
+        **explanations.explain(probed, mixed, base, readers, reset=reset),
         "entities": len(probed.labels),
-        "embeddings_reset": intervals.accuracy(probed.fitted.task, probed.on(reset).nested_scores),
-        "embeddings_trained": reset.differs_from(trained),  # never under LoRA
         **_parts_of_documents(probed),
     }
     direction = pd.DataFrame(
@@ -116,6 +113,7 @@ STUDY = Study(
         "at_paper_cell": "fixed_cell.accuracy",
         "loss_alone": "readers.alias_loss.accuracy",
         "tokens_alone": "token_ceiling",
+        "tokens_misleading": "misled.accuracy",
         "embeddings_reset": "embeddings_reset.accuracy",
     },
 )

@@ -197,6 +197,11 @@ _ABOUT_TIME = (
         controls=_controls("time"),
     ),
     Claim(
+        "The probe reads time on the entities whose tokens point to the wrong cohort",
+        "time.misled",
+        controls=_controls("time"),
+    ),
+    Claim(
         "The probe reads time among entities that are matched on their losses",
         "time.matched",
         controls=_controls("time"),

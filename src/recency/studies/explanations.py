@@ -10,8 +10,8 @@ import pandas as pd
 from recency.activations.cache import Cache
 from recency.evidence import intervals
 from recency.evidence.declarations import Finding
-from recency.evidence.tokens import token_ceiling
-from recency.evidence.verdicts import FOUND, NOT_FOUND, UNTESTED, Claim, judge, show
+from recency.evidence.tokens import misled_task, token_ceiling
+from recency.evidence.verdicts import FOUND, MARGIN, NOT_FOUND, UNTESTED, Claim, judge, show
 from recency.measurements.arrays import Arrays
 from recency.probes import confounds
 from recency.probes.nested import ProbeResult
@@ -23,34 +23,38 @@ _CONTROLS = {
 }
 CONTROLS = tuple(f"controls.{name}" for name in _CONTROLS)
 _SHOWS = "the model's activations show which entities it learned first"
+_UNDER_CEILING = "the probe's {probe} is {standing} the token ceiling of {ceiling:.3f}"
 # For each explanation, from the one that settles least: what it supports, on what grounds, and the
-# same in plain words.
+# same in plain words. A run is undecided either about tokens or, beyond them, about confidence.
 _FINDINGS = {
     "none": (
         "none of the three explanations (tokens, confidence, entities)",
         "no probe of training order passes its controls (it reads {probe})",
         f"there is no reliable sign that {_SHOWS}",
     ),
+    "undecided about tokens": (
+        "a signal of training order, with its explanation undecided",
+        f"{_UNDER_CEILING}, and {{misled}}",
+        f"{_SHOWS}, but it is undecided whether memory of single words explains that",
+    ),
     "tokens": (
         "recency of single tokens",
-        "the probe's {probe} is {standing} the {ceiling:.3f} that memory of single tokens "
-        "could reach",
-        f"{_SHOWS}, but memory of single words could explain that",
+        f"{_UNDER_CEILING}, and {{failure}}",
+        f"{_SHOWS}, but that rests on its memory of single words",
     ),
     "undecided": (
         "a signal beyond single tokens, with confidence or entities undecided",
-        "the probe's {probe} is above the token ceiling of {ceiling:.3f}, but {matched}",
+        "the probe's {probe} {beyond}, but {matched}",
         f"{_SHOWS}, but that may only reflect how well it knows them",
     ),
     "confidence": (
         "confidence",
-        "the probe's {probe} is beyond single tokens, but the losses and entropies read {readers}, "
-        "and {matched}",
+        "the probe's {probe} {beyond}, but the losses and entropies read {readers}, and {matched}",
         f"{_SHOWS}, but not among entities that it knows equally well",
     ),
     "entities": (
         "recency of entities, beyond single tokens and beyond the losses",
-        "the probe's {probe} is above the token ceiling of {ceiling:.3f}, and {matched}",
+        "the probe's {probe} {beyond}, and {matched}",
         f"{_SHOWS}, even among entities that it knows equally well",
     ),
 }
@@ -67,6 +71,7 @@ def explain(
     base: Cache,
     readers: Arrays,
     strata: np.ndarray | None = None,
+    reset: Cache | None = None,
 ) -> dict[str, Any]:
     """Return the metrics that `claims` judges, with the `explanation` that they support.
 
@@ -76,18 +81,21 @@ def explain(
         base: The cache of the model before fine-tuning.
         readers: The measurement "readers" of the probed checkpoint.
         strata: (entity,) labels. Entities are matched only with others of their own stratum.
+        reset: The probed checkpoint's cache with its input embeddings put back, if there is one.
     """
     task, scores = probed.fitted.task, probed.fitted.nested_scores
     values = {name: readers[name] for name in ("alias_loss", "answer_entropy")}
     values["both"] = confidence(readers)
     read = {name: confounds.reader_scores(part, task) for name, part in values.items()}
     pairs = confounds.matched_task(values["both"], task, strata)
+    misled = misled_task(readers["alias_tokens"], task)
     controls = probed.controls(untrained=base, **({"mixed": mixed} if mixed else {}))
     metrics = {
         "probe": probed.estimate,
         "fixed_cell": probed.fitted.fixed_cell(probed.cache),
         "controls": controls,
         "token_ceiling": token_ceiling(readers["alias_tokens"], task),
+        "misled": misled and {**intervals.accuracy(misled, scores), "rows": misled.used.sum()},
         "readers": {
             name: {
                 **intervals.accuracy(task, reader),
@@ -96,8 +104,10 @@ def explain(
             for name, reader in read.items()
         },
         "matched": pairs and {**intervals.accuracy(pairs, scores), "rows": pairs.used.sum()},
-        "gap_left": confounds.gap_left(scores, values["both"], task, probed.prober.seed),
     }
+    if reset:
+        metrics["embeddings_reset"] = intervals.accuracy(task, probed.on(reset).nested_scores)
+        metrics["embeddings_trained"] = reset.differs_from(probed.cache)  # never under LoRA
     signal = judge(probed.estimate) == FOUND and all(part["passed"] for part in controls.values())
     return {"found": signal, "explanation": explanation(metrics) if signal else "none", **metrics}
 
@@ -116,11 +126,11 @@ def tables(probed: ProbeResult, readers: Arrays) -> dict[str, pd.DataFrame]:
 def explanation(metrics: Mapping[str, Any]) -> str:
     """Say what a probe that has passed its controls reads: tokens, confidence or entities.
 
-    Confidence needs a matched test that ran and ruled an effect out. Losses that tell the cohorts
-    apart so well that nothing can be matched are no evidence that the probe reads them.
+    Each needs evidence of its own. A probe under the token ceiling need not read tokens, and losses
+    that tell the cohorts apart so well that nothing can be matched do not show that it reads those.
     """
-    if judge(metrics["probe"], null=metrics["token_ceiling"]) != FOUND:
-        return "tokens"
+    if not _beyond_tokens(metrics):
+        return "tokens" if _fails(metrics, "misled") or _fails_after_reset(metrics) else "undecided"
     matched = judge(metrics["matched"])
     if matched == FOUND:
         return "entities"
@@ -128,22 +138,52 @@ def explanation(metrics: Mapping[str, Any]) -> str:
     return "confidence" if readable and matched == NOT_FOUND else "undecided"
 
 
+def _beats_ceiling(metrics: Mapping[str, Any]) -> bool:
+    return judge(metrics["probe"], null=metrics["token_ceiling"]) == FOUND
+
+
+def _beyond_tokens(metrics: Mapping[str, Any]) -> bool:
+    return _beats_ceiling(metrics) or judge(metrics["misled"]) == FOUND
+
+
+def _fails(metrics: Mapping[str, Any], key: str) -> bool:
+    """Say whether the estimate `key` rules an effect out, and lies clearly below the probe's."""
+    bound = min(0.5 + MARGIN, metrics["probe"]["ci_low"])
+    return bool(metrics.get(key)) and metrics[key]["ci_high"] < bound
+
+
+def _fails_after_reset(metrics: Mapping[str, Any]) -> bool:
+    return metrics.get("embeddings_trained", False) and _fails(metrics, "embeddings_reset")
+
+
 def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
     """Put the metrics of `explain` into words. `setting` says when they were measured."""
-    supports, grounds, answer = _FINDINGS[metrics["explanation"]]
-    matched = "too few entities have the same losses and entropies to compare them"
-    if pairs := metrics["matched"]:
-        matched = f"it reads {show(pairs)} on {pairs['rows']:,} entities that are matched on "
-        matched += "their losses and entropies"
+    key, ceiling = metrics["explanation"], metrics["token_ceiling"]
+    if key == "undecided" and not _beyond_tokens(metrics):
+        key = "undecided about tokens"
+    supports, grounds, answer = _FINDINGS[key]
+    misled = _reading(metrics["misled"], "whose tokens point to the wrong cohort")
+    reset = f"it reads {show(metrics.get('embeddings_reset'))} once the embeddings are put back"
     grounds = grounds.format(
         probe=show(metrics["probe"]),
-        ceiling=metrics["token_ceiling"],
+        ceiling=ceiling,
         readers=show(metrics["readers"]["both"]),
-        matched=matched,
-        standing=_standing(metrics["probe"]["ci_high"], metrics["token_ceiling"]),
+        matched=_reading(metrics["matched"], "that are matched on their losses and entropies"),
+        misled=misled,
+        failure=reset if _fails_after_reset(metrics) else misled,
+        beyond=f"is above the token ceiling of {ceiling:.3f}"
+        if _beats_ceiling(metrics)
+        else f"is beyond single tokens, since {misled}",
+        standing=_standing(metrics["probe"]["ci_high"], ceiling),
     )
-    weight = list(_FINDINGS).index(metrics["explanation"])
+    weight = list(_FINDINGS).index(key)
     return Finding(weight, supports, f"{setting}, {grounds}" if setting else grounds, answer)
+
+
+def _reading(estimate: Mapping[str, Any] | None, which: str) -> str:
+    if not estimate:
+        return f"there are too few entities {which}"
+    return f"it reads {show(estimate)} on {estimate['rows']:,} entities {which}"
 
 
 def _standing(highest: float, ceiling: float) -> str:
@@ -174,6 +214,11 @@ def claims(headline: str, paper: str = UNTESTED) -> tuple[Claim, ...]:
             controls=CONTROLS,
         ),
         Claim(
+            "The probe works on the entities whose tokens point to the wrong cohort",
+            "misled",
+            controls=CONTROLS,
+        ),
+        Claim(
             "The probe works among entities that are matched on their losses and entropies",
             "matched",
             controls=CONTROLS,
@@ -186,13 +231,6 @@ def claims(headline: str, paper: str = UNTESTED) -> tuple[Claim, ...]:
         Claim(
             "With no probe, that loss and that entropy together tell the cohorts apart",
             "readers.both",
-        ),
-        Claim(
-            "How much of the cohorts' difference in score the losses and entropies leave "
-            "unexplained",
-            "gap_left",
-            "describe",
-            if_null="no clear difference to explain",
         ),
     )
 
