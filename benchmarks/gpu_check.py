@@ -37,7 +37,7 @@ from recency.plumbing.errors import first_line
 from recency.plumbing.files import write_json
 from recency.plumbing.manifests import versions
 from recency.plumbing.seeds import stream
-from recency.probes.ridge import fit_ridge
+from recency.probes.ridge import fit_ridge, moments
 from recency.settings import footprint
 from recency.settings.presets import find_preset
 from recency.training.lora import add_adapter
@@ -80,9 +80,11 @@ def ridge() -> Result:
     rng = stream(0, "ridge")
     x = rng.standard_normal((2000, 256))
     y = x[:, :8].sum(1, keepdims=True) + rng.standard_normal((2000, 1))
-    weights, _, penalty, _ = fit_ridge(*(torch.as_tensor(part, device=DEVICE) for part in (x, y)))
-    expected = Ridge(penalty.item()).fit(x, y[:, 0]).coef_
-    error = float(np.linalg.norm(weights.cpu().numpy()[:, 0] - expected) / np.linalg.norm(expected))
+    features, targets = (torch.as_tensor(part, device=DEVICE) for part in (x, y))
+    fit = fit_ridge(moments(features, targets), x.shape[1])
+    ours = fit.predict(features, penalty := fit.penalties[6:7])[:, 0, 0].cpu().numpy()
+    expected = Ridge(penalty.item()).fit(x, y[:, 0]).predict(x)
+    error = float(np.linalg.norm(ours - expected) / np.linalg.norm(expected))
     return {"agree": error < 1e-6, "relative_error": error}
 
 

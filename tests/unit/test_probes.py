@@ -3,8 +3,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import spearmanr
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.preprocessing import StandardScaler
 from support import planted
 
@@ -14,7 +16,8 @@ from recency.evidence.folds import FOLDS, make_folds, make_task
 from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
 from recency.probes.linear import fit
-from recency.probes.ridge import fit_ridge
+from recency.probes.regression import regress
+from recency.probes.ridge import fit_ridge, moments
 from recency.settings.schema import Probe
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -179,7 +182,43 @@ def test_auc_matches_scikit_learn_with_ties(seed):
 def test_ridge_matches_scikit_learn():
     x, _ = awkward(300, 20, 1, 0.5)
     y = x[:, 3] + np.random.default_rng(1).standard_normal(300)
-    both = fit_ridge(torch.from_numpy(x), torch.from_numpy(np.column_stack([y[::-1], y])))
-    weights, intercept, penalty = (part[..., 1].numpy()[()] for part in both[:3])
-    expected = Ridge(penalty).fit(x.astype(float), y).predict(x)
-    np.testing.assert_allclose(x @ weights + intercept, expected, atol=1e-5)
+    features, both = torch.from_numpy(x).double(), torch.from_numpy(np.column_stack([y[::-1], y]))
+    fit = fit_ridge(moments(features[:100], both[:100]) + moments(features[100:], both[100:]), 20)
+    for place, ours in enumerate(fit.predict(features, fit.penalties)[..., 1].T):
+        expected = Ridge(fit.penalties[place].item()).fit(x.astype(float), y).predict(x)
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+def one_cell(x):
+    return planted.as_cache(
+        np.stack([0 * x, x], 1)[:, None].astype(np.float32), planted.cohorts(len(x), 2)
+    )
+
+
+def grouped_reference(found, x, y):
+    """scikit-learn on the same outer folds, with the penalty chosen on the four others."""
+    predicted, grid = np.zeros(len(y)), {"alpha": np.logspace(-2, 5, 15)}
+    for test in (found.folds == fold for fold in range(5)):
+        search = GridSearchCV(Ridge(), grid, cv=PredefinedSplit(found.folds[~test]))
+        predicted[test] = search.fit(x[~test], y[~test]).predict(x[test])
+    return spearmanr(predicted, y).statistic
+
+
+def test_the_spellings_of_one_name_do_not_choose_each_others_penalty():
+    rng, people = np.random.default_rng(0), np.arange(150).repeat(3)
+    x = rng.standard_normal((150, 128))
+    y = (2 * x[:, 0] + rng.standard_normal(150))[people]
+    x = x[people] + 0.02 * rng.standard_normal((450, 128))
+    found = regress(one_cell(x), y, groups=people)
+    assert found.estimate["value"] == pytest.approx(grouped_reference(found, x, y), abs=0.02)
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_one_wide_dimension_does_not_move_the_penalties(rotated):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((600, 60)) * np.geomspace(1, 0.05, 60)
+    y = x[:, 40] / x[:, 40].std() + 0.6 * rng.standard_normal(600)
+    x[:, 0] *= 1400
+    x = x @ np.linalg.qr(rng.standard_normal((60, 60)))[0] if rotated else x
+    found = regress(one_cell(x), y)
+    assert found.estimate["value"] == pytest.approx(grouped_reference(found, x, y), abs=0.01)

@@ -2,6 +2,8 @@
 
 import hashlib
 import heapq
+import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,8 +30,14 @@ _TITLES = ("title", "name")
 _OPENING = 6  # words, which name a document that has no title
 
 
-def read_documents(path: Path, data: Data) -> Iterator[tuple[str, str]]:
-    """Yield the title, or "", and the start of the text of each document that is long enough."""
+def read_documents(
+    path: Path, data: Data, counts: Counter[str] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Yield the title, or "", and the start of the text of each document that is long enough.
+
+    `counts` gains the number of documents that were "read", and of those too "short" to keep.
+    """
+    counts = Counter() if counts is None else counts
     text, titles = column_key(data.text_column), [data.name_column] if data.name_column else _TITLES
     wanted = f"the column {data.text_column} (data.text_column names another)"
     table = read_table(path, lambda keys: text in keys, wanted, [text, *map(column_key, titles)])
@@ -38,17 +46,28 @@ def read_documents(path: Path, data: Data) -> Iterator[tuple[str, str]]:
     place, longest = table.index(text), 2 * data.document_tokens * CHARACTERS_PER_TOKEN
     for line, row in table.rows:
         start = plain_text(row[place] if place < len(row) else None, path, line)[:longest]
-        if len(words(start[: FEWEST_WORDS * CHARACTERS_PER_TOKEN], signs=False)) >= FEWEST_WORDS:
+        enough = len(words(start[: FEWEST_WORDS * CHARACTERS_PER_TOKEN], False)) >= FEWEST_WORDS
+        counts["read" if enough else "short"] += 1
+        if enough:
             yield cell_text(row, places[0])[:MAX_CELL] if places else "", start
 
 
 def choose_documents(path: Path, data: Data, seed: int) -> pd.DataFrame:
-    """Choose `data.entities` documents by a seeded hash of each, whatever the order of the rows."""
+    """Choose `data.entities` documents by a seeded hash of each, whatever the order of the rows.
+
+    It says on stderr how many it read, and how many it dropped.
+    """
 
     def lot(document: tuple[str, str]) -> bytes:
         return hashlib.blake2b(repr(document).encode(), key=str(seed).encode()).digest()
 
-    chosen = heapq.nsmallest(data.entities, read_documents(path, data), lot)
+    counts: Counter[str] = Counter()
+    chosen = heapq.nsmallest(data.entities, read_documents(path, data, counts), lot)
+    why = f"\n  {counts['short']:,}: fewer than {FEWEST_WORDS} words" if counts["short"] else ""
+    print(
+        f"Read {counts['read']:,} documents. Dropped {counts['short']:,} rows.{why}",
+        file=sys.stderr,
+    )
     if len(chosen) < data.entities:
         raise RecencyError(
             f"data.entities is {data.entities:,}, and {path} has {len(chosen):,} documents of "

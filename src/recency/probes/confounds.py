@@ -5,16 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from recency.evidence import intervals
 from recency.evidence.folds import FOLDS, Task
-from recency.evidence.verdicts import FOUND, judge
-from recency.plumbing.seeds import deal, stream
+from recency.plumbing.seeds import stream
 from recency.probes.grid import Prober
 from recency.settings.schema import Probe
 
 ACTIVATION_STATISTICS = ["norm", "max", "mean", "std", "skewness", "kurtosis"]
 FEWEST_ROWS = 40  # below this, a matched or balanced set gives no estimate
-_SLICES = 30  # for a jackknife
 _SHUFFLES = 10
 _CALIPER = 0.1  # standard deviations of the propensity score
 
@@ -106,46 +103,6 @@ def matched_task(values: np.ndarray, task: Task, strata: np.ndarray | None = Non
     parts = (replace(task, used=task.used & (strata == s)) for s in np.unique(strata[task.used]))
     pairs = np.any([matched_rows(values, part) for part in parts], axis=0)
     return replace(task, used=pairs) if pairs.sum() >= FEWEST_ROWS else None
-
-
-def gap_left(
-    scores: np.ndarray, values: np.ndarray, task: Task, seed: int
-) -> intervals.Estimate | None:
-    """Estimate the share of a probe's gap between the cohorts that the statistics do not predict.
-
-    The slope of the score on the statistics is fitted within the cohorts, and carried across the
-    distance between them. That needs no overlap, but it assumes that the score is linear in the
-    statistics and that they are measured without noise. A probe that reads a saturating function of
-    them keeps most of its gap too, so this describes a run and proves nothing.
-
-    Args:
-        scores: The probe's held-out scores, (entity,).
-        values: The statistics, (entity, statistic).
-        task: The two cohorts, with their folds and groups.
-        seed: The seed of the slices that the jackknife leaves out.
-
-    Returns:
-        The share with its interval, or None if the probe is not clearly above chance.
-    """
-    if judge(intervals.accuracy(task, scores)) != FOUND:
-        return None
-    late, groups = task.late[task.used], None if task.groups is None else task.groups[task.used]
-    # Folds may have chosen different cells, whose scores differ in scale.
-    by_fold = pd.Series(scores[task.used], dtype=float).groupby(task.folds[task.used])
-    table = np.column_stack([by_fold.obj / by_fold.transform("std"), values[task.used]])
-    count = min(_SLICES, len(late) if groups is None else len(np.unique(groups)))
-    slices = deal(late, count, stream(seed, "gap slices"), groups)
-
-    def share(kept: np.ndarray) -> float:
-        sides = [table[np.isin(slices, kept) & side] for side in (~late, late)]
-        within = np.vstack([side - side.mean(0) for side in sides])
-        slopes = np.linalg.lstsq(within[:, 1:], within[:, 0], rcond=1e-8)[0]
-        gaps = sides[1].mean(0) - sides[0].mean(0)
-        return float(1 - gaps[1:] @ slopes / gaps[0])
-
-    estimate = intervals.jackknife(share, count)
-    reach = (estimate["ci_high"] - estimate["value"]) * intervals.SCORE_INFLATION**0.5
-    return intervals.around(estimate["value"], reach)
 
 
 def cost_of_the_label(scores: np.ndarray, values: np.ndarray, task: Task, seed: int) -> float:
