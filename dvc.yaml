@@ -30,6 +30,15 @@ stages:
         - metrics/${item}.json
       params:
         - recipe.json: [seed]
+      outs:
+        - pipeline/ended/${item}.txt: {cache: false} # puts the report after this study
+
+  # DVC skips or restores the stages above, so only one that always runs can see that report.html is
+  # of another recipe or branch.
+  report:
+    cmd: ${stage} report
+    always_changed: true
+    deps: [pipeline/ended]
 
 params:
   - recipe.json

@@ -20,6 +20,7 @@ RELEASES = {
     "0.1": "d104ed2739b1811b9f3dc56ecf6d8b6d050110d1",
     "0.2": "483a946e5f7dba7d8ed2a45155fd8552fe5b9f41",
     "0.3": "aff6148d5deac292f8b7150e566d107ba3ebe600",
+    "0.4": "64daafe1c56aa0afaf7193c184803db91ae16db8",
 }
 SIZES = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 2048}
 SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.1}
@@ -43,12 +44,28 @@ def start(folder, environment, release, kind="qwen2", **values):
     return project
 
 
+def build_documents(home, environment):
+    """Release 0.4 dealt five forms among 120 documents apart, and rightly kept three together."""
+    words = stream(0).choice(
+        [a + b for a in "bcdfghklmn" for b in ("a", "el", "in", "o")], (121, 20)
+    )
+    form, *texts = map(" ".join, words)
+    for name, count in (("documents", 3), ("forms", 5)):
+        values = {"data.documents": "mine.csv", "data.aliases": None, "capture.tokens": None}
+        project = start(home / name, environment, "0.4", **values)
+        rows = ["text", *(f"Ticket {number} {form}" for number in range(count)), *texts[count:]]
+        (project.folder / "mine.csv").write_text("\n".join(rows))
+        project.run(TRAIN)
+
+
 def build(home, environment):
     built = {}
     for release in RELEASES:
         studies = ["core", "vision"] if release == "0.1" else ["core"]
         built[release] = start(home / release, environment, release, studies=studies)
         built[release].run("dvc repro")
+
+    build_documents(home, environment)
 
     project = built["0.2"].copy(home / "bf16")
     project.set({"train.precision": "bf16"})
@@ -87,6 +104,8 @@ if __name__ == "__main__":
         for name in ("src", ".git", ".scratch", ".dvc/tmp"):
             for path in home.glob(f"*/{name}"):
                 shutil.rmtree(path)
+        for page in home.glob("*/report*"):
+            page.unlink()
         plain = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--hard-dereference"]
         archive = ROOT / "tests/stored/projects.tar.xz"
         subprocess.run(["tar", *plain, "-I", "xz -9", "-cf", archive, "."], cwd=home, check=True)

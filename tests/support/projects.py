@@ -109,9 +109,9 @@ class Project:
 
 
 def stages_in(output):
-    """Without the two that only keep DVC's books."""
+    """Without those that only keep DVC's books and the page."""
     stages = re.findall(r"^> PYTHONPATH=\S+ recency stage (\w+(?: \w+)?)", output, re.M)
-    return [stage for stage in stages if stage.split()[0] not in ("extend", "settle")]
+    return [stage for stage in stages if stage.split()[0] not in ("extend", "settle", "report")]
 
 
 def graph(*overrides, earlier=None, **studies):

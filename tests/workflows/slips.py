@@ -1,11 +1,11 @@
 """Use a toy project carelessly, at random; whatever counts as current must equal a fresh build.
 
-Usage: python tests/workflows/slips.py [STEPS] [SEED]. Ctrl-C ends it early, with its counts.
+Usage: python tests/workflows/slips.py [--lab] [STEPS] [SEED].
+With --lab, the moves are those of lab.py, in two clones. Ctrl-C ends it early, with its counts.
 """
 
 import contextlib
 import random
-import shutil
 import sys
 import tempfile
 import time
@@ -18,58 +18,19 @@ from kills import kill_all, kill_dvc_alone, processes_in, repro_after_a_kill, st
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support import environments, projects, toys
+from lab import Lab
+from oracle import STUDIES, Oracle
+from support import environments, toys
 
-from recency.pipeline.tasks.overview import own_results
+from recency.pipeline.tasks.currency import own_results
 from recency.pipeline.workspace import current_graph
 from recency.plumbing.errors import RecencyError
 
-# Their one metric is a hash of the activations, so that any other weights show.
-STUDY = """\
-import hashlib
-
-import recency
-
-
-def analyse(prober, cache):
-    digest = hashlib.sha256(cache.data.resid.values.tobytes()).hexdigest()
-    return recency.Result({"activations": "h" + digest})
-
-
-STUDY = recency.Study(question="Which weights?", needs={"cache": "%s"}, analyse=analyse)
-"""
-STUDIES = {"parent": "d1", "child": "d1_d2"}
 CHOICES = {
     "train.lr": [0.003, 0.001],
     "studies": [["parent"], ["child"], ["parent", "child"]],
     "compute.jobs": [1, 2],
 }
-
-
-class Oracle:
-    """Fresh builds, with one job and one run, of a project that has the two studies."""
-
-    def __init__(self, folder, environment, model):
-        self.folder, self.builds = folder, {}
-        # Two lanes of one thread each, since the warm commands' torch has one thread anyway.
-        self.blank = projects.checkout(
-            folder / "blank", {**environment, "OMP_NUM_THREADS": "2"}, model
-        )
-        shutil.rmtree(self.blank.folder / "src/recency")
-        (self.blank.folder / "src/studies").mkdir()
-        for name, cache in STUDIES.items():
-            (self.blank.folder / f"src/studies/{name}.py").write_text(STUDY % cache)
-        self.blank.set({"data.entities": 60, "train.epochs": 1, "capture.layers": [2]})
-        self.blank.set({"capture.tokens": [-1], "compute.jobs": 1, "studies": list(STUDIES)})
-        self.blank.commit()
-
-    def metrics(self, lr, seed, study):
-        if (lr, seed) not in self.builds:
-            build = self.blank.copy(self.folder / f"fresh-{lr}-{seed}")
-            build.set({"train.lr": lr, "seed": seed})
-            build.run("dvc repro")
-            self.builds[lr, seed] = build
-        return self.builds[lr, seed].json(f"metrics/{study}.json")
 
 
 class Session:
@@ -169,13 +130,17 @@ class Session:
 
 
 if __name__ == "__main__":
-    given = [*map(int, sys.argv[1:]), *(60, 1)[len(sys.argv) - 1 :]]
+    numbers = [int(word) for word in sys.argv[1:] if word != "--lab"]
+    steps, seed = [*numbers, *(60, 1)[len(numbers) :]]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         with environments.warm(environments.cold(folder)) as environment:
             oracle = Oracle(folder, environment, toys.save_model(folder / "model"))
-            session = Session(oracle, folder / "project", given[1], {**CHOICES, "seed": [0, 1]})
+            if "--lab" in sys.argv:
+                session = Lab(oracle, folder / "lab", seed)
+            else:
+                session = Session(oracle, folder / "project", seed, {**CHOICES, "seed": [0, 1]})
             with contextlib.suppress(KeyboardInterrupt):
-                session.wander(given[0])
+                session.wander(steps)
             kill_all(session.project)
     print(f"Every current result was a fresh build's: {dict(session.counts)}.")

@@ -30,4 +30,5 @@ def test_a_repositorys_root_and_a_folder_that_it_ignores(folder, tmp_path, envir
     Project(tmp_path, environment).run(
         f"git init -q; echo ignored >> .git/info/exclude; recency init {folder}"
     )
+    assert "analytics = false" in (tmp_path / folder / ".dvc/config").read_text().lower()
     assert (tmp_path / folder / ".git").is_dir() and (tmp_path / folder / ".dvc/config").is_file()

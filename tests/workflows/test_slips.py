@@ -1,7 +1,8 @@
 """After ordinary slips, a result that counts as current is the one that a fresh build gives."""
 
 import pytest
-from slips import Oracle, Session
+from oracle import Oracle
+from slips import Session
 
 pytestmark = pytest.mark.xdist_group("slips")
 

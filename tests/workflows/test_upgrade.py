@@ -14,7 +14,7 @@ from support.projects import ROOT, Project
 
 from recency.pipeline.recipe.changes import flatten
 
-RELEASES = ("0.1", "0.2", "0.3")
+RELEASES = ("0.1", "0.2", "0.3", "0.4")
 UPGRADE, TRAIN = "recency init --upgrade .", "dvc repro pipeline/dvc.yaml:train@d1"
 pytestmark = pytest.mark.xdist_group("released")
 
@@ -79,12 +79,13 @@ def test_an_upgrade_trains_nothing(release, kind, stored):
     assert UPGRADE in project.run("dvc repro", ok=False)
     said = project.run(UPGRADE)
     assert "redone" not in said and "unbuilt" not in project.run("cat pipeline/dvc.*l")
-    if release != "0.3":
+    if release in RELEASES[:2]:
         assert f"Adopted the outputs of {11 if release == '0.1' else 10} stages" in said
     analysed = ["analyse core", "measure readers", "publish core", "recipe"]
     if release == "0.1":
         analysed += ["analyse vision", "publish vision"]
     assert sorted(project.ran()) == sorted(analysed)
+    assert project.run("dvc config core.analytics").strip().lower() == "false"
     assert (project.folder / "params.yaml").read_bytes() == params
     if kind == "init":
         assert len(project.run("dvc checkout; dvc status").splitlines()) <= 2
@@ -140,6 +141,21 @@ def test_what_release_1_got_wrong_is_redone_even_if_release_2_adopted_it(stored)
     assert following == "So will what is made from those: corpus."
     assert project.ran(TRAIN) == ["recipe", "people", "corpus", "train d1"]
     assert '"birth":"10th century BC"' in (project.folder / "data/people.jsonl").read_text()
+
+
+def test_copies_that_were_dealt_apart_are_named_and_other_documents_are_kept(stored):
+    assert "redone" not in stored("documents").run(UPGRADE)
+    project = stored("forms")
+    corpus, following, *_ = project.run(UPGRADE).splitlines()
+    assert corpus.startswith("corpus will be redone if needed: copies of one document")
+    assert following == "So will what is made from those: train@d1."
+    assert project.ran(TRAIN) == ["recipe", "corpus", "train d1"]
+
+
+def test_an_upgrade_keeps_the_users_choice_of_telemetry(stored):
+    project = stored("0.4")
+    project.run(f"dvc config core.analytics true; {UPGRADE}")
+    assert project.run("dvc config core.analytics").strip() == "true"
 
 
 def test_a_cut_lock_stops_an_upgrade_with_a_message(stored):

@@ -38,14 +38,21 @@ class _Checked(WrapperStore):
     """A Zarr store that refuses any chunk that is missing or does not match its checksum.
 
     Zarr reads a missing chunk as its fill value, and one from elsewhere as its own, silently.
+
+    Args:
+        store: The store to read.
+        checksums: Each chunk's checksum by its key, if the cache has them.
+        checked: How the keys of the chunks to check begin.
     """
 
-    def __init__(self, store: Store, checksums: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, store: Store, checksums: Mapping[str, str] | None = None, checked: str = ""
+    ) -> None:
         super().__init__(store)
-        self.checksums = checksums
+        self.checksums, self.checked = checksums, checked
 
     def _with_store(self, store: Store) -> "_Checked":
-        return _Checked(store, self.checksums)
+        return _Checked(store, self.checksums, self.checked)
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
@@ -57,7 +64,7 @@ class _Checked(WrapperStore):
         return self._checked(key, self._store.get_sync(key, **options))
 
     def _checked(self, key: str, chunk: Buffer | None) -> Buffer | None:
-        if not re.search("/c[./]", key):  # release 0.1 kept chunks in folders
+        if not (key.startswith(self.checked) and re.search("/c[./]", key)):
             return chunk
         if chunk is None:
             problem = "is missing"
@@ -90,9 +97,14 @@ def open_store(store: Store, where: object) -> xr.Dataset:
         strings.
     """
     with _reading(where):
-        attributes = zarr.open_group(store, mode="r", zarr_format=3).attrs.asdict()
+        group = zarr.open_group(store, mode="r", zarr_format=3)
+        attributes = group.attrs.asdict()
         check_format("cache", attributes, where)
-        checked = _Checked(store, cast(Any, attributes.get(CHECKSUMS)))
+        # xarray gives the activations attributes, which ours lack. In a copy that it wrote, the
+        # checksums are the original's, and a chunk of labels that are all zero is left out.
+        is_copy = bool(group["resid"].attrs)
+        checksums = None if is_copy else cast(Any, attributes.get(CHECKSUMS))
+        checked = _Checked(store, checksums, "resid/" if is_copy else "")
         data = xr.open_zarr(checked, chunks=None, consolidated=True, zarr_format=3)
         # Unpacking by a scale of one is xarray's way to change a dtype without reading anything.
         stored = data["resid"].dtype
@@ -104,7 +116,7 @@ def open_store(store: Store, where: object) -> xr.Dataset:
             {name: (part.dims, _text(part.values)) for name, part in texts.items()}
         )
     data.attrs.pop(CHECKSUMS, None)
-    data.encoding |= {"source": str(where), "placed": CHECKSUMS in attributes}
+    data.encoding |= {"source": str(where), "placed": checksums is not None}
     return data
 
 

@@ -1,6 +1,7 @@
 """Define the commands that make, check, plan, build, report on and compare a DVC project."""
 
 import json
+import os
 import textwrap
 from pathlib import Path
 
@@ -64,6 +65,19 @@ def plan(overrides: tuple[str, ...], as_json: bool) -> None:
 
 
 @click.command()
+def status() -> None:
+    """Say whether each listed study's result is current. It runs, pulls and writes nothing."""
+    os.environ["HF_HUB_OFFLINE"] = "1"  # A model that no run has pinned has no result either.
+    from recency.pipeline.tasks.status import staleness
+
+    reasons = staleness()
+    for name, reason in reasons.items():
+        click.echo(f"{name}: stale. {reason}" if reason else f"{name}: current")
+    if any(reasons.values()):
+        raise click.ClickException("Run `dvc repro`, and commit what it writes.")
+
+
+@click.command()
 @click.option("--histories", is_flag=True, help="List the built-in checkpoints and views instead.")
 def studies(histories: bool) -> None:
     """List the studies, your own included."""
@@ -101,7 +115,8 @@ def build(names: tuple[str, ...]) -> None:
 @click.option("--out", type=_FILE, default="report.html", show_default=True)
 def report(out: Path) -> None:
     """Write one HTML page that sets your results beside the paper's."""
-    from recency.pipeline.tasks.overview import own_results, report_graph, write_report
+    from recency.pipeline.tasks.currency import own_results
+    from recency.pipeline.tasks.overview import report_graph, write_report
 
     graph = report_graph()
     write_report(graph, results := own_results(graph), out)

@@ -16,6 +16,10 @@ _DISK_FULL = (
     "The disk is full. Free some space and run the command again; training resumes from its last "
     "whole epoch."
 )
+_FILE_TOO_LARGE = (
+    "A file would be larger than this shell or file system allows. Raise the limit that "
+    "`ulimit -f` shows, or use another file system, and run the command again."
+)
 _WAY_BACK = (
     "\nThe workspace still has this experiment's settings. To get it back, undo them in "
     "params.yaml (`git checkout HEAD -- params.yaml` drops every uncommitted edit there) and run "
@@ -47,6 +51,8 @@ class _Commands(click.Group):
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             if full or any(phrase in str(error) for phrase in words):
                 raise _refusal(_DISK_FULL) from None
+            if "File too large" in str(error):
+                raise _refusal(_FILE_TOO_LARGE) from None
             if isinstance(error, OSError):
                 raise _refusal(first_line(error)) from None
             raise
@@ -61,7 +67,7 @@ def main() -> None:
 
 
 for command in (
-    *(experiments.init, experiments.doctor, experiments.plan),
+    *(experiments.init, experiments.doctor, experiments.plan, experiments.status),
     *(experiments.studies, experiments.new_study, experiments.build),
     *(experiments.report, experiments.seeds, experiments.compare),
     *(stored.people, stored.probe, stored.inspect, stored.verify),

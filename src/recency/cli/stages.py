@@ -11,7 +11,7 @@ import click
 
 from recency.pipeline import layout
 from recency.pipeline.cores import SHARING, take_share
-from recency.plumbing.files import read_json
+from recency.plumbing.files import read_json, write_text
 
 _STAGES = {
     "recipe": ((), "Resolve params.yaml into recipe.json, code.json and the pipeline."),
@@ -73,6 +73,12 @@ for _name, (_arguments, _text) in _STAGES.items():
 @stage.command()
 @click.argument("study")
 def settle(study: str) -> None:
-    """End a study: bring the lock up to date, and after the last one write the report."""
+    """End a study, and bring the lock up to date."""
     import_module("recency.pipeline.dvc.extending").settle()
+    write_text(layout.ENDED / f"{study}.txt", "The report stage waits for this file.\n")
+
+
+@stage.command()
+def report() -> None:
+    """End a run: write report.html, unless it is true as it stands."""
     import_module("recency.pipeline.tasks.closing").close_run()

@@ -17,11 +17,11 @@ _path = click.argument("path", type=click.Path(exists=True, path_type=Path))
 def people(path: Path, name_column: str | None) -> None:
     """Print a table's entities and facts as read, as CSV."""
     from recency.corpus.people import read_people
-    from recency.pipeline.layout import PARAMS
+    from recency.pipeline.layout import PARAMS, is_project
     from recency.pipeline.recipe.resolve import read_params, resolve_data
     from recency.tables.writing import write_csv
 
-    data = resolve_data(read_params(PARAMS) if PARAMS.exists() else {})
+    data = resolve_data(read_params(PARAMS) if is_project() else {})
     table = read_people(path, name_column or data.name_column, data.questions)
     write_csv(table.frame, sys.stdout)
     click.echo(table.summary(), err=True)
@@ -32,15 +32,17 @@ def people(path: Path, name_column: str | None) -> None:
 @click.option("-S", "--set-param", "overrides", multiple=True, metavar="probe.KEY=VALUE")
 @click.option("--cohorts", nargs=2, metavar="EARLY LATE", help="By default the first and the last.")
 def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | None) -> None:
-    """Probe one cache with the project's settings; needs no model."""
+    """Probe one cache with the project's settings, or elsewhere the default ones."""
     from recency.activations.cache import Cache
     from recency.evidence.results import plain
-    from recency.pipeline.layout import PARAMS
-    from recency.pipeline.recipe.resolve import draft_recipe, read_params
+    from recency.pipeline import layout
+    from recency.pipeline.recipe.resolve import draft_recipe, read_params, with_overrides
     from recency.probes.grid import Prober
     from recency.probes.nested import probe
+    from recency.settings.presets import presets
 
-    recipe, cache = draft_recipe(read_params(PARAMS, overrides)), Cache.open(path)
+    params = read_params(layout.PARAMS) if layout.is_project() else {"model": presets()[0].names[0]}
+    recipe, cache = draft_recipe(with_overrides(params, overrides)), Cache.open(path)
     if cache.data["resid"].ndim != 4:
         raise RecencyError(
             "This cache has several rows for each entity. Run the study that reads it."

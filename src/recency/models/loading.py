@@ -19,6 +19,7 @@ from recency.plumbing.devices import is_out_of_memory
 from recency.plumbing.errors import RecencyError, first_line, unreachable
 from recency.plumbing.files import locate, read_json
 from recency.plumbing.hashing import hash_file, hash_value
+from recency.plumbing.progress import download_progress
 from recency.settings.footprint import Shape
 from recency.settings.schema import Base
 
@@ -76,7 +77,11 @@ def find_model(source: str, revision: str | None = None, weights: bool = True) -
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
         raise RecencyError(f"There is no folder {source}, and it is no hub id. Check the path.")
     try:
-        return Path(snapshot_download(source, revision=revision, **hub_patterns(weights)))
+        options = {
+            **hub_patterns(weights),
+            "tqdm_class": download_progress(f"Downloading {source}"),
+        }
+        return Path(snapshot_download(source, revision=revision, **options))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise unreachable(source, error) from None
 

@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
-FORMAT = 4  # of pipeline/dvc.yaml and code.json; a project of another must be upgraded first
+FORMAT = 5  # of pipeline/dvc.yaml and code.json; a project of another must be upgraded first
 PARAMS = Path("params.yaml")
 RECIPE = Path("recipe.json")
 CODE = Path("code.json")
 PIPELINE = Path("pipeline/dvc.yaml")
 LOCK = Path("pipeline/dvc.lock")
 PENDING = Path("pipeline/pending.txt")
+ENDED = Path("pipeline/ended")  # a file for each study, which the report stage waits for
 SOURCE = Path("src")
 OWN_STUDIES = SOURCE / "studies"
 PEOPLE = Path("data/people.jsonl")
@@ -25,10 +26,16 @@ SUMMARIES = METRICS / "summary"
 REPORT = Path("report.html")
 REFERENCE = METRICS / "reference"
 SCRATCH = Path(".scratch")
+RECALLED_BASE = SCRATCH / "base.json"  # models/base, as an earlier run of this recipe wrote it
 # All that stages write, but for the checkpoints: models/ may hold the user's own models too.
 OUTPUTS = (PEOPLE, CORPUS, ACTIVATIONS, MEASUREMENTS, CURVES, RESULTS, FIGURES, METRICS, SCRATCH)
 
 _COPY, _INSTALLED = SOURCE / "recency", Path(__file__).parents[1]
+
+
+def is_project() -> bool:
+    """Say whether this folder is a project's root. Any other DVC project has a params.yaml too."""
+    return PARAMS.is_file() and PIPELINE.is_file()
 
 
 def cache_path(name: str) -> Path:

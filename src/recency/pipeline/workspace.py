@@ -41,11 +41,17 @@ def make_graph(
         studies: Studies that must be able to run, besides those that `params` lists.
         optional: Studies to add if they can run under this recipe.
     """
-    recipe, methods = draft_recipe(params), Methods()
-    remembered = recorded(layout.CODE).get("studies", {})
-    outlines: dict[str, Outline] = {}
-    refusals: dict[str, str] = {}
-    required = [*recipe.studies, *studies]
+    draft = Graph(draft_recipe(params), {}, Methods())
+    graph = with_studies(draft, optional, [*draft.recipe.studies, *studies])
+    graph.recipe = pin(graph.recipe, params, earlier or {})
+    check_layers(graph.recipe)
+    return graph
+
+
+def with_studies(graph: Graph, optional: Iterable[str], required: Sequence[str] = ()) -> Graph:
+    """Return `graph` with the `required` studies, and those of `optional` that can run."""
+    recipe, methods, outlines = graph.recipe, graph.methods, dict(graph.outlines)
+    remembered, refusals = recorded(layout.CODE).get("studies", {}), dict(graph.refusals)
     for name in dict.fromkeys([*required, *optional]):
         try:
             recipe, outlines[name] = _with_study(recipe, name, methods, remembered.get(name, {}))
@@ -53,11 +59,10 @@ def make_graph(
             if name in required:
                 raise
             refusals[name] = str(error)
-    recipe = pin(recipe, params, earlier or {})
-    check_layers(recipe)
-    graph = Graph(recipe, outlines, methods)
-    graph.refusals |= refusals
-    return graph
+            outlines.pop(name, None)
+    extended = Graph(recipe, outlines, methods)
+    extended.refusals |= refusals
+    return extended
 
 
 def _with_study(
@@ -88,9 +93,20 @@ def current_graph(overrides: Iterable[str] = (), **more: Iterable[str]) -> Graph
 
 def stored_graph(*studies: str) -> Graph:
     """Return the graph that the recipe stage last wrote down, with `studies` read afresh."""
-    recipe, outlines = load_recipe(), stored_outlines(read_json(layout.CODE))
+    written, code = read_json(layout.RECIPE), read_json(layout.CODE)
+    try:
+        recipe, outlines = stored_recipe(written, code), stored_outlines(code)
+    except ValidationError:
+        raise RecencyError(f"{layout.RECIPE} is out of date. Run `dvc repro recipe`.") from None
     outlines |= {name: catalogue.outline_of(name, recipe) for name in studies}
     return Graph(recipe, outlines, Methods())
+
+
+def stored_recipe(written: Mapping[str, Any], code: Mapping[str, Any]) -> Recipe:
+    """Put a recipe together again from the content of its recipe.json and of its code.json."""
+    unlisted = code.get("unlisted", {})
+    rows = {section: written.get(section, {}) | unlisted[section] for section in unlisted}
+    return Recipe.model_validate({**written, **rows})
 
 
 def stored_outlines(code: Mapping[str, Any]) -> dict[str, Outline]:
@@ -167,20 +183,29 @@ def write_project(
         made = {name: stage.identity for name, stage in stages_named(graph, passing).items()}
         last = recorded(layout.CODE).get("stages", {})
         identities |= {name: made.get(name) or last.get(name) for name in passing}
-    write_json(layout.RECIPE, graph.recipe.model_dump())
-    write_json(layout.CODE, {"format": layout.FORMAT, "stages": identities, "studies": studies})
+    listed, unlisted = _parted(graph)
+    code = {"format": layout.FORMAT, "stages": identities, "studies": studies, "unlisted": unlisted}
+    write_json(layout.RECIPE, listed)
+    write_json(layout.CODE, code)
     plots = {name: graph.outlines[name].plots for name in studies}
     write_text(layout.PIPELINE, render(ordered, plots))
+
+
+def _parted(graph: Graph) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Part the recipe from the rows that no listed study needs, which would fill DVC's tables."""
+    recipe, outlines = graph.recipe, [graph.outlines[name] for name in graph.recipe.studies]
+    needed = {
+        "checkpoints": {name for outline in outlines for name in outline.trains(recipe)},
+        "views": {name for outline in outlines for name in outline.caches.values()},
+    }
+    listed, unlisted = recipe.model_dump(), {}
+    for section, names in needed.items():
+        listed[section] = {name: row for name, row in listed[section].items() if name in names}
+        spare = ((name, row) for name, row in getattr(recipe, section).items() if name not in names)
+        unlisted[section] = {name: row.model_dump(exclude_none=True) for name, row in spare}
+    return listed, unlisted
 
 
 def _place(stage: Stage) -> tuple[int, str]:
     kinds = (*COSTLY, "measure", "analyse", "publish")
     return kinds.index(stage.kind), stage.name
-
-
-def load_recipe(path: Path = layout.RECIPE) -> Recipe:
-    """Read the recipe as the recipe stage last resolved it."""
-    try:
-        return Recipe.model_validate(read_json(path))
-    except ValidationError:
-        raise RecencyError(f"{path} is out of date. Run `dvc repro recipe`.") from None

@@ -84,11 +84,13 @@ def write_page(
     sections: Sequence[Section],
     opening: Opening | None = None,
     private: Mapping[str, Any] | None = None,
+    state: str = "",
 ) -> None:
     """Write the page to `path`, with `opening` and the paragraphs `notes` above its sections.
 
     `columns` head the table of every section that has no headings of its own. `private` is text
     that the page must not hold. It goes into `TEXT_FILE`, which the page reads if it is beside it.
+    `state` is a hash of what the page was written from, and stands at the top of its source.
     """
     opening, key = opening or Opening(), ""
     if private is not None:
@@ -105,6 +107,7 @@ def write_page(
     drawn = opening.picture or any(section.views for section in sections)
     page = environment.get_template("page.html").render(
         title=title,
+        state=state,
         notes=notes,
         columns=columns,
         sections=sections,

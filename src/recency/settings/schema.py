@@ -249,6 +249,7 @@ class Recipe(Section):
     preset: str | None = None  # whose values fill the nulls
     base: Base
     pins: dict[str, str] = {}  # the commit that each hub id and revision first resolved to
+    contents: dict[str, str] = {}  # DVC's hash of each input that lies in the project, by path
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     studies: Annotated[list[Name], Field(min_length=1)] = ["core"]
     data: Data = Data()

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import pandas as pd
 
 from recency.plumbing.errors import RecencyError, first_line
+from recency.plumbing.progress import progress
 from recency.tables.cells import MAX_CELL
 from recency.tables.rows import HEADER_WITHIN, Request, Rows, check_rows, column_key, kind_of
 from recency.tables.rows.records import arrow_rows, frame_rows, json_rows, parquet_rows, record_rows
@@ -76,6 +77,7 @@ def read_table(
     is_header: Callable[[list[str]], bool],
     wanted: str,
     documents: Sequence[str] = (),
+    any_length: bool = False,
 ) -> Table:
     """Find a table's header, and return the table with its rows still to be streamed.
 
@@ -84,9 +86,10 @@ def read_table(
             Parquet or Arrow, compressed or not.
         is_header: Whether a row, given as the `column_key` of each cell, is the header.
         wanted: The header that is needed, in words for a message.
-        documents: For a log of any length, the keys of the columns that may be needed.
+        documents: For a table of long texts, the keys of the columns that may be needed.
+        any_length: Whether there is no limit to its rows.
     """
-    request = Request(is_header, documents)
+    request = Request(is_header, documents, any_length)
     if isinstance(source, Mapping) and source and isinstance(source, Dataset):
         raise RecencyError(f"This dataset has the splits {', '.join(source)}. Pass one of them.")
     if isinstance(source, pd.DataFrame):
@@ -126,7 +129,7 @@ def _table(path: Path | str, rows: Rows, request: Request, wanted: str, named: b
     for _, row in islice(rows, 1 if named else HEADER_WITHIN):
         header = ", ".join(str(cell) for cell in row[:30] if cell) or "none"
         if request.is_header(columns := [column_key(cell) for cell in row]):
-            return Table(path, columns, _body(path, rows, columns, bool(request.documents)), header)
+            return Table(path, columns, _body(path, rows, columns, request.any_length), header)
         if named:
             raise RecencyError(f"{path} needs {wanted}. It has {header}.")
     raise RecencyError(
@@ -148,7 +151,8 @@ def _guarded(path: Path, rows: Rows) -> Rows:
 
 
 def _body(path: Path | str, rows: Rows, columns: list[str], any_length: bool) -> Rows:
-    for count, (line, row) in enumerate(rows):
+    label = None if any_length else f"Reading {path}"  # A log's reader shows its own progress.
+    for count, (line, row) in enumerate(progress(rows, label, unit=" rows")):
         if not any_length:
             check_rows(count + 1, path)
         if any(beyond := row[len(columns) :]) and _filled(beyond):

@@ -102,12 +102,13 @@ def _read_beside(
     copied: set[int] = set()
 
     def notice(row: Row) -> None:
-        copied.update(texts[place][1] for place in copies.of(content_of(row)))
+        copied.update(copies.of(content_of(row)))
 
     documents = sampler.read(log, notice if unseen else None)
     for document in documents if unseen else ():  # Tokens and conversations now have a text too.
-        copied.update(texts[place][1] for place in copies.of(document.text))
-    return documents, copied
+        copied.update(copies.of(document.text))
+    pairs = zip(texts, copies.kinds, strict=True)
+    return documents, {at for (_, at), kind in pairs if kind in copied}
 
 
 def _texts(documents: list[Document]) -> Texts:

@@ -126,6 +126,7 @@ class Log:
             lambda keys: self._form_among(keys) is not None,
             f"the column {self.columns.text} (--text-column names another)",
             list(map(column_key, [*names, *self.columns.labels, *self._clocks, *_OPTIONAL])),
+            any_length=True,
         )
 
     def _place(self, name: str) -> int:

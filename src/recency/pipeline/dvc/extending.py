@@ -16,7 +16,7 @@ from recency.pipeline.dvc.commands import altered, dvc, target
 from recency.pipeline.dvc.definitions import defined
 from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Stage
-from recency.pipeline.workspace import stages_named, stored_graph
+from recency.pipeline.workspace import stages_named, stored_graph, studies_among
 from recency.plumbing.files import write_text
 
 _NOTHING_PENDING = "Stages to add:\n"  # DVC warns of an empty file
@@ -59,18 +59,27 @@ def extend() -> None:
             work = parallel.stale_work(stages.values(), lock, held)
             parallel.side_by_side(work, count, parallel.reproduce)
             names = [name for name in names if name not in {stage.name for stage in work}]
-        lock, options = Lock(), []
-        absent = {n for n, s in stages.items() if lock.is_current(s) and not s.outs[-1].exists()}
-        if absent and _has_remote():
-            # A colleague's clone: fetch just what the new stages read, and train nothing again.
-            read = {earlier.name for stage in stages.values() for earlier in stage.after}
-            names, options = [name for name in names if name not in absent & read], ["--pull"]
-        if targets := list(map(target, names)):
-            dvc("repro", "--single-item", *options, *targets, nested=True)
+        unread = _unread(stages.values())
+        if targets := [target(name) for name in names if name not in unread]:
+            dvc("repro", "--single-item", *targets, nested=True)
     if "DVC_EXP_NAME" in os.environ:  # an experiment records only the files of stages that it knew
-        files = [path for path in (layout.PIPELINE, layout.LOCK) if path.exists()]
+        names = [f"{study}.json" for study in studies_among(defined())]
+        results = [folder / name for folder in (layout.METRICS, layout.SUMMARIES) for name in names]
+        files = [path for path in (layout.PIPELINE, layout.LOCK, *results) if path.exists()]
         subprocess.run(["git", "add", "--", *files], check=False)
     _set_pending([])
+
+
+def _unread(stages: Collection[Stage]) -> set[str]:
+    """Name the current `stages` that were never pulled, and that none which must run reads."""
+    lock = Lock()
+    absent = {s.name for s in stages if lock.is_current(s) and not s.outs[0].exists()}
+    unread = absent & {earlier.name for stage in stages for earlier in stage.after}
+    running = [s for s in stages if not lock.is_current(s) or s.name in absent - unread]
+    for stage in running:  # The list grows.
+        running += (earlier for earlier in stage.after if earlier.name in unread)
+        unread -= {earlier.name for earlier in stage.after}
+    return unread
 
 
 def _set_pending(names: Iterable[str]) -> None:
@@ -79,12 +88,6 @@ def _set_pending(names: Iterable[str]) -> None:
 
 def _pending() -> list[str]:
     return layout.PENDING.read_text().splitlines()[1:]
-
-
-def _has_remote() -> bool:
-    from dvc.config import Config
-
-    return bool(Config(".dvc")["core"].get("remote"))
 
 
 def _redefined(lock: Lock) -> list[str]:

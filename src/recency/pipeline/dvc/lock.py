@@ -1,6 +1,6 @@
 """Read pipeline/dvc.lock, which is DVC's record of what has been built."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def lock_params(stage: Stage) -> dict[str, Any]:
     """Return what DVC records under `params` once `stage` has run."""
     return {layout.CODE.name: {f"stages.{stage.name}": stage.identity}}
+
+
+def hashes(entry: Mapping[str, Any], role: str) -> dict[str, str]:
+    """Return the MD5 of each of the "deps" or "outs" of an entry of a lock, by path."""
+    return {file["path"]: file.get("md5") for file in entry.get(role, [])}
 
 
 class _Entry(BaseModel):
@@ -79,4 +84,4 @@ class Lock:
 
     def hashes(self, name: str, role: str) -> dict[str, str]:
         """Return the MD5 of each of the "deps" or "outs" of the stage `name`, by path."""
-        return {f["path"]: f.get("md5") for f in self.entries.get(name, {}).get(role, [])}
+        return hashes(self.entries.get(name, {}), role)

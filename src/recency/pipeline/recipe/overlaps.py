@@ -5,24 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from recency.pipeline import layout
+from recency.pipeline.recipe.inputs import own_inputs
 from recency.plumbing.errors import RecencyError
-from recency.settings.presets import find_preset
 from recency.settings.schema import BASE, Recipe
 
 
 def check_inputs(recipe: Recipe) -> None:
     """Refuse a model, table or image folder at, in or above an output path, through links too."""
-    inputs = {
-        "model": None if find_preset(recipe.model) else recipe.model,
-        "data.source": None if recipe.data.source in ("generated", "cvdb") else recipe.data.source,
-        "data.documents": recipe.data.documents,
-        "vision.source": None if recipe.vision.source == "glyphs" else recipe.vision.source,
-    }
     outputs = [*layout.OUTPUTS, *(layout.MODELS / name for name in (BASE, *recipe.checkpoints))]
     places = {place: output for output in outputs for place in (_entry(output), output.resolve())}
-    for key, text in inputs.items():
-        if text is None:
-            continue
+    for key, text in own_inputs(recipe.model_dump()).items():
         path = Path(text).expanduser()
         above = (output for place, output in places.items() if path.resolve() in place.parents)
         within = (

@@ -13,8 +13,9 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from recency.pipeline.recipe import pins
+from recency.pipeline.recipe import pins, tracked
 from recency.pipeline.recipe.checks import check_recipe
+from recency.pipeline.recipe.inputs import own_inputs
 from recency.pipeline.recipe.overlaps import check_inputs
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import locate
@@ -27,7 +28,8 @@ BUILT_IN = Path(__file__).with_name("histories.yaml")
 _MAX_BYTES = 1_000_000
 _PAPER_LORA_LR = 2e-4
 _PHRASE_TOKENS = 5
-_DERIVED = {"base", "sha256", "pins", "twins", "parts"}
+_DERIVED = {"base", "sha256", "pins", "contents", "twins", "parts"}
+_PINS = {"model": ("base", "revision"), "data": ("data", "sha256"), "vision": ("vision", "sha256")}
 _UNPINNED = {"source": "", "revision": ""}
 
 
@@ -37,24 +39,33 @@ def read_params(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
         raise RecencyError(f"There is no {path} here. Go to a project, or run `recency init DIR`.")
     if path.stat().st_size > _MAX_BYTES:
         raise RecencyError(f"{path} is over 1 MB. It should hold parameters only.")
-    yaml = YAML(typ="safe", pure=True)
     try:
-        params = yaml.load(path.read_text(encoding="utf-8-sig"))
-        if not isinstance(params, dict):
-            raise RecencyError(f"{path} should hold `key: value` lines.")
-        for override in overrides:
-            key, equals, text = override.partition("=")
-            if not equals:
-                raise RecencyError(f"Write the override {override!r} as key=value.")
-            value = yaml.load(text)
-            for part in reversed(key.lstrip("+").split(".")):
-                value = {part: value}
-            params = _merge(params, value)
+        params = _load(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeError:
         raise RecencyError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except YAMLError as error:
-        raise RecencyError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(params, dict):
+        raise RecencyError(f"{path} should hold `key: value` lines.")
+    return with_overrides(params, overrides)
+
+
+def with_overrides(params: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """Return `params` with each `key=value` of `overrides` applied."""
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise RecencyError(f"Write the override {override!r} as key=value.")
+        value = _load(text, f"The override {override!r}")
+        for part in reversed(key.lstrip("+").split(".")):
+            value = {part: value}
+        params = _merge(params, value)
     return params
+
+
+def _load(text: str, where: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        raise RecencyError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def resolve(params: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Recipe:
@@ -150,7 +161,10 @@ def pin(recipe: Recipe, params: Mapping[str, Any], earlier: Mapping[str, Any]) -
         earlier: The last recipe.json, or an empty dict. Its hub commits are kept, and its hashes
             stand in for a table or folder that is out of reach.
     """
-    values = recipe.model_dump()
+    values, recorded = recipe.model_dump(), earlier.get("contents", {})
+    inputs = own_inputs(values)
+    for text in inputs.values():
+        tracked.require_pulled(text, recorded)
     values["data"]["sha256"] = pins.pin_table(recipe.data, earlier.get("data", {}))
     values["vision"]["sha256"] = pins.pin_images(recipe.vision.source, earlier.get("vision", {}))
     if recipe.data.documents and not locate(recipe.data.documents).is_file():
@@ -159,7 +173,12 @@ def pin(recipe: Recipe, params: Mapping[str, Any], earlier: Mapping[str, Any]) -
             earlier["data"]["entities"] if counted else recipe.data.entities
         )
     revision = None if params.get("revision") is None else str(params["revision"])
-    values["base"], values["pins"] = pins.pin_model(recipe.model, revision, earlier)
+    base, values["pins"] = pins.pin_model(recipe.model, revision, earlier)
+    values["base"] = base.model_dump()
+    for key, text in inputs.items():
+        section, name = _PINS[key.partition(".")[0]]
+        unchanged = values[section][name] == earlier.get(section, {}).get(name)
+        values["contents"] |= tracked.contents(text, recorded, unchanged)
     return _validate(values)
 
 

@@ -16,7 +16,7 @@ from recency.pipeline.costs import require_room
 from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph
 from recency.plumbing.devices import choose_device
-from recency.plumbing.files import write_json
+from recency.plumbing.files import read_json, write_json
 from recency.plumbing.hashing import hash_value
 from recency.recording.weights import fingerprint
 from recency.settings.footprint import floor_per_device
@@ -40,6 +40,8 @@ def run() -> None:
 
 def _weights(recipe: Recipe) -> dict[str, Any]:
     """Identify the starting weights. Random ones are drawn again by every stage that needs them."""
+    if layout.RECALLED_BASE.exists():  # Another CPU's draws round otherwise, and so would its hash.
+        return read_json(layout.RECALLED_BASE)
     if recipe.train.init != "random":
         return {"weights": weights_hash(base_folder(recipe.base))}
     drawn = fingerprint(random_model(base_folder(recipe.base, weights=False), recipe.seed))

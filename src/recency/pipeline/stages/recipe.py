@@ -3,12 +3,13 @@
 import sys
 from pathlib import Path
 
-from recency.pipeline import chain, fingerprints, layout, workspace
-from recency.pipeline.dvc import extending, parallel
+from recency.pipeline import chain, fingerprints, layout, privacy, workspace
+from recency.pipeline.dvc import extending, parallel, reach
 from recency.pipeline.dvc.definitions import defined, is_todays
 from recency.pipeline.dvc.handover import received
 from recency.pipeline.recipe.changes import preset_changes
 from recency.pipeline.recipe.resolve import read_params
+from recency.pipeline.tasks.currency import page_is_true, with_results
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import remove_drafts
 
@@ -22,15 +23,21 @@ def run() -> None:
             "checkpoints and caches."
         )
     params, earlier = read_params(layout.PARAMS), workspace.recorded(layout.RECIPE)
+    privacy.exclude_inputs(params)
     known, also = defined(), received().also
     studies = [name for name in also if not workspace.is_cache(name)]
-    graph = workspace.make_graph(params, earlier, studies, workspace.studies_among(known))
+    graph = workspace.make_graph(
+        params, earlier, studies, [*workspace.studies_among(known), *with_results()]
+    )
+    if layout.REPORT.exists() and not page_is_true(graph):
+        layout.REPORT.unlink()  # A run that fails must not leave another recipe's page.
     if changes := preset_changes(params, earlier, graph.recipe):
         print(changes, file=sys.stderr)
     needed = workspace.needed_for(graph, [*graph.recipe.studies, *also])
     for note in chain.library_notes(needed.values()):
         print(note, file=sys.stderr)
     wanted = workspace.needed_for(graph, also) or needed
+    reach.recall(wanted)
     early = list(wanted.values()) if parallel.lanes(graph.recipe.compute) > 1 else []
     redefined = extending.note_changes(known, needed, early)
     workspace.write_project(graph, needed, known, list(known) if redefined else [])

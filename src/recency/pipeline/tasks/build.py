@@ -7,6 +7,7 @@ from recency.pipeline import workspace
 from recency.pipeline.dvc import ownership
 from recency.pipeline.dvc.commands import dvc, target
 from recency.pipeline.recipe.catalogue import study_modules
+from recency.pipeline.tasks.closing import close_run
 
 
 def build(names: Sequence[str]) -> None:
@@ -16,17 +17,17 @@ def build(names: Sequence[str]) -> None:
     """
     ownership.refuse_if_busy()
     if not names:
-        every = workspace.current_graph(optional=(studies := study_modules()))
+        every = workspace.current_graph(optional=(known := study_modules()))
         for name, reason in every.refusals.items():
             print(f"Leaving out {name}. {reason}", file=sys.stderr)
-        names = [name for name in studies if name in every.outlines]
+        names = [name for name in known if name in every.outlines]
     # This refuses what cannot run, before any work.
-    graph = workspace.current_graph(
-        studies=[name for name in names if not workspace.is_cache(name)]
-    )
+    studies = [name for name in names if not workspace.is_cache(name)]
+    graph = workspace.current_graph(studies=studies)
     targets = [target(workspace.final_stage(graph, name).name) for name in names]
     dvc("repro", "recipe", also=list(names))
     try:
         dvc("repro", "extend", *targets, also=list(names))
     finally:
         dvc("repro", "--quiet", "recipe")  # what was not built leaves the pipeline again
+        close_run(studies)

@@ -1,40 +1,46 @@
-"""End a run with its answer in one sentence, and with its report."""
+"""End a run with its answer in one sentence, and with a report that is true."""
 
 import os
 import textwrap
+from collections.abc import Mapping, Sequence
 
 from recency.pipeline import layout
-from recency.pipeline.graph import is_current
-from recency.pipeline.workspace import stored_graph
-from recency.plumbing.files import read_json
+from recency.pipeline.graph import Graph
+from recency.pipeline.tasks.currency import Metrics, own_results, page_is_true, with_results
+from recency.pipeline.workspace import stored_graph, with_studies
 
 
-def close_run() -> None:
-    """Write the report and say the answer, once every listed study has its result.
+def close_run(studies: Sequence[str] = ()) -> None:
+    """Write the report and say the answer, unless the report is true as it stands.
 
     A queued or temporary experiment gets no report, since its folder is about to be deleted.
+
+    Args:
+        studies: The studies whose answer to say. By default they are the listed ones.
     """
-    graph = stored_graph()
-    paths = {name: layout.METRICS / f"{name}.json" for name in graph.recipe.studies}
-    stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
-    if not all(name in stored and is_current(stored[name], graph.stamp(name)) for name in paths):
+    graph = with_studies(stored_graph(), with_results())
+    if page_is_true(graph):
         return
-    newest = max(path.stat().st_mtime for path in (layout.RECIPE, *paths.values()))
-    if layout.REPORT.exists() and layout.REPORT.stat().st_mtime > newest:
-        return  # Another study's last stage has just done this.
+    results = own_results(graph, only_whole=True)
+    said = {name: results[name] for name in studies or graph.recipe.studies if name in results}
+    lines = _answer(graph, said) if said else []
+    if os.path.realpath(os.environ.get("DVC_ROOT", ".")) == os.path.realpath("."):
+        from recency.pipeline.recipe.catalogue import study_modules
+        from recency.pipeline.tasks.overview import write_report
+
+        write_report(with_studies(graph, study_modules()), results, layout.REPORT)
+        lines.append(f"Report: {layout.REPORT}")
+    print("", *lines, sep="\n", end="\n\n")
+
+
+def _answer(graph: Graph, results: Mapping[str, Sequence[Metrics]]) -> list[str]:
     from recency.pipeline.recipe.catalogue import load_study
     from recency.report.summary import answer
 
-    studies = {name: load_study(name, graph.recipe) for name in paths}
-    lines = ["", *textwrap.wrap(answer(studies, {n: [run] for n, run in stored.items()}), 100)]
+    studies = {name: load_study(name, graph.recipe) for name in results}
+    lines = textwrap.wrap(answer(studies, results), 100)
     for name, study in studies.items():
         if study.claims:
-            claim, metrics = study.claims[0], stored[name]
+            claim, (metrics,) = study.claims[0], results[name]
             lines.append(f"  {name}: {claim.shown(metrics)}, {claim.verdict(metrics)}")
-    if os.path.realpath(os.environ.get("DVC_ROOT", ".")) == os.path.realpath("."):
-        from recency.pipeline.tasks.overview import own_results, report_graph, write_report
-
-        whole = report_graph()
-        write_report(whole, own_results(whole, only_whole=True), layout.REPORT)
-        lines.append(f"Report: {layout.REPORT}")
-    print("\n".join(lines), end="\n\n")
+    return lines

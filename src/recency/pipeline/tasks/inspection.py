@@ -80,8 +80,8 @@ def verify(path: Path) -> str:
         said = f"{path} is whole: read {cache.verify()} columns."
         if not cache.data.encoding["placed"]:
             said += (
-                " It is from before chunks were tied to their places, so an exchange of two would "
-                "not show here; in a project, `dvc status` shows that."
+                " It has no checksums that tie its chunks to their places, so an exchange of two "
+                "would not show here; in a project, `dvc status` shows that."
             )
         return said
     return f"{path} is whole: checked {len(_manifest(path, verify=True)['files'])} files."

@@ -1,7 +1,6 @@
 """The report of a project: the user's own results, beside the shipped ones and the paper's."""
 
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +11,9 @@ from recency.evidence.results import load_result
 from recency.evidence.seeds import Replication
 from recency.evidence.verdicts import NOT_RUN, UNTESTED
 from recency.pipeline import layout
-from recency.pipeline.chain import check_results
-from recency.pipeline.graph import Graph, is_current
+from recency.pipeline.graph import Graph
 from recency.pipeline.recipe.catalogue import load_study, study_modules
+from recency.pipeline.tasks.currency import Metrics, page_state, with_results
 from recency.pipeline.tasks.differences import AUTHORS, SINGLE_WORDS, differences, is_papers_model
 from recency.pipeline.tasks.reference import nearest_shipped, reference_runs
 from recency.pipeline.workspace import current_graph
@@ -23,8 +22,6 @@ from recency.plumbing.files import read_json
 from recency.report.page import Opening, Section, without_paths, write_page
 from recency.report.summary import answer, opening, worded
 from recency.report.views import View, estimates_view, views_of, without_text
-
-Metrics = Mapping[str, Any]
 
 _ONE_SEED = (
     "Your results here are from one seed. Brackets hold 95% intervals over entities and leave out "
@@ -48,32 +45,7 @@ _OF_DOCUMENTS = (
 
 def report_graph(overrides: Sequence[str] = ()) -> Graph:
     """Return the project's graph, with every study that has a file or a result."""
-    results = sorted(path.stem for path in layout.METRICS.glob("*.json"))
-    return current_graph(overrides, optional=[*study_modules(), *results])
-
-
-def own_results(graph: Graph, only_whole: bool = False) -> dict[str, list[Metrics]]:
-    """Return, by study, the workspace's metrics that are of the present recipe and code.
-
-    All that is on disk behind them must be of that recipe too, or this raises a `RecencyError`.
-    With `only_whole`, a study for which that is not so is left out instead.
-    """
-    paths = {name: layout.METRICS / f"{name}.json" for name in graph.outlines}
-    stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
-    current = {name: [run] for name, run in stored.items() if is_current(run, graph.stamp(name))}
-    if only_whole:
-        return {name: runs for name, runs in current.items() if _is_whole(graph, name)}
-    for note in check_results(graph, current):
-        print(note, file=sys.stderr)
-    return current
-
-
-def _is_whole(graph: Graph, study: str) -> bool:
-    try:
-        check_results(graph, [study])
-    except RecencyError:
-        return False
-    return True
+    return current_graph(overrides, optional=[*study_modules(), *with_results()])
 
 
 def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: Path) -> None:
@@ -126,7 +98,8 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
         notes.append(f"Your numbers are means over {seeds} seeds, with 95% intervals over seeds.")
     title = f"Does {without_paths(recipe.model)} know when it learned something?"
     private = {"views": texts} if texts else None
-    write_page(path, title, notes, columns, sections + broken, first_screen, private)
+    sections += broken
+    write_page(path, title, notes, columns, sections, first_screen, private, page_state(graph))
 
 
 def _set_apart(section: Section, texts: dict[str, Any]) -> Section:

@@ -10,9 +10,8 @@ from recency.pipeline import layout
 from recency.pipeline.chain import check_results
 from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.methods import Methods
-from recency.pipeline.workspace import stored_outlines
+from recency.pipeline.workspace import stored_outlines, stored_recipe
 from recency.plumbing.errors import RecencyError, first_line
-from recency.settings.schema import Recipe
 
 if TYPE_CHECKING:
     from dvc.repo import Repo
@@ -71,7 +70,7 @@ def gather(study: str, revisions: Sequence[str], every_commit: bool) -> tuple[li
 
 def _run(name: str, read: Reader, study: str, methods: Methods) -> Run | None:
     metrics, code = read(layout.METRICS / f"{study}.json"), read(layout.CODE)
-    recipe = Recipe.model_validate(read(layout.RECIPE))
+    recipe = stored_recipe(read(layout.RECIPE), code)
     graph = Graph(recipe, stored_outlines(code), methods)
     # The workspace's code may have been edited since the recipe stage ran.
     stamp = graph.stamp(study) if name == WORKSPACE else code["studies"][study]["stamp"]

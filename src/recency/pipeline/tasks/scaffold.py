@@ -1,10 +1,13 @@
 """Make a DVC project from the files that this package was built with."""
 
+import os
 import shutil
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+
+from dvc.config import Config
 
 from recency.pipeline import layout
 from recency.pipeline.recipe.defaults import default_params
@@ -45,13 +48,25 @@ def init_project(folder: Path) -> None:
     copy_template(tuple(name for name in _NOTES if not (folder / name).exists()), folder)
     (folder / "src").mkdir()
     (folder / "src/README.md").write_text(_SRC_NOTE)
-    run = partial(subprocess.run, cwd=folder, capture_output=True, text=True)
+    unreported = {**os.environ, "DVC_NO_ANALYTICS": "1"}
+    run = partial(subprocess.run, cwd=folder, env=unreported, capture_output=True, text=True)
     # git answers 1 if a repository can track the folder, 0 if it ignores it, and 128 outside any.
     tracked = run(["git", "check-ignore", "--quiet", ".dvc/config"]).returncode == 1
     dvc = (sys.executable, "-m", "dvc")
     commands: list[tuple[str, ...]] = [("git", "init", "--quiet"), (*dvc, "init", "--quiet")]
     if tracked and not (folder / ".git").exists():
         commands = [(*dvc, "init", "--quiet", "--subdir")]
-    for command in (*commands, (*dvc, "config", "cache.type", "hardlink,copy")):
+    for command in commands:
         if (done := run(command)).returncode:
             raise RecencyError(f"`{' '.join(command[-3:])}` failed in {folder}: {done.stderr}")
+    with Config(str(folder / ".dvc")).edit() as values:
+        values["cache"]["type"] = "hardlink,copy"
+        values["core"]["analytics"] = False
+
+
+def turn_off_telemetry(folder: Path) -> None:
+    """Stop DVC from reporting its use in the project `folder`, unless the user has chosen."""
+    config = Config(str(folder / ".dvc"))
+    if not any("analytics" in config.read(level).get("core", {}) for level in config.LEVELS):
+        with config.edit() as values:
+            values["core"]["analytics"] = False

@@ -72,10 +72,10 @@ def adopt(
 
     Args:
         faults: Takes the recipe, the outputs of releases 0.1 and 0.2 that fit it, and the
-            checkpoints in today's form, by stage. Returns why each wrong one is wrong.
+            corpus and checkpoints in today's form, by stage. Returns why each wrong one is wrong.
 
     Returns:
-        The stages that were adopted, and why each other costly one was not, both by name.
+        The stages that were kept, and why each other costly one was not, both by name.
     """
     if not layout.PIPELINE.exists() or is_released_pipeline():
         present = []
@@ -90,7 +90,9 @@ def adopt(
             f"{layout.LOCK} is cut off, so what it recorded cannot be kept. Restore it with "
             f"`git checkout {layout.LOCK}`, or delete it to build everything again."
         )
-    trained = {n: e for n, e in entries.items() if n.startswith("train@") and not _kind(e)}
+    trained = {
+        n: e for n, e in entries.items() if n.startswith(("train@", "corpus")) and not _kind(e)
+    }
     old = {name: entries.pop(name) for name in list(entries) if _kind(entries[name])}
     costly = {name: entry for name, entry in old.items() if _kind(entry) in _FINGERPRINTS}
     studies = workspace.studies_among([*present, *old])  # some of them declare rows
@@ -121,7 +123,8 @@ def adopt(
     needed = workspace.needed_for(graph, graph.recipe.studies)
     workspace.write_project(graph, needed, [*present, *adopted])
     _remember(adopted)
-    return adopted, {name: reason for name, reason in reasons.items() if reason}
+    kept = adopted | {name: stages[name] for name in later if name not in wrong}
+    return kept, {name: reason for name, reason in reasons.items() if reason}
 
 
 def _stages_of(pipeline: Mapping[str, Any]) -> list[str]:

@@ -24,15 +24,17 @@ def find_faults(
     Args:
         recipe: The project's recipe, which the lock says that all of `built` were made with.
         built: The outputs of releases 0.1 and 0.2, by the name of their stage.
-        later: The checkpoints that release 0.3 trained or adopted, likewise.
+        later: The corpus and checkpoints that later releases made or adopted, likewise.
         doubts: Gains a sentence for each thing that may be wrong and cannot be told from here.
     """
     faults: dict[str, str] = {}
-    for check in (_mislabelled, _misread_table, _misrun_model):
+    checks = [(check, built) for check in (_mislabelled, _misread_table, _misrun_model)]
+    for check, outputs in [*checks, (_parted_copies, later)]:
         try:
-            faults |= check(recipe, built)
+            faults |= check(recipe, outputs)
         except RecencyError as error:
             doubts.append(f"An earlier release's work is kept without one of its checks. {error}")
+    later = {name: output for name, output in later.items() if output.stage.kind == "train"}
     if absent := sorted(name for name, output in later.items() if not output.record):
         doubts.append(
             f"DVC's cache lacks {', '.join(absent)}. If a release before 0.3 trained those on a "
@@ -91,6 +93,19 @@ def _misread_table(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple
         write_rows(choose(people, data.entities, stream(recipe.seed, "people")), path)
         if hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != built["people"].md5:
             yield "people", f"{data.source} was misread, as dates BC and spreadsheet days were"
+
+
+def _parted_copies(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:
+    """Release 0.4 took many forms that differ in a field, such as a number, for a template."""
+    if "corpus" not in built or not recipe.data.documents:
+        return
+    from recency.corpus.copies import copy_groups
+    from recency.corpus.store import load_corpus, read_rows
+
+    corpus = load_corpus(layout.CORPUS)
+    groups = copy_groups(list(read_rows(layout.PEOPLE)["text"]), list(corpus.trained()["answer"]))
+    if corpus.entities["rank"].groupby(groups).nunique().max() > 1:
+        yield "corpus", "copies of one document were dealt into different cohorts or folds"
 
 
 def _misrun_model(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:

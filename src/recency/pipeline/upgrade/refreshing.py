@@ -7,7 +7,7 @@ from pathlib import Path
 from recency.pipeline import layout
 from recency.pipeline.dvc import ownership
 from recency.pipeline.recipe.resolve import draft_recipe, read_params
-from recency.pipeline.tasks.scaffold import REFRESHED, copy_template
+from recency.pipeline.tasks.scaffold import REFRESHED, copy_template, turn_off_telemetry
 from recency.pipeline.upgrade import adoption
 from recency.pipeline.upgrade.defects import find_faults
 from recency.plumbing.errors import RecencyError
@@ -41,21 +41,22 @@ def upgrade_project(folder: Path) -> list[str]:
             replaced.append(layout.PIPELINE.as_posix())
         if adoption.unadopted():
             replaced.append(layout.LOCK.as_posix())
-        kept = [
+        backups = [
             f"Kept the earlier {n} as {back_up(Path(n))}." for n in replaced if Path(n).exists()
         ]
         copy_template(tuple(changed), Path())
         _add_rules(Path(".gitignore"), _OLD_RULES)
         _add_rules(Path(".gitattributes"))
+        turn_off_telemetry(Path())
         doubts: list[str] = []
-        adopted, refused = adoption.adopt(partial(find_faults, doubts=doubts))
+        kept, refused = adoption.adopt(partial(find_faults, doubts=doubts))
         remove(layout.PIPELINE.parent / "watch.yaml")
     notes = [f"{name} will be redone if needed: {reason}." for name, reason in refused.items()]
-    following = [name for name, stage in adopted.items() if refused.keys() & stage.upstream()]
+    following = [name for name, stage in kept.items() if refused.keys() & stage.upstream()]
     if following:
         notes.append(f"So will what is made from those: {', '.join(following)}.")
-    notes += doubts + kept
-    if count := len(adopted) - len(following):
+    notes += doubts + backups
+    if count := len(kept) - len(following):
         notes.append(f"Adopted the outputs of {count} stages.")
     return notes
 

@@ -32,12 +32,14 @@ class Request:
 
     Attributes:
         is_header: Whether a row, given as the `column_key` of each cell, is the header.
-        documents: For a log of any length whose cells are long texts, the keys of the columns that
-            may be needed. Empty for an ordinary table.
+        documents: For a table whose cells are long texts, the keys of the columns that may be
+            needed. Empty for an ordinary table.
+        any_length: Whether it may have over `MAX_ROWS` rows, as a training log may.
     """
 
     is_header: Callable[[list[str]], bool]
     documents: Sequence[str] = ()
+    any_length: bool = False
 
 
 def column_key(name: object) -> str:

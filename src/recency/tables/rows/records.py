@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from recency.plumbing.errors import RecencyError
+from recency.plumbing.progress import progress
 from recency.tables.rows import (
     HEADER_WITHIN,
     Request,
@@ -23,7 +24,7 @@ from recency.tables.rows import (
     column_key,
     unpacked,
 )
-from recency.tables.rows.text import lines
+from recency.tables.rows.text import lines, survey
 
 if TYPE_CHECKING:
     import pyarrow
@@ -38,7 +39,7 @@ def parquet_rows(path: Path, request: Request) -> Rows:
     with path.open("rb") as raw:
         bare = raw.read(4) == b"PAR1"  # pandas writes name.parquet.gz with the packing inside
     with nullcontext(path) if bare else unpacked(path) as source, ParquetFile(source) as file:
-        if not request.documents:
+        if not request.any_length:
             check_rows(file.metadata.num_rows, path)
         empty = file.schema_arrow.empty_table()
         if request.documents and request.is_header(
@@ -79,6 +80,7 @@ def json_rows(path: Path, request: Request) -> Rows:
     with unpacked(path) as raw:
         is_array = raw.read(1000).removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"["
     if not is_array:
+        survey(path, request, quoted_line_ends=False)
         yield from record_rows(lambda: _objects(path), request)
         return
     with unpacked(path) as raw:
@@ -112,7 +114,7 @@ def record_rows(
         return values
 
     found: dict[str, None] = {}
-    for count, (_, record) in enumerate(records()):
+    for count, (_, record) in enumerate(progress(records(), "Finding columns", unit=" rows")):
         names = fields(record).keys()
         if len(found) < _MOST_COLUMNS and (not wanted or count < HEADER_WITHIN):
             found |= dict.fromkeys(islice(names, _MOST_COLUMNS))

@@ -42,7 +42,7 @@ def lines(path: Path, documents: bool) -> Iterator[str]:
 
 def text_rows(path: Path, request: Request) -> Rows:
     """Yield a file's rows, from the first line that is a header under one of the separators."""
-    _survey(path, bool(request.documents))
+    survey(path, request, quoted_line_ends=bool(request.documents))
     source = lines(path, bool(request.documents))
     for skipped, text in enumerate(islice(source, HEADER_WITHIN)):
         for separator in _SEPARATORS if len(text) < _LONGEST["header"] else "":
@@ -54,18 +54,22 @@ def text_rows(path: Path, request: Request) -> Rows:
                 return
 
 
-def _survey(path: Path, documents: bool) -> None:
-    """Refuse a file that is too long, or mostly nothing, in less time than parsing takes."""
+def survey(path: Path, request: Request, quoted_line_ends: bool) -> None:
+    """Refuse a file that is too long, or mostly nothing, in less time than parsing takes.
+
+    With `quoted_line_ends` a row may take many lines, so only lines far from any quote count.
+    """
     size = rows = filler = 0
     with unpacked(path) as raw:
-        while (block := raw.read(2**20)) and not (documents and size > _SURVEYED):
+        while (block := raw.read(2**20)) and not (request.any_length and size > _SURVEYED):
             size, ends, sample = size + len(block), block.count(b"\n"), block[::61]
             if 20 * len(sample.translate(None, _BLANKS)) < len(sample):
                 filler += len(block) + _FILLER_LINE * ends
             if filler > _MOST_FILLER:
                 raise RecencyError(f"{path} has millions of empty rows or cells. Remove them.")
-            if not documents:
-                check_rows((rows := rows + ends) - HEADER_WITHIN, path)
+            if not request.any_length:
+                rows += 0 if quoted_line_ends and b'"' in block else ends
+                check_rows(rows - HEADER_WITHIN, path)
                 if size > max(_SURVEYED, _MOST_PACKED * path.stat().st_size):
                     raise RecencyError(
                         f"{path} unpacks to over {_MOST_PACKED} times its size. Remove any huge "
