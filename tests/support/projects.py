@@ -143,3 +143,7 @@ def recipe_from_docs(page, heading):
     """The first shell block under a heading, so that the tests run the docs' very commands."""
     text = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1]
     return text.split("```sh\n")[1].split("```")[0]
+
+
+# All that `dvc status` says of a project that is current.
+ALWAYS_RUN = "recipe: always changed report: always changed".split()

@@ -83,8 +83,9 @@ def test_a_probe_for_a_number():
     found = recency.regress(base.copy(data={"resid": resid}), "last_step")
     assert found.estimate["ci_low"] < 0.707 < found.estimate["ci_high"] and len(found.scores) == 600
     assert [part["passed"] for part in found.controls(untrained=base).values()] == [True, True]
-    nothing = recency.regress(base).estimate
-    assert nothing["ci_low"] < 0 < nothing["ci_high"]
+    dealt = (np.random.default_rng(seed).permutation(600) for seed in range(40))
+    nulls = [recency.regress(base.assign_coords(last_step=("entity", s))).estimate for s in dealt]
+    assert sum(null["ci_low"] < 0 < null["ci_high"] for null in nulls) >= 34  # 95%, less chance
     with pytest.raises(recency.RecencyError, match="never trained on"):
         recency.regress(base.assign_coords(last_step=("entity", steps - 1)))
     with pytest.raises(recency.RecencyError, match="finite numbers"):

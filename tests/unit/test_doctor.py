@@ -84,7 +84,7 @@ def examine(toy_model, served, monkeypatch, tmp_path):
     small = tmp_path / "small"
     shutil.copytree(toy_model, small, ignore=shutil.ignore_patterns("*.safetensors"))
 
-    def download(source, revision, allow_patterns, ignore_patterns, dry_run=False):
+    def download(source, revision, allow_patterns, ignore_patterns, dry_run=False, **_):
         assert dry_run or "*model*.safetensors" not in allow_patterns
         return [SimpleNamespace(file_size=3 * 10**9, will_download=True)] if dry_run else small
 

@@ -241,7 +241,7 @@ def test_washout_shows_a_direction_that_has_turned_and_needs_a_control_as_long()
 def test_dose_claims_nothing_about_time_when_its_manipulation_fails(known, words):
     metrics, verdicts = run("dose", **worlds.dose(known=known))
     assert metrics["time"]["probe"]["ci_low"] > 0.7 and not metrics["time"]["found"]
-    assert verdicts[:8] == [*[NOT_APPLICABLE] * 7, FOUND]
+    assert verdicts[:9] == [*[NOT_APPLICABLE] * 8, FOUND]
     sentence = load_study("dose").headline(metrics)
     assert "no claim about time" in sentence and words in sentence
 

@@ -92,7 +92,8 @@ def forget(project, stage):
     name, output = OUTPUTS[stage]
     yaml, path = YAML(), project.folder / "pipeline/dvc.lock"
     lock = yaml.load(path)
-    del lock["stages"][name]
+    cached = lock["stages"].pop(name)["outs"][0]["md5"]
+    (project.folder / f".dvc/cache/files/md5/{cached[:2]}/{cached[2:]}").unlink()
     yaml.dump(lock, path)
     project.run(f"rm -rf {output} metrics/core.json .dvc/cache/runs")
 

@@ -187,7 +187,7 @@ def test_status_names_what_is_stale_and_changes_nothing(built, tmp_path):
     edits = {
         "sed -i 's/  C:.*/  C: 1/' params.yaml": "probe.C was 0.1 and is 1.0",
         "echo 'NEW = 1' >> src/recency/training/step.py": "Other code made it: that of train@",
-        'sed -i \'s/"entities": 120/"entities": 121/\' metrics/core.json': "not the file that the run",
+        "sed -i '/entities/s/120/121/' metrics/core.json": "not the file that the run",
         "sed -i 's/\\[core\\]/[core, washout]/' params.yaml": "current\nwashout: stale. There",
     }
     for edit, reason in edits.items():

@@ -1,6 +1,6 @@
 """DVC's everyday commands, typed bare."""
 
-from support.projects import stages_in
+from support.projects import ALWAYS_RUN, stages_in
 
 from recency.corpus.generated import generate
 from recency.plumbing.seeds import stream
@@ -54,7 +54,7 @@ def test_a_study_of_ones_own(project):
     # Its inputs change under a running DVC: to a cache that is new, and away from another.
     path.write_text(path.read_text().replace('"untrained": "base"', '"untrained": "d1"'))
     assert project.ran() == ["recipe", "capture d1", "analyse mine", "publish mine"]
-    assert len(project.run("dvc status").splitlines()) <= 2
+    assert project.run("dvc status").split() == ALWAYS_RUN
 
     (path.parent / "part.py").write_text("SHARE = 0\n")
     line = next(n for n, text in enumerate(path.read_text().splitlines(), 1) if "// SHARE" in text)
@@ -64,10 +64,10 @@ def test_a_study_of_ones_own(project):
 
 
 def test_a_view_that_no_study_needs_can_be_built(project):
-    assert len(project.run("dvc status").splitlines()) <= 2
+    assert project.run("dvc status").split() == ALWAYS_RUN
     command = "recency build d1_d2__resets"
     assert set(project.ran(command)) == {"recipe", "capture d1_d2__resets"}
-    assert len(project.run("dvc checkout; dvc status").splitlines()) <= 2
+    assert project.run("dvc checkout; dvc status").split() == ALWAYS_RUN
     project.set({"capture.layers": [0]})  # now the stage is known to DVC, and out of date
     assert set(project.ran(command)) == {"recipe", "capture d1_d2__resets"}
 

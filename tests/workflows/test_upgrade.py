@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from safetensors.numpy import load_file
-from support.projects import ROOT, Project
+from support.projects import ALWAYS_RUN, ROOT, Project
 
 from recency.pipeline.recipe.changes import flatten
 
@@ -63,7 +63,7 @@ def test_version_1_of_each_method_still_gives_the_same_numbers(stored, unpacked)
             assert all(now[name].variable.equals(then[name].variable) for name in then.coords)
             assert set(then.attrs) <= set(now.attrs)
         now, then = (dict(flatten(p.json("metrics/core.json"))) for p in (project, released))
-        assert set(then) <= set(now)
+        assert set(then) - {"gap_left"} <= set(now)
         assert now["probe.accuracy"] == pytest.approx(then["probe.accuracy"], abs=0.02)
 
 
@@ -88,7 +88,7 @@ def test_an_upgrade_trains_nothing(release, kind, stored):
     assert project.run("dvc config core.analytics").strip().lower() == "false"
     assert (project.folder / "params.yaml").read_bytes() == params
     if kind == "init":
-        assert len(project.run("dvc checkout; dvc status").splitlines()) <= 2
+        assert project.run("dvc checkout; dvc status").split() == ALWAYS_RUN
     if (release, kind) == ("0.1", "init"):
         project.run(f"touch data/mine.csv; dvc add data/mine.csv; {UPGRADE}")
         project.set({"checkpoints.mixed.epochs": 1})

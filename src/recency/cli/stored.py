@@ -17,11 +17,11 @@ _path = click.argument("path", type=click.Path(exists=True, path_type=Path))
 def people(path: Path, name_column: str | None) -> None:
     """Print a table's entities and facts as read, as CSV."""
     from recency.corpus.people import read_people
-    from recency.pipeline.layout import PARAMS, is_project
+    from recency.pipeline.layout import PARAMS
     from recency.pipeline.recipe.resolve import read_params, resolve_data
     from recency.tables.writing import write_csv
 
-    data = resolve_data(read_params(PARAMS) if is_project() else {})
+    data = resolve_data(read_params(PARAMS) if PARAMS.exists() else {})
     table = read_people(path, name_column or data.name_column, data.questions)
     write_csv(table.frame, sys.stdout)
     click.echo(table.summary(), err=True)

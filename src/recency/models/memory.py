@@ -12,7 +12,7 @@ from recency.settings.footprint import Shape, training_memory
 from recency.settings.schema import Recipe
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_USABLE = 0.8  # the estimate may be a quarter too low
+_USABLE = 0.9  # The rest is left for other programs, and for the estimate's error.
 
 
 def total_memory(device: torch.device) -> int:

@@ -7,6 +7,7 @@ from recency.settings.layers import ANCHORS, tracked_layers
 from recency.settings.schema import Compute, Data, Train, View
 
 PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run
+_OVERHEAD = 1.15  # temporary tensors and freed blocks in training, fitted to the rehearsals
 TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one or two
 
 
@@ -95,7 +96,9 @@ def training_memory(shape: Shape, train: Train, data: Data, samples: int, bf16: 
     floor, gradients = training_floor(shape, train), 4 * trained_parameters(shape, train)
     passing = saved + head + (gradients if samples < train.batch_size else 0)
     halved = 2 * shape.parameters if bf16 else 0
-    return PROCESS + floor - gradients + halved + head + max(passing, gradients)
+    return PROCESS + round(
+        _OVERHEAD * (floor - gradients + halved + head + max(passing, gradients))
+    )
 
 
 def capture_memory(shape: Shape, data: Data, layers: int, prompts: int) -> int:

@@ -83,6 +83,8 @@ class _Search:
             elif record := self._first_within_reach(stage):
                 self._found[name] = record
                 self._hand_over(stage, record)
+            elif self._lock.is_current(stage):  # Building it again may give the same files.
+                self._found[name] = self._lock.entries[name]
 
     def _first_within_reach(self, stage: Stage) -> Record | None:
         tried: list[dict[str, str]] = []
