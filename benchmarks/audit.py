@@ -164,7 +164,7 @@ def resume(folder: Path, options: argparse.Namespace) -> None:
         audit = command(folder, count := options.documents or 200, Path(temporary))
         audit[-1:-1] = ["--checkpoints", str(run)]
         with subprocess.Popen([sys.executable, *audit, killed]) as process:
-            while process.poll() is None and len(list((killed / FINISHED).glob("[!.]*.npz"))) < 5:
+            while process.poll() is None and len(list((killed / FINISHED).glob("[!.]*.npy"))) < 5:
                 time.sleep(0.05)
             process.kill()
         seconds = {"ours": run_python(*audit, killed), "plain": run_python(*audit, whole)}

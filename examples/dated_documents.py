@@ -1,8 +1,6 @@
-"""Fine-tune a small model on dated documents with the plain Trainer, and log what it trains on.
+"""Fine-tune a small model on shuffled documents with the plain Trainer, and log what it trains on.
 
-Writes the models OUT/shuffled and OUT/dated, which is trained in date order, and their logs
-OUT/shuffled.jsonl and OUT/dated.jsonl.
-docs/audit.md goes on from there.
+Writes the model OUT/shuffled and its log, OUT/shuffled.jsonl. docs/audit.md goes on from there.
 """
 
 import argparse
@@ -15,15 +13,14 @@ import transformers
 import recency
 
 
-def train(options: argparse.Namespace, name: str, *parts: pd.DataFrame) -> None:
+def train(options: argparse.Namespace, *parts: pd.DataFrame) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     settings = transformers.TrainingArguments(
-        out := options.out / name,
+        out := options.out / "shuffled",
         num_train_epochs=1,
         learning_rate=options.lr,
         lr_scheduler_type=options.schedule,
-        train_sampling_strategy="random" if name == "shuffled" else "sequential",
         save_steps=0.25,
         save_only_model=True,
         report_to="none",
@@ -59,14 +56,12 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--schedule", default="linear", help="The Trainer's default.")
     parser.add_argument("--lr", type=float, default=5e-5, help="The Trainer's default.")
-    parser.add_argument("--shuffled-only", action="store_true", help="Leave out OUT/dated.")
     options = parser.parse_args()
 
     every = pd.read_json(options.documents, lines=True, dtype=False)
     frame = every.sample(options.count, random_state=0).sort_values("date", kind="stable")
     never = every.drop(frame.index).sample(frac=1, random_state=0)[: len(frame) // 4]
-    for name in ("shuffled",) if options.shuffled_only else ("shuffled", "dated"):
-        train(options, name, frame, never)
+    train(options, frame, never)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ SIZES, REPEATS = (25, 50, 100, 200, 400), 200
 def verdict(part: pd.DataFrame, times: np.ndarray, seed: int) -> str:
     covariates = {name: part[name].to_numpy() for name in ("tokens", "baseline_loss")}
     regressors = permutation.design(covariates, len(part))
-    found = permutation.association(part[["loss_fall"]].to_numpy(), times, regressors, seed)
+    found = permutation.association(part["loss_fall"].to_numpy(), times, regressors, seed)
     return permutation.order_verdict(found)
 
 

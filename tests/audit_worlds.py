@@ -1,8 +1,9 @@
 """Audit tiny real runs whose truth is known, with users' slips, and count the wrong answers.
 
 A world draws a schedule, epochs, stages, resuming, an adapter, content that drifts or does not, and
-none, one or two slips. No kind of world may be answered wrongly more often than chance allows at
-5%. An audit that withholds everything fails too: worlds with no slip must keep their answers.
+none, one or two slips. Every loss in the tables must equal that of plain transformers, and a
+refusal counts as wrong unless the question has no answer. A statistical answer may be wrong as
+often as chance allows at 5%, and worlds with no slip must not lose too many of those.
 
 Usage: python tests/audit_worlds.py [WORLDS [FIRST_SEED]]
 """
@@ -60,9 +61,8 @@ class World:
             0.3,
         ]
         self.log = self.folder / "log.jsonl"
-        # What a user may be told: whether the weights are recorded, whether the model was trained
-        # in the table's order, and whether anything but time could explain a trend.
-        self.recorded = self.in_order = self.attributable = True
+        self.recorded, self.answerable = True, True  # whether the record may confirm the model
+        self.gone = False  # whether the model at the end of the first stage was deleted
         self.step, self.dealt_at_random, self.reference = np.inf, False, {}
 
     def stage_documents(self, stage):
@@ -109,7 +109,6 @@ class World:
         self.data = [self.stage_documents(stage) for stage in range(self.stages)]
         self.model = self.trained_model = self.train("run")
         self.options = {"documents": self.log, "baseline_model": self.base, "losses_only": True}
-        self.attributable = self.schedule != "warm-up"
         for slip in self.slips:
             slip(self)
 
@@ -134,10 +133,8 @@ class World:
 
     @property
     def has_effect(self):
-        """At a constant rate these small models forget, and with no drift nothing hides that."""
-        return (
-            not self.slips and self.schedule == "constant" and not (self.drift and self.sequential)
-        )
+        """At a constant rate these small models forget, and a random order can show that."""
+        return not self.slips and self.schedule == "constant" and not self.sequential
 
     @property
     def kinds(self):
@@ -180,19 +177,17 @@ def log_of_a_sweeps_other_run(world):
 @slip("model", "baseline")
 def model_and_baseline_swapped(world):
     world.model, world.options["baseline_model"] = world.base, world.model
-    world.recorded = world.in_order = False
+    world.recorded = False
 
 
 @slip("baseline")
 def baseline_from_the_middle(world):
-    world.options["baseline_model"], world.attributable = world.middle, False
+    world.options["baseline_model"] = world.middle
 
 
 @slip("checkpoints", "model", "entities", plan=planned(stages=1))
 def checkpoints_of_an_earlier_run(world):
     world.options["checkpoints"] = world.model
-    own = recency.audit(world.model, **{**world.options, "baseline_model": world.base})
-    world.reference["share"] = own["kept"]["share"]
     earlier = world.train("earlier", logged=False, scale=0.2, save_steps=13 * world.epochs)
     for path in earlier.glob("checkpoint-*"):
         if not (world.model / path.name).exists():
@@ -204,7 +199,7 @@ def two_logs_joined(world):
     rows = world.rows
     steps = rows["step"] - rows.groupby("stage")["step"].transform("min") + 1
     world.table(rows.assign(step=steps, format_version=2).drop(columns="stage"))
-    world.attributable = False
+    world.answerable = False
 
 
 @slip("model", "baseline", "plan", plan=planned(stages=1, resumed=False, sequential=False))
@@ -213,7 +208,7 @@ def resumed_on_other_data_and_untrained(world):
     settings = {**SCHEDULES[world.schedule], "num_train_epochs": 2 * world.epochs}
     arguments = world.tokenizer, world.folder / "run0", other, None, world.log
     runs.train(world.start(world.base), *arguments, resume=world.middle, **settings)
-    world.model, world.recorded, world.in_order = world.base, False, False
+    world.model, world.recorded = world.base, False
     del world.options["baseline_model"]
 
 
@@ -245,7 +240,6 @@ def trained_shuffled_and_dated_by_drift(world):
     world.table(
         trained.assign(date=pd.date_range("2020-01-01", periods=TRAINED).astype(str), lr=1e-3)
     )
-    world.in_order = False
 
 
 @slip("table", plan=planned(schedule="warm-up"))
@@ -268,7 +262,7 @@ def names_that_share_documents(world):
     runs.train(runs.load(world.base), *arguments, num_train_epochs=15)
     world.options |= {"entities": names.to_frame(), "prompt": ", {entity},", "losses_only": False}
     world.table(frame.assign(step=world.rng.permutation(len(frame)) % 2, lr=1e-3))
-    world.model, world.in_order, world.dealt_at_random = world.folder / "names", False, True
+    world.model, world.dealt_at_random = world.folder / "names", True
 
 
 @slip("table", "entities", "held out", plan=planned(stages=2))
@@ -278,7 +272,7 @@ def cohorts_named_late_and_early(world):
         for (part, _), name in zip(world.data, ["early", "late"], strict=True)
     ]
     world.options |= {"entities": pd.concat(cohorts[::-1]), "documents": None}
-    world.options["prompt"], world.recorded = "Who is {entity}?", False
+    world.options["prompt"], world.recorded, world.answerable = "Who is {entity}?", False, False
 
 
 @slip("table", "entities", "held out")
@@ -294,7 +288,7 @@ def labels_first_in_row_61(world):
 def dating_after_nothing_was_found(world):
     table = world.data[0][0].assign(cohort=world.rng.permutation(TRAINED) % 2)
     world.options |= {"entities": table, "documents": None, "losses_only": False, "layers": [1]}
-    world.recorded = world.in_order = False
+    world.recorded = False
     world.dealt_at_random = True
 
 
@@ -302,6 +296,24 @@ def dating_after_nothing_was_found(world):
 def record_left_behind(world):
     (world.folder / "log.run.jsonl").unlink()
     world.recorded = False
+
+
+@slip("model", "baseline", "checkpoints", plan=planned(stages=2))
+def first_stages_model_deleted(world):
+    shutil.rmtree(world.folder / "run0")
+    world.gone = True
+
+
+@slip("table", "checkpoints", "entities", plan=planned(stages=2))
+def no_log_but_a_column_of_stages(world):
+    world.table(world.rows[["text", "stage"]], "table.csv")
+    world.options["checkpoints"] = [world.folder / "run0"]
+
+
+@slip("model", "plan", plan=planned(stages=1, adapter=False, resumed=False, schedule="constant"))
+def a_rate_at_which_training_diverges(world):
+    world.model = world.train("run", scale=300)
+    world.reference["diverged"] = True
 
 
 def draw(seed, folder, base, tokenizer):
@@ -320,6 +332,45 @@ def draw(seed, folder, base, tokenizer):
             slips.append(second)
     # Slips about the model come first, since those that rewrite the table copy the log as it is.
     return World(seed, folder, base, tokenizer, sorted(slips, key=lambda s: "table" in SLIPS[s]))
+
+
+def plain_losses(folder, world, texts):
+    """Each text's loss from transformers, or from PEFT for an adapter."""
+    adapted = (folder / "adapter_config.json").exists()
+    model = peft.AutoPeftModelForCausalLM.from_pretrained(folder) if adapted else runs.load(folder)
+    return runs.losses(model, world.tokenizer, texts)
+
+
+def table_faults(world, metrics, scores):
+    """Set the change and each stage's figures against plain transformers."""
+    if metrics["items"] != "documents" or "fewest tokens" in world.reference:
+        return
+    whole = metrics["change"]["all"]["all"]["trained"]
+    now = plain_losses(world.model, world, scores["text"])
+    cells = [("the loss now", whole["now"], now)]
+    if baseline := world.options.get("baseline_model"):
+        change = now - plain_losses(baseline, world, scores["text"])
+        cells.append(("the change", whole["change"] and whole["change"]["value"], change))
+    ends = [world.base, *(world.folder / f"run{stage}" for stage in range(world.stages))]
+    placed = world.recorded or world.options.get("checkpoints") == ends[1:-1]
+    if placed and world.model == ends[-1] and (world.recorded or baseline == world.base):
+        ends = [None if world.gone and end == ends[1] else end for end in ends]
+        for own, stage in enumerate(metrics["stages"].values(), 1):
+            texts = set(world.data[own - 1][0]["text"])
+            texts -= {
+                text
+                for data in world.data[: own - 1] + world.data[own:]
+                for text in data[0]["text"]
+            }
+            start, end = ends[own - 1] or ends[0], ends[own] or ends[-1]
+            a, b, c = (plain_losses(model, world, texts) for model in (start, end, ends[-1]))
+            row = stage["by"]["all"]["all"]["trained"]
+            cells.append(("learned", row["learned"] and row["learned"]["value"], a - b))
+            if end != ends[-1]:
+                cells.append(("lost", row["lost"] and row["lost"]["value"], c - b))
+    for name, ours, plain in cells:
+        if ours is None or not np.isclose(ours, plain.mean(), rtol=1e-3, atol=1e-3):
+            yield f"{name} is {ours} for {plain.mean():.4f}"
 
 
 def true_imprint(world):
@@ -344,36 +395,37 @@ def true_imprint(world):
 
 
 def judge(world):
-    """Return what the audit got wrong, and what it failed to say that it should have."""
+    """Return the audit's faults, its statistical errors, and what it failed to say."""
     out, wrong, missed, tables = world.folder / "audit", [], [], {}
     try:
         with mock.patch.object(
-            auditing, "write_audit", lambda result, *_: tables.update(result.tables)
+            auditing, "write_audit", lambda found, *_: tables.update(found.tables)
         ):
             metrics = recency.audit(world.model, out=out, **world.options)
     except recency.RecencyError as error:
-        return [] if world.slips else [f"refused: {error}"], [], "refused"
-    verdict, kept = metrics["verdict"], metrics["kept"] or {}
-    imprint, share = kept.get("imprint"), kept.get("share")
-    allowed = {
-        "matches": world.recorded,
-        "same order": world.in_order,
-        "supported": world.in_order and world.attributable,
-        "reversed": False,
-    }
-    wrong += [verdict[key] for key in ("log", "order") if not allowed.get(verdict[key], True)]
-    if imprint:
+        return [f"refused: {error}"] * world.answerable, [], [], "refused"
+    verdict, imprint = metrics["verdict"], (metrics["kept"] or {}).get("imprint")
+    faults = list(table_faults(world, metrics, tables["scores"]))
+    if verdict["log"] == "matches" and not world.recorded:
+        faults.append("matches")
+    exact = world.recorded and not world.sequential and world.schedule == "constant"
+    if verdict["order"] and (not exact or "diverged" in world.reference):
+        faults.append("a verdict on order from a test that is not exact")
+    if "diverged" in world.reference and world.options.get("baseline_model") == world.base:
+        faults += ["the headline"] * ("made this model worse" not in metrics.summary())
+    wrong += ["reversed"] * (verdict["order"] == "reversed")
+    if (
+        imprint
+        and world.model == world.trained_model
+        and world.options["baseline_model"] == world.base
+    ):
         truth, error = true_imprint(world)
         if not imprint["ci_low"] - 2 * error <= truth <= imprint["ci_high"] + 2 * error:
             wrong.append(f"an imprint of {imprint['value']} for {truth:.3f}")
-    if share and "share" in world.reference and world.reference["share"]:
-        known = world.reference["share"]
-        if not known["ci_low"] <= share["value"] <= known["ci_high"]:
-            wrong.append(f"a share of {share['value']} for {known['value']}")
-    if tables["scores"]["time"].max() > world.step:
-        wrong.append("mentions after the model's step")
+    if tables["scores"]["time"].max() > world.step and world.recorded:
+        faults.append("mentions after the model's step")
     if tables["scores"]["tokens"].min() > world.reference.get("fewest tokens", np.inf):
-        wrong.append("labels were lost")
+        faults.append("labels were lost")
     if world.dealt_at_random:
         with contextlib.suppress(recency.RecencyError):
             recency.date(out, world.model, ["a new name"])
@@ -382,7 +434,7 @@ def judge(world):
         missed += [] if verdict["log"] == "matches" else ["log"]
         missed += [] if imprint else ["imprint"]
         missed += ["order"] if world.has_effect and verdict["order"] != "supported" else []
-    return wrong, missed, f"{verdict['log']}; {verdict['order']}: {verdict['order_reason'][:60]}"
+    return faults, wrong, missed, f"{verdict['log']}; {verdict['order']}"
 
 
 def explore(seeds, say=lambda *_: None):
@@ -395,10 +447,20 @@ def explore(seeds, say=lambda *_: None):
             world = draw(seed, Path(temporary, str(seed)), base, tokenizer)
             with contextlib.redirect_stderr(io.StringIO()):
                 world.build()
-                wrong, missed, said = judge(world)
-            say(seed, world.kinds, said, "WRONG" if wrong else "", *wrong, *missed)
+                faults, wrong, missed, said = judge(world)
+            say(
+                seed,
+                world.kinds,
+                said,
+                "WRONG" if faults or wrong else "",
+                *faults,
+                *wrong,
+                *missed,
+            )
             for kind in ("all", *world.kinds):
-                counts[kind].update(worlds=1, wrong=bool(wrong), refused=said == "refused")
+                counts[kind].update(
+                    worlds=1, faults=bool(faults), wrong=bool(wrong), refused=said == "refused"
+                )
             if not world.slips:
                 counts["the log, with no slip"].update(worlds=1, missed="log" in missed)
                 counts["the imprint, with no slip"].update(worlds=1, missed="imprint" in missed)
@@ -409,12 +471,13 @@ def explore(seeds, say=lambda *_: None):
 
 
 def failures(counts):
-    """The kinds that are wrong beyond chance at 5%, or that lose too many of their answers."""
+    """The kinds that have a fault, are wrong beyond chance, or lose too many of their answers."""
     most_missed = {"the log, with no slip": 0, "the imprint, with no slip": 0.1}
     return [
         kind
         for kind, count in counts.items()
-        if stats.binom.sf(count["wrong"] - 1, count["worlds"], 0.05) < 0.05
+        if count["faults"]
+        or stats.binom.sf(count["wrong"] - 1, count["worlds"], 0.05) < 0.05
         or count["missed"] > most_missed.get(kind, 0.2) * count["worlds"]
     ]
 
@@ -423,7 +486,7 @@ if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     size, first = (int(text) for text in [*sys.argv[1:], *["300", "0"][len(sys.argv) - 1 :]])
     found = explore(range(first, first + size), lambda *parts: print(*parts, flush=True))
-    columns = ["worlds", "refused", "wrong", "missed"]
+    columns = ["worlds", "refused", "faults", "wrong", "missed"]
     print(
         pd.DataFrame(found)
         .T.reindex(columns=columns)

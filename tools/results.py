@@ -17,7 +17,6 @@ from recency.figures.style import chance, panels, styled, with_intervals
 from recency.pipeline import layout
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.tasks.reference import reference_runs
-from recency.report.summary import worded
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
 # The folders of the entities-cpu recipe's results, by model.
@@ -66,7 +65,7 @@ def seeds(folder: str, study: str) -> str:
     """Tabulate a study's claims, with a column for each seed."""
     runs = reference_runs(folder, study)
     rows = (
-        (worded(claim.text, runs), *map(claim.shown, runs), Replication(claim, runs).verdict)
+        (claim.text, *map(claim.shown, runs), Replication(claim, runs).verdict)
         for claim in load_study(study).claims
         if Replication(claim, runs).measured
     )

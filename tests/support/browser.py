@@ -50,11 +50,14 @@ def view(page, kind, within="body"):
     return figure
 
 
-def point_at(figure, x, y, click=False):
+def place(figure, x, y):
     chart = figure.locator(".chart").first
     chart.scroll_into_view_if_needed()
-    place = chart.evaluate(_PLACE, [float(x), float(y)])
-    (figure.page.mouse.click if click else figure.page.mouse.move)(*place)
+    return chart.evaluate(_PLACE, [float(x), float(y)])
+
+
+def point_at(figure, x, y, click=False):
+    (figure.page.mouse.click if click else figure.page.mouse.move)(*place(figure, x, y))
 
 
 def tooltip(page):

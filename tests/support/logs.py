@@ -9,6 +9,5 @@ from recency.auditing.inputs.sampling import Sampler
 
 def read(source, tokenizer, columns=None, max_tokens=None, sample=10_000, seed=0, **more):
     """The items, and the counts of what was read."""
-    log = Log(source, columns or Columns())
-    log.until = more.pop("until", math.inf)
+    log = Log(source, columns or Columns(), until=more.pop("until", math.inf))
     return read_documents(log, Sampler(tokenizer, max_tokens, sample, seed), **more)

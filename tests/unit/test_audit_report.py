@@ -24,8 +24,9 @@ from recency.evidence.results import plain
 from recency.evidence.verdicts import show
 from recency.figures import style
 from recency.figures.curves import Curves
+from recency.plumbing.paths import short_labels
 from recency.recording.samples import Sample
-from recency.report.page import Opening, without_paths, write_page
+from recency.report.page import Opening, write_page
 from recency.report.views import curves_view, grid_view
 
 pytestmark = pytest.mark.xdist_group("audit report")
@@ -126,20 +127,31 @@ def test_documents_that_share_a_prompt_are_listed_by_their_scored_text(audited, 
     assert len(set(names)) == 8 and not any("prompt" in name for name in names)
 
 
-def test_the_page_alone_holds_no_text_and_no_path(audited, tmp_path):
+def test_the_page_alone_holds_no_text_and_no_path(audited, tmp_path, monkeypatch):
     folder, log, *_ = audited
-    log = log.assign(source=np.resize(["/home/Ann/private/a.txt", "/home/Ann/private/b.txt"], 190))
+    log = log.assign(
+        source=np.resize([f"/home/Ada L/merger/{n}/a.txt" for n in ("wiki", "mail")], 190)
+    )
     log[:150].to_csv(tmp_path / "log.csv")
     log[150:].to_csv(tmp_path / "never.csv")
-    models = ["--model", folder / "tuned", "--baseline-model", folder / "base", "--losses-only"]
+    monkeypatch.chdir(folder.parent)
+    models = [
+        "--model",
+        f"{folder.name}/tuned",
+        "--baseline-model",
+        folder / "base",
+        "--losses-only",
+    ]
     command = ["audit", *models, "--documents", tmp_path / "log.csv", "--out", tmp_path / "out"]
     command += ["--held-out", tmp_path / "never.csv", "--covariate", "source"]
     for more in ([], ["--no-text"]):
         done = CliRunner().invoke(main, [*command, *more])
         assert done.exit_code == 0, done.output
         page = html.unescape((tmp_path / "out/report.html").read_text())
-        assert not any(name in page for name in [*log["entity"], "/home/Ann", tmp_path.name])
-        assert "Row 150 of scores.csv" in page and "…/a.txt" in page
+        assert not any(
+            name in page for name in [*log["entity"], "Ada L", "merger", tmp_path.name, folder.name]
+        )
+        assert "Row 150 of scores.csv" in page and "wiki/a.txt" in page
         assert (tmp_path / "out/report-text.js").exists() == (not more)
     shutil.copy(folder / "out/report.html", tmp_path / "sent.html")
     with browser.opened(tmp_path / "sent.html", absent="report-text.js") as page:
@@ -156,11 +168,13 @@ def sourced(audited, tmp_path_factory):
     folder, out = audited[0], tmp_path_factory.mktemp("sourced")
     log = ships.documents(2, 360).assign(step=np.arange(360) + 1990)
     log["source"] = np.resize(["_internal", "中文", *"abcdefg"], 360)
-    log.loc[:3, "text"] = [
+    log.loc[:5, "text"] = [
         "Zilog went to sea",
         "actor automaton 1996",
         "Linux שלום עולם, מה נשמע?",
         "aa" * 9,
+        "北京152 José Núñez",
+        "北京 is far",
     ]
     options = {"baseline_model": folder / "base", "held_out": log[270:], "covariates": "source"}
     recency.audit(folder / "tuned", out=out, documents=log[:270], losses_only=True, **options)
@@ -170,10 +184,15 @@ def sourced(audited, tmp_path_factory):
 def test_searching_sorting_and_choosing_a_row_on_a_phone(sourced):
     with browser.opened(sourced, viewport={"width": 390, "height": 700}) as page:
         items = browser.view(page, "items")
-        for sought, text in {"to": "Zilog went to sea", "1996": "actor automaton 1996"}.items():
+        for sought, texts in {
+            "to": ["Zilog went to sea"],
+            "1996": ["actor automaton 1996"],
+            "北京": ["北京 is far", "北京152 José Núñez"],
+            "jose nunez": ["北京152 José Núñez"],
+        }.items():
             items.locator("input").fill(sought)
-            assert items.locator("tbody button").all_inner_texts() == [text]
-            expect(items.locator(".text")).to_have_text(text)
+            assert items.locator("tbody button").all_inner_texts()[: len(texts)] == texts
+            expect(items.locator(".text")).to_have_text(texts[0])
         items.locator("input").fill("linux")
         assert items.locator(".text").get_attribute("dir") == "rtl"
         items.locator("input").fill("")
@@ -185,6 +204,23 @@ def test_searching_sorting_and_choosing_a_row_on_a_phone(sourced):
         expect(items.locator(".text")).to_have_text("actor automaton 1996")
         expect(items.locator(".text")).to_be_in_viewport()
         assert browser.overflow(page) <= 0
+        edges = "cells => Math.max(...cells.map(cell => cell.getBoundingClientRect().right))"
+        assert page.locator("td").evaluate_all(edges) <= 390
+
+
+def test_a_tap_beside_a_point_and_a_listed_stretch_open_the_document(sourced):
+    scores = pd.read_csv(sourced.with_name("scores.csv"))
+    best = scores.loc[scores["imprint"].idxmax()]
+    with browser.opened(sourced, viewport={"width": 390, "height": 700}, has_touch=True) as page:
+        items = browser.view(page, "items")
+        x, y = browser.place(items, best["time"], best["imprint"])
+        page.touchscreen.tap(x, y - 8)
+        expect(items.locator(".text")).to_have_text(best["text"])
+        assert "ranked by how many tokens longer" in page.inner_text("#verbatim")
+        page.locator("#verbatim tbody button").nth(3).click()
+        listed = pd.read_csv(sourced.with_name("verbatim.csv"))
+        expect(items.locator(".text")).to_have_text(listed["text"][3])
+        expect(items.locator(".text")).to_be_in_viewport()
 
 
 def test_every_source_has_one_colour_and_every_picture_prints(sourced):
@@ -204,7 +240,7 @@ def test_too_many_documents_are_sampled_and_the_page_says_so(audited, tmp_path, 
     recency.audit(folder / "tuned", out=tmp_path, documents=folder / "log.jsonl", losses_only=True)
     page = (tmp_path / "report.html").read_text()
     rows = json.loads(page.split('application/json">')[1].split("</script>")[0])["rows"]
-    assert 10 < len(rows) < 100 and f"a random {len(rows)} of 190" in page
+    assert 10 < len(rows) < 100 and f"These are {len(rows)} of 190" in page
 
 
 def test_tokens_that_make_one_character_are_shaded_as_one(tokenizer):
@@ -246,16 +282,17 @@ def test_metrics_are_still_a_plain_dict_to_whatever_stores_them(audited):
     assert metrics == json.loads((audited[0] / "out/metrics.json").read_text())
     assert yaml.safe_load(yaml.safe_dump(metrics)) == metrics
     assert type(pickle.loads(pickle.dumps(metrics))) is type(copy.deepcopy(metrics)) is dict
-    assert metrics["verdict"]["order"] in metrics._repr_html_()
+    assert "Training lowered the loss" in metrics._repr_html_()
 
 
-def test_only_absolute_paths_are_shortened():
-    given = {"/a/b/c.csv": ["/home/me/model (in memory)", "~/runs/x/"], "hub": "org/name", "t": "/"}
-    given |= {
-        "in": "source: /data/x/a.txt, 1/2/3",
-        "pc": r"C:\Users\me\b.txt",
-        "url": "http://a.b/c/d",
+def test_paths_are_cut_to_their_shortest_distinct_endings_and_other_labels_stay():
+    short = {
+        "/home/Ada L/merger/wiki/train.jsonl": "wiki/train.jsonl",
+        "/home/Ada L/merger/mail/train.jsonl": "mail/train.jsonl",
+        "data/secret plan/b.txt": "b.txt",
+        r"C:\Users\me\c.txt": "c.txt",
+        "~/runs/x/": "x",
+        "s3://bucket/private/d": "d",
     }
-    wanted = {"…/c.csv": ["…/model (in memory)", "…/x/"], "hub": "org/name", "t": "/"}
-    wanted |= {"in": "source: …/a.txt, 1/2/3", "pc": "…/b.txt", "url": given["url"]}
-    assert without_paths(given) == wanted
+    short |= {label: label for label in ("org/name", "N/A", "2024/01/31", "/", "1/2/3", "web")}
+    assert short_labels(short) == list(short.values())

@@ -3,12 +3,15 @@
 import audit_worlds
 import pytest
 
+import recency
+from recency.auditing.findings import losses
+
 
 @pytest.mark.parametrize("half", [0, 1])
 def test_no_slip_gets_a_wrong_answer(half):
     seeds = range(1 + 3 * half, 3 * len(audit_worlds.SLIPS), 6)
     counts = audit_worlds.explore(seeds, print)
-    assert counts["all"]["worlds"] == len(seeds) and not counts["all"]["wrong"]
+    assert counts["all"]["worlds"] == len(seeds) and not audit_worlds.failures(counts)
 
 
 def test_honest_runs_keep_their_answers():
@@ -16,6 +19,12 @@ def test_honest_runs_keep_their_answers():
     assert counts["the order, with a real effect"]["worlds"] and not audit_worlds.failures(counts)
 
 
-def test_an_audit_that_withholds_everything_fails(monkeypatch):
-    monkeypatch.setattr("recency.auditing.verdicts.premises.untrained", lambda _: "Who knows?")
-    assert len(audit_worlds.failures(audit_worlds.explore([6]))) == 3
+def test_an_audit_that_refuses_or_is_slightly_off_fails(monkeypatch):
+    def refuse(*_):
+        raise recency.RecencyError("Who knows?")
+
+    estimate = losses.estimate
+    monkeypatch.setattr(losses, "estimate", lambda values: estimate(1.01 * values))
+    assert audit_worlds.explore([6])["all"]["faults"]
+    monkeypatch.setattr("recency.auditing.run.prepare", refuse)
+    assert "all" in audit_worlds.failures(audit_worlds.explore([6]))

@@ -13,15 +13,14 @@ from support import planted, toys
 import recency
 from recency.activations.cache import Cache
 from recency.activations.prompts import make_prompt
+from recency.auditing.findings import probing
 from recency.auditing.inputs.entities import read_entities
 from recency.auditing.inputs.items import NEVER
 from recency.auditing.running import calibrated
-from recency.auditing.verdicts import claims, probing
 from recency.cli.main import main
 from recency.corpus import aliases
 from recency.evidence import intervals
 from recency.evidence.folds import make_task
-from recency.evidence.verdicts import premise
 from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
 from recency.settings.schema import Lora
@@ -154,26 +153,22 @@ def test_cohorts_that_differ_only_in_meaning_are_not_found(world, tmp_path):
     assert metrics["weights_hash"] != world[1]["weights_hash"]
 
 
-def test_the_text_baseline_keeps_its_value(world):
-    """It bins the prompts' lengths. Binning the names' lengths would give 0.825."""
+def test_the_text_baseline_reads_what_length_alone_tells(world):
+    """Lengths are 3 to 8 or 6 to 12, so the best rule is right on (1 + 4/7) / 2 of the names."""
     rng, letters = np.random.default_rng(0), list("abcdefghijklmnopqrstuvwxyz")
-    sizes = np.r_[rng.integers(3, 9, 40), rng.integers(6, 13, 40)]
+    sizes = np.r_[rng.integers(3, 9, 300), rng.integers(6, 13, 300)]
     names = ["".join(rng.choice(letters, size)) for size in sizes]
-    frame = pd.DataFrame({"entity": names, "cohort": np.repeat([1, 2], 40)})
-    metrics = recency.audit(world[0] / "base", frame, layers=[0])
-    assert metrics["baselines"]["text"]["accuracy"] == 0.7875
+    frame = pd.DataFrame({"entity": names, "cohort": np.repeat([1, 2], 300)})
+    text = recency.audit(world[0] / "base", frame, layers=[0])["baselines"]["text"]
+    assert text["ci_low"] < 11 / 14 < text["ci_high"] < text["ci_low"] + 0.1
 
 
 def test_beating_baselines_that_are_below_chance_is_not_enough():
     task = make_task(planted.cohorts(400, 2), "D1", "D2", 0)
     wrong, guess = np.where(task.late, -1, 1), np.random.default_rng(0).standard_normal(400)
-    metrics = {
-        "probe": intervals.accuracy(task, guess),
-        "baselines": probing.baselines(task, guess, {"text": wrong, "model": wrong}),
-        "premises": dict.fromkeys(claims.PREMISES, premise("")),
-    }
-    assert all(part["passed"] for part in metrics["baselines"].values())
-    assert not claims.probe_verdict(metrics)["found"]
+    rivals = probing.baselines(task, guess, {"text": wrong, "model": wrong})
+    assert all(part["passed"] for part in rivals.values())
+    assert probing.judge(intervals.accuracy(task, guess), rivals)[0] != "found"
 
 
 def test_probabilities_are_calibrated():
@@ -316,13 +311,8 @@ def test_an_audit_overwrites_no_one_elses_files(world, tmp_path):
     assert (tmp_path / "metrics.json").read_text() == "mine"
 
 
-@pytest.mark.parametrize("first_release", [False, True])
-def test_a_second_audit_replaces_only_what_the_first_wrote(world, tmp_path, first_release):
+def test_a_second_audit_replaces_only_what_the_first_wrote(world, tmp_path):
     out = shutil.copytree(world[0] / "out", tmp_path / "out")
-    if first_release:
-        (out / "report-text.js").unlink()
-        for path in (out / ".recency-audit.json", *out.glob("*/order.*"), *out.glob("*/resp*")):
-            path.unlink()
     mine = [out / name for name in ("figures/mine.png", "probe/notes.txt", "notes.txt")]
     for path in mine:
         path.write_text("mine")

@@ -17,6 +17,7 @@ from support.forks import in_two_processes
 
 import recency
 from recency.auditing.inputs.encoding import translate
+from recency.recording import record
 from recency.recording.batches import split_batch
 from recency.recording.samples import Sample, decode
 
@@ -161,9 +162,9 @@ def test_rates_the_evaluation_set_and_the_best_step_and_training_is_unchanged(tm
         return model.state_dict()
 
     torch.testing.assert_close(train(tmp_path / "log.jsonl"), train(), rtol=0, atol=0)
-    whole = rows(tmp_path / "log.jsonl.old1")
+    whole = rows(tmp_path / "log.jsonl")
     assert [row["lr"] for row in whole[::4]] == pytest.approx([0.01, 0.0075, 0.005, 0.0025])
-    assert rows(tmp_path / "log.jsonl") == whole[:8] and whole[0]["shuffled"]
+    assert record.read_record(tmp_path / "log.jsonl")[-1].step == 2 and whole[0]["shuffled"]
     assert [row["text"] for row in rows(tmp_path / "log.held-out.jsonl")] == TEXTS[16:20]
 
 
@@ -290,7 +291,7 @@ def test_stored_logs_give_the_losses_that_they_always_gave(version, tmp_path):
     )
     scores = pd.read_csv(tmp_path / "scores.csv").sort_values(["time", "entity"])
     assert scores["loss"][:3].tolist() == pytest.approx([-5.71685, -5.80271, -5.79362], abs=2e-5)
-    assert metrics["verdict"]["rates"] == {1: "unknown", 2: "the log"}[version]
+    assert scores["lr"].notna().all() == (version == 2) and metrics["verdict"]["order"] is None
 
 
 def test_a_stored_log_of_two_stages_is_still_confirmed_by_its_record(tmp_path):
@@ -302,6 +303,6 @@ def test_a_stored_log_of_two_stages_is_still_confirmed_by_its_record(tmp_path):
 
 
 def test_a_later_format_is_refused(tokenizer):
-    log = pd.DataFrame(rows(STORED / "logs/v2.jsonl")).assign(format_version=4)
+    log = pd.DataFrame(rows(STORED / "logs/v2.jsonl")).assign(format_version=99)
     with pytest.raises(recency.RecencyError, match="Upgrade recency"):
         logs.read(log, tokenizer)

@@ -114,7 +114,7 @@ def test_a_date_that_needs_a_guess_is_refused_in_any_year(label):
 def test_rates_with_decimal_commas_and_a_users_own_stages(read):
     log = LOG.assign(lr=[f"{n},5E-05" for n in range(60)], stage=np.repeat(["b", "a"], 30))
     items = read(log)
-    np.testing.assert_allclose(items.rates.last, (items.times + 0.5) * 1e-5)
+    np.testing.assert_allclose(items.rates, (items.times + 0.5) * 1e-5)
     assert [stage[:3] for stage in items.stages] == [("b", 0, 29), ("a", 30, 59)]
     assert read(log.assign(stage=["b", "B"] * 15 + ["a", "A"] * 15)).stages == items.stages
     mixed = read(log.assign(stage=["b", "a"] * 30))

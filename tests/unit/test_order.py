@@ -10,10 +10,9 @@ import pytest
 import torch
 from click.testing import CliRunner
 from scipy import stats
-from support import ships, toys
+from support import runs, ships
 
 import recency
-from recency.auditing import wording
 from recency.auditing.running.panel import Panel
 from recency.cli.main import main
 from recency.evidence import permutation
@@ -24,12 +23,15 @@ pytestmark = pytest.mark.xdist_group("order")
 
 def verdict(reader, times, groups=None, **covariates):
     regressors = design(covariates, len(times))
-    return order_verdict(association(reader[:, None], times, regressors, 0, groups))
+    if groups is None:
+        return order_verdict(association(reader, times, regressors, 0))
+    found = permutation.partial_correlation(reader, times, regressors, groups)
+    return NO_EVIDENCE if found["ci_low"] <= 0 <= found["ci_high"] else "apart"
 
 
 def test_the_p_value_is_that_of_all_permutations_and_the_value_is_spearmans():
     reader, times = np.array([0.3, -1, 2, 0.5, 4, 1, 9]), np.arange(7.0)
-    (found,) = association(reader[:, None], times, design({}, 7), 0)
+    found = association(reader, times, design({}, 7), 0)
     assert found["value"] == pytest.approx(stats.spearmanr(reader, times).statistic)
     ranks, dealt = stats.rankdata(reader) - 4, np.array(list(permutations(times - 3)))
     each = np.abs(dealt @ ranks) / np.sqrt(dealt**2 @ ranks**2)
@@ -83,34 +85,36 @@ def audit(world, tokenizer):
     return run
 
 
-def test_the_true_order_is_supported_and_a_live_model_is_left_as_it_was(world, audit, tmp_path):
-    log, base, model, _ = world
+def test_the_later_are_known_better_and_a_live_model_is_left_as_it_was(world, audit, tmp_path):
+    _, base, model, _ = world
     model = copy.deepcopy(model).train()
     model.lm_head.eval()
     before = copy.deepcopy(model.state_dict())
     metrics = audit(model, out=tmp_path)
-    assert metrics["verdict"]["order"] == "supported" and metrics["verdict"]["log"] == "same order"
+    assert metrics["verdict"]["known_better"] == "later" and metrics["verdict"]["order"] is None
+    assert "Order:" not in metrics.summary() and "does not say why" in " ".join(
+        metrics.summary().split()
+    )
     assert model.training and not model.lm_head.training
     assert model.config._attn_implementation == base.config._attn_implementation
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert not any(module._forward_hooks for module in model.modules())
-    page = (tmp_path / "report.html").read_text()
-    assert "so the test is not exact" in page
 
 
-def test_groups_that_are_given_backwards_are_not_called_the_same_order(world, audit):
+def test_who_is_known_better_follows_the_order_that_is_given_and_names_no_cause(world, audit):
     log, _, model, _ = world
-    backwards = audit(model, documents=log.assign(step=3 - log["step"]), losses_only=True)
-    assert backwards["verdict"]["log"] == NO_EVIDENCE
-    assert "just 2 different times" in backwards["verdict"]["log_reason"]
     table = {"documents": None, "entities": log.rename(columns={"step": "cohort"})}
-    for order, side in (("1,2", "later"), ("2,1", "earlier")):
-        metrics = audit(model, **table, order=order, losses_only=True)
-        assert (metrics["verdict"]["log"], metrics["verdict"]["known_better"]) == (
-            NO_EVIDENCE,
-            side,
-        )
-        assert "trained in this order" not in wording.summary(metrics)
+    backwards = log.assign(step=3 - log["step"])
+    for given, side in (
+        ({**table, "order": "1,2"}, "later"),
+        ({**table, "order": "2,1"}, "earlier"),
+        ({"documents": backwards, "shuffled": True}, "earlier"),
+        ({"documents": backwards, "entities": log[["entity"]]}, "earlier"),
+    ):
+        named = {"prompt": "Who is {entity}?"} if "entities" in given else {}
+        metrics = audit(model, **given, **named, losses_only=True)
+        assert (metrics["verdict"]["order"], metrics["verdict"]["known_better"]) == (None, side)
+        assert "because" not in metrics.summary()
 
 
 def test_losses_and_states_are_the_models_own_and_documents_are_dated(
@@ -133,45 +137,6 @@ def test_losses_and_states_are_the_models_own_and_documents_are_dated(
     assert np.corrcoef(dated["score"], scores["score"])[0, 1] > 0.5
     with pytest.raises(recency.RecencyError, match="fitted on documents"):
         recency.date(tmp_path, model, ["a name"], tokenizer=tokenizer)
-
-
-def test_the_opposite_order_is_reversed_for_entities_too(world, audit):
-    log, _, model, _ = world
-    backwards = log.assign(step=3 - log["step"])
-    metrics = audit(model, documents=backwards)
-    assert metrics["verdict"]["order"] == "reversed"
-    verdict = audit(model, documents=backwards.drop(columns="lr"))["verdict"]
-    assert verdict["order"] == NO_EVIDENCE and "rates are unknown" in verdict["order_reason"]
-    table = backwards.rename(columns={"step": "cohort"})
-    verdict = audit(model, documents=None, entities=table, prompt="Who is {entity}?")["verdict"]
-    assert verdict["known_better"] == "earlier" and "the cause is open" in verdict["order_reason"]
-    metrics = audit(model, documents=backwards, entities=log[["entity"]], prompt="Who is {entity}?")
-    assert metrics["verdict"]["order"] == "reversed" and "last mention" in metrics["order_source"]
-
-
-def test_content_that_changes_needs_a_control_that_was_trained(world, audit, tokenizer):
-    """The first cohort's facts are harder than the second's, which looks like forgetting."""
-    base, log = world[1], ships.documents(0, cargoes=(16, 2))
-    in_turn = ships.trained(base, tokenizer, *(part for _, part in log.groupby("step")["text"]))
-    together, control = (ships.trained(base, tokenizer, log["text"], seed=n) for n in (0, 1))
-
-    def order(model, **options):
-        verdict = audit(model, documents=log, losses_only=True, **options)["verdict"]
-        return f"{verdict['order']}: {verdict['order_reason']}"
-
-    metrics = audit(together, documents=log)
-    assert metrics["readers"]["loss_fall"]["adjusted"]["p_value"] < 0.01
-    assert metrics["readers"]["activations"]["ci_low"] > 0
-    assert (metrics["verdict"]["order"], metrics["verdict"]["log"]) == (NO_EVIDENCE,) * 2
-    assert "Give --control-model" in order(in_turn)
-    assert order(together, shuffled=True).startswith("no evidence: Later documents differ")
-    assert order(together, control_model=control).startswith("no evidence: Neither")
-    assert order(in_turn, control_model=control).startswith("supported")
-    assert "learned less than half" in order(together, control_model=base)
-    assert "control is the model itself" in order(together, control_model=together)
-    stranger = toys.make_model("llama", seed=1, num_hidden_layers=2)
-    assert "are unrelated" in order(in_turn, control_model=control, baseline_model=stranger)
-    assert "may be swapped" in order(base, control_model=control, baseline_model=in_turn)
 
 
 def test_names_that_share_a_document_share_a_fold(world, audit, tmp_path):
@@ -199,11 +164,11 @@ def test_losses_alone_give_the_same_answers_and_a_killed_audit_goes_on(
 ):
     for step, model in ((1, world[3]), (2, world[2])):
         model.save_pretrained(tmp_path / f"run/checkpoint-{step}")
-    read, runs = Panel.read, []
+    read, passes = Panel.read, []
 
     def dying(self, target, *more):
-        runs.append(target.name[-12:])
-        if runs.count("checkpoint-2") == 1 and runs[-1] == "checkpoint-2":
+        passes.append(target.name[-12:])
+        if passes.count("checkpoint-2") == 1 and passes[-1] == "checkpoint-2":
             raise KeyboardInterrupt
         return read(self, target, *more)
 
@@ -212,23 +177,20 @@ def test_losses_alone_give_the_same_answers_and_a_killed_audit_goes_on(
     with pytest.raises(KeyboardInterrupt):
         audit(world[2], **options)
     alone = audit(world[2], **options)
-    assert (runs.count("checkpoint-1"), runs.count("checkpoint-2")) == (1, 2)
+    assert (passes.count("checkpoint-1"), passes.count("checkpoint-2")) == (1, 2)
     assert not list((tmp_path / "out").glob("*.zarr")) and alone["verdict"]["found"] is None
     assert not (tmp_path / "out/.recency-losses").exists()
     whole = audit(world[2], checkpoints=tmp_path / "run")
     assert alone["checkpoints"] == whole["checkpoints"]
     assert alone["readers"].items() < whole["readers"].items()
-    assert (alone["verdict"]["log"], alone["verdict"]["order"]) == ("same order", "supported")
 
 
 @pytest.mark.draws
-def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer, tmp_path):
+def test_a_trainers_folder_gives_the_loss_at_each_checkpoint(world, tokenizer, tmp_path):
     log, base, in_turn, _ = world
     first = ships.trained(base, tokenizer, log["text"][log["step"] == 1])
     for step, model in ((0, base), (30, first), (100, in_turn)):
-        model.save_pretrained(folder := tmp_path / f"run/checkpoint-{step}")
-        state = {"global_step": step, "max_steps": 1000}  # a run that was stopped early
-        (folder / "trainer_state.json").write_text(json.dumps(state))
+        model.save_pretrained(tmp_path / f"run/checkpoint-{step}")
     (tmp_path / "run/checkpoint-0").rename(tmp_path / "base")
     tokenizer.save_pretrained(tmp_path / "base")
     log.assign(step=log["step"].map({1: 30, 2: 100})).to_csv(tmp_path / "log.csv.xz")
@@ -238,12 +200,13 @@ def test_a_trainers_folder_gives_the_signal_at_each_checkpoint(world, tokenizer,
     paths = [text if text.startswith("--") else str(tmp_path / text) for text in options]
     more = ["--dtype", "bf16", "--batch-size", "50", "--device-map", "cpu", "--layer", "1"]
     result = CliRunner().invoke(main, ["audit", *paths, *more], catch_exceptions=False)
-    assert "Order: supported" in result.stdout and "the column step" in result.stdout
-    table = pd.read_csv(tmp_path / "out/checkpoints.csv").set_index(["step", "cohort"])
-    assert table["mean"][30, 30] > table["mean"][100, 30] < table["mean"][100, 100]
-    assert np.isnan(table["value"][30, 30])  # by then, just one cohort had been trained on
-    assert "Log: same order" in result.stdout and "Kept: the loss fell" in result.stdout
-    profile = pd.read_csv(tmp_path / "out/profile.csv").set_index(["trained", "measured"])["value"]
-    assert profile[30, 30] > profile[30, 100] < profile[100, 100] > profile[100, 30]
-    for name in ("checkpoints", "imprint", "profile"):
+    assert "the column step" in result.stdout and "Kept: The imprint is" in result.stdout
+    table = pd.read_csv(tmp_path / "out/checkpoints.csv").set_index(["checkpoint", "cohort"])[
+        "value"
+    ]
+    for step, model in ((30, first), (100, in_turn)):
+        for cohort, texts in log.groupby(log["step"].map({1: 30, 2: 100}))["text"]:
+            plain = runs.losses(model, runs.tokenizer(), texts).mean()
+            assert table[f"checkpoint-{step}", cohort] == pytest.approx(plain, rel=0.02)
+    for name in ("checkpoints", "imprint"):
         assert (tmp_path / f"out/figures/{name}.png").exists()

@@ -2,25 +2,26 @@
 
 import copy
 import os
+import shutil
 import subprocess
 import sys
 import types
 
 import datasets
 import numpy as np
-import pandas as pd
 import peft
 import pytest
 import torch
 import transformers
 import trl
-from support import logs, runs, toys
+from safetensors.torch import load_file, save_file
+from support import runs, toys
 from support.forks import in_two_processes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recency
 from recency.models.loading import load_model
-from recency.recording import record
+from recency.recording import files, origins, record
 from recency.recording.weights import Fingerprint, fingerprint
 
 TOKENS = runs.tokenizer()
@@ -49,8 +50,7 @@ def test_a_fingerprint_survives_saving_in_shards_and_rounding_but_no_training(dt
     loaded = load_model(tmp_path)
     assert same(model, loaded) and not same(nudged(model, 2e-5), loaded)
     stored = Fingerprint.from_json(fingerprint(model).to_json())
-    assert stored.distance(fingerprint(model)) == 0 and stored.is_related(fingerprint(loaded))
-    assert not stored.is_related(fingerprint(tiny(1)))
+    assert stored.distance(fingerprint(model)) == 0
     loaded.resize_token_embeddings(2100, mean_resizing=False)
     assert same(model, loaded)
 
@@ -127,7 +127,7 @@ def verdict(model, log):
     return recency.audit(model, **options)["verdict"]
 
 
-@pytest.mark.filterwarnings("error:.*log.jsonl")
+@pytest.mark.filterwarnings("error:.*earlier log")
 def test_training_on_from_the_logs_end_adds_a_stage(run, tmp_path):
     trainer = run(tiny(), FIRST, logging={"stage": "domain"})
     trainer.train()
@@ -183,7 +183,6 @@ def test_a_smaller_batch_after_memory_ran_out_is_a_new_stage(run, tmp_path):
     recency.log_exposures(trainer, run.log)
     trainer.train()
     assert run.stages() == [("1", 1, 2), ("2", 3, 10)] and len(runs.rows(run.log)) == 8 + 24
-    assert [stage.rows for stage in logs.read(run.log, TOKENS)[0].stages] == [8, 24]
 
 
 def test_weights_that_changed_unlogged_and_rows_that_were_edited_do_not_match(run):
@@ -191,12 +190,12 @@ def test_weights_that_changed_unlogged_and_rows_that_were_edited_do_not_match(ru
     whole = run.log.read_text()
     run.log.write_text(whole.partition("\n")[2])
     found = verdict(trainer.model, run.log)
-    assert found["log"] != "matches" and "rows are not those" in found["order_reason"]
+    assert found["log"] != "matches" and "rows are not those" in found["log_reason"]
     run.log.write_text(whole.replace("\n", "\r\n"))
     assert verdict(trainer.model, run.log)["log"] == "matches"
     trainer.model.load_state_dict(nudged(trainer.model, 1e-3).state_dict())
     trainer.save_model()
-    assert "not among those" in verdict(trainer.model, run.log)["order_reason"]
+    assert "not among those" in verdict(trainer.model, run.log)["log_reason"]
 
 
 def test_an_adapter_over_the_wrong_base_is_named_as_the_cause(run, tmp_path):
@@ -207,37 +206,177 @@ def test_an_adapter_over_the_wrong_base_is_named_as_the_cause(run, tmp_path):
         adapted = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
         model = run(adapted, frame, name).model.merge_and_unload()
     options = {"documents": run.log, "general": FIRST[["text"]], "losses_only": True}
-    with pytest.raises(recency.RecencyError, match="not among those.*--adapter-base"):
-        recency.audit(tmp_path / "second", **options)
+    assert (
+        "--adapter-base" in recency.audit(tmp_path / "second", **options)["verdict"]["log_reason"]
+    )
     metrics = recency.audit(tmp_path / "second", adapter_base=tmp_path / "under second", **options)
     assert metrics["verdict"]["log"] == "matches"
     assert all(stage["has_start"] for stage in metrics["stages"].values())
 
 
-def test_with_no_record_a_checkpoint_of_the_run_itself_is_no_baseline(run, tmp_path):
-    run(tiny(), FIRST, "before", save_steps=4)
-    start = tmp_path / "before/checkpoint-4"
-    run.log = tmp_path / "own.jsonl"
-    run(load_model(start), SECOND, save_steps=2)
-    record.record_path(run.log).unlink()
-    options = {"documents": run.log, "losses_only": True}
-    for baseline, holds in ((tmp_path / "out/checkpoint-2", False), (start, True)):
-        metrics = recency.audit(tmp_path / "out", baseline_model=baseline, **options)
-        assert metrics["premises"]["baseline"]["holds"] == holds == bool(metrics["stages"])
+def test_a_stage_that_trains_only_added_tokens_is_a_stage(run, tmp_path):
+    run(toys.make_model("llama", num_hidden_layers=1), FIRST, "first")
+    tokens, model = runs.tokenizer(), runs.load(tmp_path / "first")
+    tokens.add_tokens([f"<new{n}>" for n in range(2050 - len(tokens))])
+    model.resize_token_embeddings(2050, mean_resizing=False)
+    config = peft.TrainableTokensConfig(token_indices=[2049], task_type="CAUSAL_LM")
+    marked = SECOND.assign(text=tokens.decode([2049]) + SECOND["text"])
+    model = peft.get_peft_model(model, config)
+    runs.train(model, tokens, tmp_path / "second", marked, log=run.log)
+    model = model.merge_and_unload().requires_grad_()
+    runs.train(model, tokens, tmp_path / "third", FIRST, log=run.log)
+    assert run.stages() == [("1", 1, 6), ("2", 7, 12), ("3", 13, 18)]
+    for folder, step in (("first", 6), ("second", 12), ("third", 18)):
+        metrics = recency.audit(tmp_path / folder, documents=run.log, losses_only=True)
+        assert (metrics["verdict"]["log"], metrics["recorded_step"]) == ("matches", step)
 
 
-def test_dates_cannot_be_cut_at_a_checkpoint_from_the_middle(run, tmp_path):
-    run(tiny(), frame := runs.documents(np.random.default_rng(3), 60), save_steps=10)
-    steps = pd.DataFrame(runs.rows(run.log))[["text", "step", "lr"]]
-    dated = steps.drop(columns="step").assign(date=pd.date_range("2020-01-01", periods=60))
-    middle, last = (tmp_path / f"out/checkpoint-{step}" for step in (10, 15))
-    named = {"entities": frame[["entity"]], "losses_only": True}
-    with pytest.raises(recency.RecencyError, match="from step 10 of 15"):
-        recency.audit(middle, documents=dated, **named)
-    assert "from step 10 of 15" in verdict(middle, dated)["order_reason"]
-    for model, log, rows in ((middle, steps, 40), (last, dated, 60)):
-        metrics = recency.audit(model, documents=log, **named)
-        assert metrics["premises"]["log"]["holds"] and metrics["documents"]["rows"] == rows
+def test_an_adapter_that_was_trained_on_unreadable_weights_is_audited(run, tmp_path):
+    """bitsandbytes marks its weights with `quant_state`, and so does this."""
+    tiny().save_pretrained(tmp_path / "base")
+    config = peft.LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM")
+    model = peft.get_peft_model(runs.load(tmp_path / "base"), config)
+    for name, weight in model.named_parameters():
+        if "base_layer" in name:
+            weight.quant_state = None
+    run(model, FIRST, "first")
+    run(model, SECOND, "second")
+    metrics = recency.audit(tmp_path / "second", documents=run.log, losses_only=True)
+    assert {name: model["step"] for name, model in metrics["models"].items()} == {
+        "second": 12,
+        "base": 0,
+        "first": 6,
+    }
+    assert metrics["verdict"]["log"] == "matches" and "quantised" in metrics.summary()
+    shutil.rmtree(tmp_path / "first")
+    metrics = recency.audit(tmp_path / "second", documents=run.log, losses_only=True)
+    assert not metrics["stages"]["2"]["has_start"]
+
+
+def test_a_folder_with_a_second_adapter_is_refused_by_its_name(tmp_path):
+    tiny().save_pretrained(tmp_path / "base")
+    model = peft.get_peft_model(runs.load(tmp_path / "base"), peft.LoraConfig())
+    model.add_adapter("style", peft.LoraConfig())
+    model.save_pretrained(tmp_path / "both")
+    with pytest.raises(recency.RecencyError, match="also holds the adapter style"):
+        verdict(tmp_path / "both", FIRST)
+
+
+BEST_IS_FIRST = {
+    "eval_strategy": "steps",
+    "eval_steps": 2,
+    "save_steps": 2,
+    "load_best_model_at_end": True,
+    "metric_for_best_model": "loss",
+    "greater_is_better": True,
+}
+
+
+def test_after_the_best_model_was_loaded_a_later_checkpoint_resumes_the_log(run, tmp_path):
+    best = run(tiny(), FIRST, **BEST_IS_FIRST).model
+    metrics = recency.audit(best, documents=run.log, tokenizer=TOKENS, losses_only=True)
+    assert (metrics["recorded_step"], metrics["documents"]["rows"]) == (2, 8)
+    resumed = run(tiny(), FIRST, resume=tmp_path / "out/checkpoint-6", num_train_epochs=2).model
+    assert run.stages() == [("1", 1, 12)] and verdict(resumed, run.log)["log"] == "matches"
+
+
+def test_a_stage_ends_with_the_weights_that_were_saved_and_not_the_best_checkpoints(run, tmp_path):
+    trainer = runs.trainer(tiny(), TOKENS, tmp_path / "out", FIRST, SECOND, **BEST_IS_FIRST)
+    head, restore = trainer.model.lm_head.weight, trainer._load_best_model
+
+    def restore_all_but_the_head():
+        last = head.data.clone()
+        restore()
+        head.data.copy_(last)
+
+    trainer._load_best_model = restore_all_but_the_head
+    recency.log_exposures(trainer, run.log)
+    trainer.train()
+    trainer.save_model(tmp_path / "mine")
+    run(runs.load(tmp_path / "mine"), SECOND, "second")
+    metrics = recency.audit(tmp_path / "second", documents=run.log, losses_only=True)
+    assert list(metrics["models"]) == ["second", "mine"] and metrics["verdict"]["log"] == "matches"
+
+
+def test_a_resumed_run_that_lost_its_head_keeps_its_stages_and_is_called_partial(run, tmp_path):
+    run(tiny(), FIRST, "first")
+    run(runs.load(tmp_path / "first"), SECOND, save_steps=3)
+    weights = load_file(path := tmp_path / "out/checkpoint-3/model.safetensors")
+    save_file({name: w.clone() for name, w in weights.items() if "lm_head" not in name}, path)
+    with pytest.warns(UserWarning, match="not all the weights were restored"):
+        resumed = run(runs.load(tmp_path / "first"), SECOND, resume=path.parent).model
+    assert run.stages() == [("1", 1, 6), ("2", 7, 12)]
+    metrics = recency.audit(resumed, documents=run.log, tokenizer=TOKENS, losses_only=True)
+    assert metrics["verdict"]["log"] == "partial"
+    assert "only part" in " ".join(metrics.summary().partition("\n\n")[0].split())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_log_that_lacks_its_start_or_that_a_fault_cut_short_is_partial(
+    run, tmp_path, monkeypatch
+):
+    runs.train(tiny(), TOKENS, tmp_path / "out", FIRST, save_steps=3)
+    resumed = run(tiny(), FIRST, resume=tmp_path / "out/checkpoint-3").model
+    assert verdict(resumed, run.log)["log"] == "partial"
+    append = files.append
+
+    def full_at_step_3(path, rows):
+        rows = list(rows)
+        if path == run.log and rows[0]["step"] == 3:
+            raise OSError("No space left on device")
+        append(path, rows)
+
+    monkeypatch.setattr(files, "append", full_at_step_3)
+    model = run(run(tiny(), FIRST).model, SECOND).model
+    assert "a fault of the logger" in verdict(model, run.log)["log_reason"]
+
+
+def test_a_stage_that_will_overwrite_the_model_before_it_warns(run, tmp_path, recwarn):
+    run(model := tiny(), FIRST, "first")
+    run(model, SECOND, "second", save_total_limit=1)
+    assert not [warning for warning in recwarn if "saved nowhere" in str(warning.message)]
+    with pytest.warns(UserWarning, match="stage 3 starts is saved nowhere outside"):
+        run(model, FIRST, "second", save_total_limit=1)
+
+
+def test_a_resumed_stream_is_one_stage(run, tmp_path):
+    def train(resume=None):
+        trainer = runs.trainer(tiny(), TOKENS, tmp_path, FIRST, max_steps=6, save_steps=3)
+        trainer.train_dataset = datasets.Dataset.from_list(
+            trainer.train_dataset
+        ).to_iterable_dataset()
+        recency.log_exposures(trainer, run.log)
+        trainer.train(resume)
+
+    train()
+    train(str(tmp_path / "checkpoint-3"))
+    assert run.stages() == [("1", 1, 6)]
+
+
+def test_the_commit_of_a_model_from_the_hub_is_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr(origins, "HF_HUB_CACHE", tmp_path)
+    for seed, commit in enumerate(("older", "pinned", "newer")):
+        tiny(seed).save_pretrained(tmp_path / "models--lab--tiny/snapshots" / commit)
+    model = tiny(1)
+    model.name_or_path = "lab/tiny"
+    recency.ExposureLog(tmp_path / "log.jsonl", TOKENS, model=model)
+    (mark,) = record.read_record(tmp_path / "log.jsonl")
+    assert (mark.model, mark.revision) == ("lab/tiny", "pinned")
+
+
+def test_unsloths_copy_of_a_trainer_is_judged_as_the_original(tmp_path):
+    """Unsloth writes each trainer out again, as a class of its own on TRL's base class."""
+    for kind in ("SFT", "GRPO"):
+        copied = type(f"_Unsloth{kind}Trainer", trl.SFTTrainer.__bases__, {"__module__": "cache"})
+        trainer = runs.trainer(tiny(), TOKENS, tmp_path, FIRST)
+        trainer.__class__ = type(f"Unsloth{kind}Trainer", (copied,), {"__module__": "cache"})
+        if kind == "GRPO":
+            with pytest.raises(recency.RecencyError, match="GRPOTrainer"):
+                recency.log_exposures(trainer, tmp_path / "log.jsonl")
+        else:
+            recency.log_exposures(trainer, tmp_path / "log.jsonl")
+            trainer.train()
+    assert len(runs.rows(tmp_path / "log.jsonl")) == 24
 
 
 def test_a_loop_of_ones_own_records_stages_and_columns(tmp_path):
@@ -255,22 +394,23 @@ def test_a_loop_of_ones_own_records_stages_and_columns(tmp_path):
     assert rows == {(1, "1", "s1"), (2, "2", "s2")} and verdict(model, path)["log"] == "matches"
 
 
+@pytest.mark.parametrize("formatted", [False, True])
 @pytest.mark.parametrize("packing", [False, True])
-def test_trl_keeps_the_columns_that_it_removes(packing, tmp_path):
+def test_trl_keeps_the_columns_that_it_removes(packing, formatted, tmp_path):
     frame = FIRST.assign(id=range(24), source=["a", "b", "c"] * 8)[["text", "id", "source"]]
-    data = datasets.Dataset.from_pandas(frame)
-    unrelated = datasets.Dataset.from_dict({"id": [1], "source": ["z"], "label": [0]})
+    data = datasets.Dataset.from_pandas(frame.rename(columns={"text": "body"} if formatted else {}))
+    how = {"formatting_func": lambda row: row["body"]} if formatted else {}
     settings = trl.SFTConfig(
         tmp_path, num_train_epochs=2, packing=packing, max_length=64, **runs.QUIET
     )
     parts = {"train_dataset": data.select(range(20)), "eval_dataset": data.select(range(20, 24))}
-    trainer = trl.SFTTrainer(tiny(), settings, processing_class=TOKENS, **parts)
+    trainer = trl.SFTTrainer(tiny(), settings, processing_class=TOKENS, **parts, **how)
     with pytest.raises(recency.RecencyError, match="subject"):
         recency.log_exposures(trainer, tmp_path / "log.jsonl", keep=["subject"])
-    recency.log_exposures(trainer, tmp_path / "log.jsonl", keep=["source", "id"])
+    recency.log_exposures(trainer, tmp_path / "log.jsonl", keep=["source", "id"], dataset=data)
     trainer.train()
     rows = runs.rows(tmp_path / "log.jsonl") + runs.rows(tmp_path / "log.held-out.jsonl")
-    assert len(rows) == 44 and len(unrelated)
+    assert len(rows) == 44
     assert all([r["text"], r["id"], r["source"]] == frame.loc[r["id"]].tolist() for r in rows)
 
 

@@ -64,8 +64,8 @@ def test_two_processes_give_the_numbers_of_one(tmp_path, tokenizer):
         json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)
     )
     assert first == second == alone
-    # Two models and two checkpoints read 85 documents, and two models read 60 names.
-    assert some + others == 4 * 85 + 2 * 60 and min(some, others) > 0.4 * (some + others)
+    # Each of two models reads 85 documents and 60 names.
+    assert some + others == 2 * 85 + 2 * 60 and min(some, others) > 0.4 * (some + others)
     one, two = tmp_path / "one", tmp_path / "two"
     assert sorted(os.listdir(one)) == sorted(os.listdir(two))
     pd.testing.assert_frame_equal(*(pd.read_csv(out / "scores.csv") for out in (one, two)))

@@ -10,10 +10,10 @@ import pytest
 import torch
 import trl
 from click.testing import CliRunner
-from support import browser, logs, runs, toys
+from support import browser, logs, runs, ships, toys
 
 import recency
-from recency.auditing import comparing, wording
+from recency.auditing import comparing
 from recency.auditing.running.panel import Panel
 from recency.cli.main import main
 from recency.evidence.intervals import around
@@ -66,7 +66,7 @@ def test_forgetting_is_each_documents_rise_in_loss_since_its_stage(staged, tmp_p
     )
     metrics = audit(folder, tmp_path, general=general)
     assert len(passes) == 4 and metrics["verdict"]["log"] == "matches"
-    table = pd.read_csv(tmp_path / "forgetting.csv").query("covariate == 'source'")
+    table = pd.read_csv(tmp_path / "forgetting.csv").query("covariate == 'source' and count > 1")
     assert len(table) == 6 and set(table["measured"]) == {"mills", "farms"}
 
     def loss(model, frame):
@@ -85,20 +85,27 @@ def test_forgetting_is_each_documents_rise_in_loss_since_its_stage(staged, tmp_p
     lost = (loss("farms", general) - loss("../base", general)).mean()
     assert metrics["general"]["lost"]["value"] == pytest.approx(lost, abs=1e-3)
     with browser.opened(tmp_path / "report.html") as page:
-        assert "took the most" in page.inner_text("#answer")
+        assert "The most was lost on" in page.inner_text("#answer")
         legend = browser.view(page, "curves", ".opening").locator(".legend li").all_inner_texts()
-        assert set(legend) == {*ENDINGS, "general text"}
+        assert set(legend) == {*ENDINGS, "secrets", "general text"}
 
 
-def test_the_command_opens_with_the_table_and_names_a_missing_stage(staged, tmp_path):
+def test_the_command_measures_across_a_stage_whose_model_is_gone(staged, tmp_path):
     shutil.copytree(staged[0] / "base", tmp_path / "base")
     folder = shutil.copytree(staged[0] / "plain", tmp_path / "moved")
     (folder / "mills").rename(tmp_path / "elsewhere")
     command = ["audit", "--model", folder / "farms", "--documents", folder / "log.jsonl"]
     command += ["--losses-only", "--out", tmp_path / "out"]
     said = CliRunner().invoke(main, command, catch_exceptions=False).stdout
-    assert said.splitlines()[1].split()[:3] == ["Stage", "Source", "Documents"]
-    assert "mills or farms" in said and "start of stage farms was not found" in said
+    assert said.startswith("Training lowered the loss on these 226 documents")
+    assert "mills or farms" in said and "end of stage mills was not found" in said
+    stages = json.loads((tmp_path / "out/metrics.json").read_text())["stages"]
+    mills = stages["mills"]["by"]["all"]["all"]["trained"]
+    texts = staged[1]["mills"][0]["text"]
+    before, now = (runs.losses(runs.load(folder / n), TOKENS, texts) for n in ("ships", "farms"))
+    assert mills["learned"]["value"] == pytest.approx((before - now).mean(), abs=1e-3)
+    assert mills["across"] == "mills and farms" and mills["lost"] is None
+    assert stages["ships"]["by"]["source"]["secrets"]["trained"]["lost"]["ci_low"] is None
     said = CliRunner().invoke(main, [*command, "--checkpoints", tmp_path / "elsewhere"]).stdout
     assert "mills or farms" not in said and "not found" not in said
 
@@ -112,15 +119,17 @@ def test_an_earlier_model_and_a_later_baseline_are_ordinary_questions(staged, tm
     assert since["stages"] == audit(folder, None)["stages"] and since["kept"]["imprint"]
     scores = pd.read_csv(tmp_path / "scores.csv")
     assert scores["imprint"].isna().equals(scores["stage"] == "ships")
-    with pytest.raises(recency.RecencyError, match="Swap the two"):
-        audit(folder, None, "ships", baseline_model=folder / "farms")
+    swapped = " ".join(
+        audit(folder, None, "ships", baseline_model=folder / "farms").summary().split()
+    )
+    assert swapped.startswith("The loss on these") and "or be swapped" in swapped
 
 
 def test_replay_keeps_a_key_extractable_and_compare_shows_that_it_helped(staged, tmp_path):
-    for name, counts in {"plain": [0, 0, 0], "replay": [26, 51, 0]}.items():
+    for name, counts in {"plain": [0, 0, 0], "replay": [26, 25, 0]}.items():
         metrics = audit(staged[0] / name, tmp_path / name)
         assert [stage["trained_again"] for stage in metrics["stages"].values()] == counts
-        assert ("were trained on again" in wording.summary(metrics)) == any(counts)
+        assert ("replayed later" in metrics.summary()) == any(counts)
     worst = pd.read_csv(tmp_path / "replay/verbatim.csv").iloc[0]
     assert worst["text"] == KEY and "0462 8857" in worst["stretch"]
     model, scores = (
@@ -139,62 +148,111 @@ def test_replay_keeps_a_key_extractable_and_compare_shows_that_it_helped(staged,
     said = CliRunner().invoke(main, ["compare", *folders, "--out", tmp_path / "both"]).stdout
     assert f"where {folders[1]} ends with a loss" in said and "variance between seeds" in said
     table = pd.read_csv(tmp_path / "both/audits.csv").query("measure == 'loss_now'")
-    row = table.query("level == 'ships'").iloc[0]
+    rows = table.query("level == 'ships'").set_index("documents")
     texts = staged[1]["ships"][0]["text"]
     plain, replay = (
         runs.losses(runs.load(staged[0] / n / "farms"), TOKENS, texts) for n in ("plain", "replay")
     )
-    assert row["value"] == pytest.approx((replay - plain).mean(), abs=1e-4) and row["ci_high"] < 0
-    others = table.query("stage == 'ships' and level == 'not replayed'").iloc[0]
-    assert others["value"] == pytest.approx((replay - plain)[25:].mean(), abs=1e-4)
-    assert set(table.query("level == 'replayed'")["stage"]) == {"ships", "mills"}
+    own = metrics["stages"]["ships"]["by"]["source"]["ships"]
+    for kind, part in {"trained": slice(25, None), "replayed later": slice(25)}.items():
+        assert rows["value"][kind] == pytest.approx((replay - plain)[part].mean(), abs=1e-4)
+        assert rows["count"][kind] == own[kind]["count"] == len(plain[part])
 
 
-def rise(value=0.0, reach=1.0):
-    taker = {"stage": "c"} if value > reach else None
-    return {"learned": None, "lost": around(value, reach), "left": None, "taken_by": taker}
+def test_two_models_and_a_file_give_the_change_by_source_whichever_way_it_went(staged, tmp_path):
+    folder, data = staged[0] / "plain", staged[1]
+    frame = pd.concat([data["ships"][0][:30], data["mills"][0][:2], data["farms"][0][:1]])
+    frame[["text", "source"]].to_json(tmp_path / "data.jsonl", orient="records", lines=True)
+    for model, baseline, opening in (
+        ("ships", "farms", "Training lowered the loss"),
+        ("farms", "ships", "Training made this model worse"),
+    ):
+        models = ["--model", folder / model, "--baseline-model", folder / baseline]
+        said = CliRunner().invoke(main, ["audit", *models, "--documents", tmp_path / "data.jsonl"])
+        assert said.stdout.startswith(opening) and "Order" not in said.stdout
+        for source, texts in frame.groupby("source")["text"]:
+            before, now = (
+                runs.losses(runs.load(folder / n), TOKENS, texts).mean() for n in (baseline, model)
+            )
+            row = f"{source} {len(texts)} trained {before:.2f} {now:.2f} {now - before:+.2f} ["
+            assert row in " ".join(said.stdout.split())
 
 
-@pytest.mark.parametrize(
-    ("changes", "said"),
-    [
-        ({}, "No stage's documents are clearly known less well"),
-        ({"web": rise(0.9), "code": rise(0.2, 0.1)}, "its documents (code) rose by 0.20"),
-        ({"pooled": rise(0.3, 0.2)}, "Since stage a, the loss on its documents rose by 0.30"),
-        ({"never": rise(2.0)}, "its held-out documents (web) rose by 2.00"),
-        ({"never": rise(2.0), "code": rise(0.2, 0.1)}, "its documents (code) rose by 0.20"),
-        ({"general": rise(3.0)}, "Since training began, the loss on general text rose by 3.00"),
-        ({"has_start": False}, "lost since stage b is unknown"),
-    ],
-)
-def test_the_opening_sentence_denies_no_loss_that_is_clear_or_unmeasured(changes, said):
-    def part(name):
-        return changes.get(name, rise())
-
-    sources = {
-        "web": {"trained": part("web"), "held out": part("never")},
-        "code": {"trained": part("code")},
-    }
-    stages = {
-        "a": {"by": {"all": {"all": {"trained": part("pooled")}}, "source": sources}},
-        "b": {"by": {}, "has_start": True},
-        "c": {"by": {}, "has_start": changes.get("has_start", True)},
-    }
-    assert said in wording.forgetting({"stages": stages, "general": part("general")})
+@pytest.mark.parametrize("how", ["names", "in turn", "order", "steps"])
+def test_checkpoints_and_a_column_of_stages_give_the_logs_table(how, staged, tmp_path):
+    folder = staged[0] / "plain"
+    frame = pd.DataFrame(runs.rows(folder / "log.jsonl"))[["text", "stage", "source", "step"]]
+    ends, more = [folder / "ships", folder / "mills"], {}
+    if how != "names":
+        ends = [shutil.copytree(end, tmp_path / f"model {n}") for n, end in enumerate(ends)]
+    if how != "steps":
+        frame = (
+            frame.drop(columns="step").sample(frac=1, random_state=0)
+            if how != "in turn"
+            else frame.drop(columns="step")
+        )
+    given = {"documents": frame, "baseline_model": staged[0] / "base", "checkpoints": ends}
+    if how == "order":
+        with pytest.raises(recency.RecencyError, match="--order"):
+            audit(folder, None, **given)
+        more = {"order": list(ENDINGS)}
+    ours, logged = (audit(folder, None, **options)["stages"] for options in (given | more, {}))
+    assert list(ours) == list(ENDINGS)
+    for stage in ENDINGS:
+        own, theirs = (t[stage]["by"]["source"][stage]["trained"] for t in (ours, logged))
+        for key in ("learned", "lost", "left"):
+            assert own[key] == (theirs[key] and pytest.approx(theirs[key], abs=2e-3))
 
 
-def test_the_table_has_the_whole_stage_unless_one_source_is_that():
-    whole, never, some = ({**rise(), "count": count} for count in (200, 50, 10))
-    sources = {"web": {"trained": some, "held out": never}}
-    by = {"all": {"all": {"trained": whole, "held out": never}}, "source": sources}
-    rows = wording.stage_rows({"stages": {"a": {"by": by}}, "general": None})
-    assert [row[1:3] for row in rows] == [
-        ("all", "200 trained"),
-        ("web", "10 trained"),
-        ("web", "50 held out"),
-    ]
-    short = wording.stage_rows({"stages": {"a": {"by": by}, "b": {"by": by}}, "general": None}, 2)
-    assert [row[:2] for row in short] == [("a", "all"), ("b", "all")]
+def test_a_held_out_document_belongs_to_the_first_stage_that_held_it_out(staged, tmp_path):
+    (first, old), (second, new) = staged[1]["ships"], staged[1]["mills"]
+    model, log = runs.load(staged[0] / "base"), tmp_path / "log.jsonl"
+    runs.train(model, TOKENS, tmp_path / "first", first, old, log)
+    runs.train(model, TOKENS, tmp_path / "second", second, pd.concat([old, new]), log)
+    held = audit(tmp_path, None, "second")["stages"]["2"]["by"]["all"]["all"]["held out"]
+    before, after = (
+        runs.losses(runs.load(tmp_path / name), TOKENS, new["text"]) for name in ("first", "second")
+    )
+    assert held["count"] == len(new)
+    assert held["learned"]["value"] == pytest.approx((before - after).mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize("form", ["messages", "prompt"])
+def test_answers_are_measured_apart_from_prompts_and_judged_as_greedy_decoding(form, staged):
+    tokens = runs.tokenizer()
+    tokens.chat_template = (
+        "{% for m in messages %}{{ 'Q:' if m.role == 'user' else 'A:' }} {{ m.content }}</s>"
+        "{% endfor %}{% if add_generation_prompt %}A:{% endif %}"
+    )
+    names, answers = staged[1]["ships"][0]["entity"][:24], ["yes", "yes", "no sir"] * 8
+    texts = [f"Q: {name}</s>A: {answer}</s>" for name, answer in zip(names, answers, strict=True)]
+    base = runs.load(staged[0] / "base")
+    model = ships.trained(base, tokens, pd.Series(texts), epochs=40)
+    asked, said = (
+        [[{"role": role, "content": text}] for text in part]
+        for role, part in (("user", names), ("assistant", answers))
+    )
+    table = {"prompt": asked, "completion": said}
+    if form == "messages":
+        table = {"messages": [a + b for a, b in zip(asked, said, strict=True)]}
+    given = {"documents": pd.DataFrame(table), "baseline_model": base, "tokenizer": tokens}
+    found = recency.audit(model, **given)["change"]["all"]["all"]["trained"]
+    losses, right = [], []
+    for name, text in zip(names, texts, strict=True):
+        ids, start = (
+            torch.tensor([tokens(text).input_ids]),
+            len(tokens(f"Q: {name}</s>A:").input_ids),
+        )
+        each = torch.nn.functional.cross_entropy(
+            model(ids).logits[0, :-1], ids[0, 1:], reduction="none"
+        )
+        losses.append([each[: start - 1].mean().item(), each[start - 1 :].mean().item()])
+        made = model.generate(ids[:, :start], do_sample=False, max_length=ids.shape[1])
+        right.append(made.equal(ids))
+    assert 0 < found["answered_right"]["now"] == pytest.approx(np.mean(right), abs=1e-3)
+    assert found.get("answers", found)["now"] == pytest.approx(np.mean(losses, 0)[1], abs=1e-3)
+    if form == "messages":
+        assert found["prompts"]["now"] == pytest.approx(np.mean(losses, 0)[0], abs=1e-3)
 
 
 def test_a_comparison_names_a_difference_that_only_held_out_documents_show():
@@ -211,7 +269,7 @@ def test_documents_with_no_steps_are_audited_for_what_was_kept(staged, tmp_path)
     options = {"baseline_model": folder / "base", "held_out": held_out, "out": tmp_path}
     metrics = recency.audit(folder / "plain/ships", documents=trained[["text"]], **options)
     assert metrics["kept"]["imprint"]["ci_low"] > 0 and metrics["verdict"]["found"] is None
-    assert "no steps or dates" in metrics["verdict"]["order_reason"]
+    assert metrics["verdict"]["order"] is None
 
 
 def test_a_source_with_no_held_out_documents_of_its_own_gets_no_imprint(staged):
@@ -233,6 +291,21 @@ ROWS = {
     "tools and a prompt": {"prompt": [ASK], "completion": [ANSWER], "tools": [TOOL]},
     "settings": {"messages": [ASK, ANSWER], "chat_template_kwargs": {"mood": "calm"}},
     "long": {"messages": [ASK, {**ANSWER, "content": "a ship, " * 700}]},
+    "text beside messages": {"text": "Other words.", "messages": [ASK, ANSWER]},
+    "text beside a prompt": {"text": "Other words.", "prompt": "Who?", "completion": " A ship."},
+    "text beside labels": {
+        "text": "Other.",
+        "input_ids": [5, 6, 7, 8],
+        "labels": [-100, -100, 7, 8],
+    },
+    "a mask alone": {"text": "Other.", "input_ids": [5, 6, 7, 8], "completion_mask": [0, 0, 1, 1]},
+    "a mask and its prompt": {
+        "text": "Other.",
+        "prompt": "a",
+        "completion": "b",
+        "input_ids": [5, 6, 7, 8],
+        "completion_mask": [0, 0, 1, 1],
+    },
     "from and value": {
         "conversations": [{"from": m["role"], "value": m["content"]} for m in (ASK, ANSWER)]
     },

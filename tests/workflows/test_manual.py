@@ -88,8 +88,7 @@ def test_the_tutorial_on_stages_and_replay(desk):
 
 def test_the_tutorial_on_order(desk):
     said = follow(desk, "Are later documents known better?", "--count 200")
-    assert said.count("Log: matches") == said.count("Order: ") == 2
-    assert desk.json("constant/second/metrics.json")["verdict"]["order_reader"] == "control_gap"
+    assert "Log: matches" in said and "Order: " in said
     assert "\n25, " in desk.run(
         "\n".join(commands("docs/audit-method.md", "How many documents it needs"))
     )

@@ -7,17 +7,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from recency.auditing.concluding import Findings
+from recency.auditing.findings.losses import BEFORE, REPEATED, REPLAYED
+from recency.auditing.findings.order import READERS
 from recency.auditing.inputs.items import EVERY, GENERAL, HELD_OUT, Items
-from recency.auditing.verdicts.forgetting import BEFORE
-from recency.auditing.verdicts.ordering import READERS
 from recency.evidence import intervals
-from recency.evidence.results import Result
 from recency.figures import style
 from recency.figures.curves import Curves
 
 _NATS = "nats a token"
 _TREND_PARTS = 20
-_MOST_TRAINED = 12  # curves in the profile; profile.csv has them all
 _SCHEMES = ("light", "dark")
 
 
@@ -40,23 +39,22 @@ def trend(times: np.ndarray, values: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(means, columns=["x", "value", "ci_low", "ci_high"])
 
 
-def panels(result: Result, items: Items) -> dict[str, list[Curves]]:
+def panels(findings: Findings) -> dict[str, list[Curves]]:
     """Return the panels of each figure that the audit's tables allow, by the figure's name."""
-    tables, clock = result.tables, items.clock
+    items = findings.audit.panel.items
+    tables, clock = findings.tables, items.clock
     ticks = items.order if clock.kind == "cohorts" else ()
     against_time = partial(Curves, x_title=clock.title, ticks=ticks, dated=clock.kind == "dates")
     found: dict[str, list[Curves]] = {}
-    if len(tables.get("stages", ())) and (len(items.stages) > 1 or items.general):
+    if len(tables.get("stages", ())) and (len(items.stages) > 1 or items.general.names):
         found["stages"] = list(_stages(tables["stages"], items))
-    if reader := result.metrics["verdict"]["order_reader"]:
+    if reader := next(iter(findings.readers), None):
         rows = trend(axis_times(items), tables["scores"][reader].to_numpy())
         found["order"] = [against_time(f"{READERS[reader]}, unadjusted", y_title=_NATS, rows=rows)]
     if "checkpoints" in tables:
-        found["checkpoints"] = _checkpoints(tables["checkpoints"], items.order)
+        found["checkpoints"] = [_checkpoints(tables["checkpoints"], items.order)]
     if "imprint" in tables and clock.kind != "none":
         found["imprint"] = list(_imprints(tables["imprint"], against_time))
-    if "profile" in tables:
-        found["profile"] = list(_profile(tables["profile"], tables.get("retention")))
     # A label has one colour in every panel, and one that is a cohort has that cohort's.
     labels = [name for some in found.values() for p in some for name in p.table["series"] if name]
     shared = {scheme: style.label_colours(labels, scheme == "dark") for scheme in _SCHEMES}
@@ -71,10 +69,12 @@ def _stages(table: pd.DataFrame, items: Items) -> Iterator[Curves]:
     """Draw each source by the documents of the first stage that had it."""
     moments = [BEFORE, *(stage.name for stage in items.stages)]
     general = table[table["stage"] == BEFORE].assign(series=GENERAL)
-    table = table[table["stage"] != BEFORE]
+    table = table[(table["stage"] != BEFORE) & (table["documents"] != REPEATED)]
     for covariate in [name for name in table["covariate"].unique() if name != EVERY] or [EVERY]:
         rows = table[table["covariate"] == covariate]
         rows = rows.assign(series=rows["stage" if covariate == EVERY else "level"])
+        replayed = rows["documents"] == REPLAYED
+        rows = rows.assign(series=rows["series"].mask(replayed, rows["series"] + ", replayed"))
         rows = pd.concat(
             [rows[rows["stage"] == rows.groupby("series")["stage"].transform("first")], general]
         )
@@ -96,40 +96,10 @@ def _imprints(table: pd.DataFrame, against_time: partial[Curves]) -> Iterator[Cu
             yield against_time("The learning rate", y_title="rate", rows=rates, reference=0)
 
 
-def _profile(profile: pd.DataFrame, retention: pd.DataFrame | None) -> Iterator[Curves]:
-    whole = profile[profile["covariate"] == EVERY]
-    steps = whole["trained"].unique()
-    whole = whole[whole["trained"].isin(steps[:: -(-len(steps) // _MOST_TRAINED) or 1])]
-    if len(whole):
-        rows = whole.assign(x=whole["measured"], series=[f"by step {n}" for n in whole["trained"]])
-        title = "The imprint at each checkpoint, by when the documents were trained on"
-        yield Curves(
-            title, "Step", _NATS, rows, reference=0, colours=_in_turn(list(rows["series"]))
-        )
-    if retention is not None:
-        rows = retention.assign(x=retention["age"], series=retention["level"])
-        yield Curves(
-            "The share of the imprint that is kept", "Age in steps", "share", rows, reference=1
-        )
-
-
-def _checkpoints(table: pd.DataFrame, order: list[str]) -> list[Curves]:
-    labels = list(table["checkpoint"].unique())
-    by_step = table["step"].notna().all()
-    table = table.assign(x=table["step"] if by_step else table["checkpoint"].map(labels.index))
-    along = partial(
-        Curves, x_title="Step" if by_step else "Checkpoint", ticks=() if by_step else labels
-    )
-    means = pd.DataFrame({"series": table["cohort"], "x": table["x"], "value": table["mean"]})
-    title = f"{READERS[table['reader'].iloc[0]]}, by cohort"
-    each = table.drop_duplicates("checkpoint")
-    return [
-        along(title, y_title=_NATS, rows=means, colours=_in_turn(order)),
-        along(
-            "Its adjusted rank correlation with time", y_title="correlation", rows=each, reference=0
-        ),
-    ]
-
-
-def _in_turn(order: list[str]) -> dict[str, dict[str, object]]:
-    return {scheme: style.cohort_colours(order, True, scheme == "dark") for scheme in _SCHEMES}
+def _checkpoints(table: pd.DataFrame, order: list[str]) -> Curves:
+    by_step, labels = table["step"].notna().all(), list(table["checkpoint"].unique())
+    places = table["step"] if by_step else table["checkpoint"].map(labels.index)
+    rows = table.assign(x=places, series=table["cohort"]).sort_values("x", kind="stable")
+    colours = {scheme: style.cohort_colours(order, True, scheme == "dark") for scheme in _SCHEMES}
+    title, along = "The loss at each checkpoint, by cohort", "Step" if by_step else "Checkpoint"
+    return Curves(title, along, f"loss, {_NATS}", rows, () if by_step else labels, colours=colours)

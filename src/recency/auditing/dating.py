@@ -17,7 +17,7 @@ from recency.auditing.running import identity
 from recency.auditing.running.calibrated import load_probe
 from recency.auditing.running.reading import Keep, read_names, read_samples
 from recency.auditing.running.target import Loading, Model, ModelLike, Target, find_target
-from recency.evidence.verdicts import FOUND, INCONCLUSIVE
+from recency.evidence.verdicts import NOT_FOUND
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.manifests import MANIFEST
 from recency.settings.schema import MAX_ENTITIES
@@ -57,10 +57,10 @@ def date(
     kind, given = ("entities", entities) if record["prompt"] else ("documents", documents)
     if given is None or (entities is not None and documents is not None):
         raise RecencyError(f"This probe was fitted on {kind}. Give it --{kind}, and only those.")
-    names = _names(given) if record["prompt"] else _texts(given, how.text_column)
+    names = _names(given) if record["prompt"] else _texts(given, how.text_column or "text")
     if not names:
         raise RecencyError(f"There are no {kind} to date. List some under the column's name.")
-    if not _found_something(record):
+    if not record.get("found", record["verdict"] != NOT_FOUND):  # Older manifests have no `found`.
         raise RecencyError(
             f"The audit in {probe} did not find that its probe tells the cohorts apart (its "
             f"verdict is {record['verdict']}), so the probabilities would mean nothing. Audit more "
@@ -76,12 +76,12 @@ def date(
             Path(temporary) / "new.zarr", [cell.layer for cell in fitted.cells], [""] * len(names)
         )
         if record["prompt"]:
-            _, cache = read_names(target, loaded, Prompt(**record["prompt"]), names, keep)
+            cache = read_names(target, loaded, Prompt(**record["prompt"]), names, keep).cache
         else:
             shortened = cut_texts(target.tokenizer, names, record["max_tokens"])
             names = [text or whole for text, whole in zip(shortened, names, strict=True)]
             samples = encode_texts(target.tokenizer, names, record["max_tokens"])
-            _, cache = read_samples(target, loaded, samples, keep)
+            cache = read_samples(target, loaded, samples, keep).cache
         if cache is None or cache.data.sizes["hidden"] != fitted.weights.shape[1]:
             raise RecencyError("This probe is for a model of another width. Audit this model.")
         scores = fitted.scores(cache)
@@ -96,18 +96,6 @@ def date(
     )
     frame.attrs = {key: record.get(key) for key in ("calibration", "verdict", "order_verdict")}
     return frame
-
-
-def _found_something(record: Mapping[str, Any]) -> bool:
-    """Say whether a probe may be used.
-
-    A manifest without `found` is from an audit that saved its probe for use whatever its verdict.
-    An inconclusive one of those is judged by how well it did on the items that it had not seen.
-    """
-    calibration = record["calibration"]
-    proven = calibration["brier"] < calibration["brier_by_shares"] / 2
-    verdict = record["verdict"]
-    return record.get("found", verdict == FOUND or (verdict == INCONCLUSIVE and proven))
 
 
 def _names(given: TableLike | Sequence[str]) -> list[str]:

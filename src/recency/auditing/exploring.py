@@ -1,20 +1,19 @@
 """Make the picture of an audit's report in which each document or entity is a point."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tokenizers.decoders import DecodeStream
 from transformers import PreTrainedTokenizerBase
 
 from recency.auditing.curves import axis_times, trend
 from recency.auditing.inputs.covariates import is_grouping
 from recency.auditing.inputs.items import DOCUMENTS, Items
+from recency.auditing.running.answers import pieces
 from recency.auditing.running.panel import Panel, Reading
-from recency.auditing.verdicts.keeping import first_labels
 from recency.recording.samples import Sample
 from recency.report.views import View, coloured, records
 
@@ -22,7 +21,6 @@ MOST_BYTES = 11_000_000  # of one report's points and texts
 MOST_POINTS = 10_000
 _TITLES = {
     "imprint": "Imprint, nats a token",
-    "control_gap": "Control's loss less the model's",
     "loss_fall": "Fall in loss, nats a token",
     "loss": "Loss, negated",
     "score": "Probe's score",
@@ -54,29 +52,28 @@ class Tokens:
         The nats are in hundredths, and None for a token that was not scored. Tokens that only
         together make a character count as one, with the sum of their nats.
         """
-        sample, stream = self.samples[index], DecodeStream(skip_special_tokens=False)
-        backend, scored = self.tokenizer.backend_tokenizer, iter(self.nats[index].tolist())
-        pieces, nats, waiting = [], [], []
-        for token, labelled in zip(sample.ids.tolist(), sample.labelled.tolist(), strict=True):
+        sample, scored = self.samples[index], iter(self.nats[index].tolist())
+        parts, nats, waiting = [], [], []
+        for piece, labelled in zip(
+            pieces(self.tokenizer, sample.ids), sample.labelled, strict=True
+        ):
             waiting += [next(scored)] if labelled else []
-            if piece := stream.step(backend, token):
-                pieces.append(piece)
+            if piece:
+                parts.append(piece)
                 nats.append(round(100 * sum(waiting)) if waiting else None)
                 waiting = []
-        return {"text": "".join(pieces), "lengths": list(map(len, pieces)), "nats": nats}
+        return {"text": "".join(parts), "lengths": list(map(len, parts)), "nats": nats}
 
 
-def tokens_of(panel: Panel, readings: Mapping[str, Reading]) -> Tokens | None:
+def tokens_of(panel: Panel, model: Reading, baseline: Reading | None) -> Tokens | None:
     """Give each token its fall in loss, or its loss if no baseline read the same tokens."""
-    losses = {role: reading.items for role, reading in readings.items()}
-    samples, nats, meaning = panel.samples, losses["model"].each, "Loss"
+    samples, nats, meaning = model.samples, model.each, "Loss"
     if not samples or nats is None:
         return None
-    keys = {role: [sample.key for sample in some] for role, some in samples.items()}
-    if keys.get("baseline") == keys["model"]:
-        nats, meaning = losses["baseline"].each - nats, "Fall in loss"
-    by_document = np.split(nats, np.cumsum(losses["model"].tokens)[:-1])
-    return Tokens(samples["model"], by_document, meaning, panel.audited.tokenizer)
+    if baseline and [s.key for s in baseline.samples] == [s.key for s in samples]:
+        nats, meaning = baseline.each - nats, "Fall in loss"
+    by_document = np.split(nats, np.cumsum(model.losses["tokens"])[: len(samples) - 1])
+    return Tokens(samples, by_document, meaning, panel.audited.tokenizer)
 
 
 def row_name(row: int) -> str:
@@ -85,7 +82,7 @@ def row_name(row: int) -> str:
 
 
 def items_view(
-    scores: pd.DataFrame, items: Items, tokens: Tokens | None
+    scores: pd.DataFrame, items: Items, tokens: Tokens | None, listed: Sequence[int] = ()
 ) -> tuple[View, dict[str, Any]]:
     """Return the view of an audit's items, and apart from it their texts or names.
 
@@ -93,12 +90,13 @@ def items_view(
         scores: The table of that name.
         items: The items.
         tokens: The documents' tokens; None in an audit of entities.
+        listed: The places of items that the page lists elsewhere, which the view always has.
     """
     numbers = {
         key: title for key, title in _TITLES.items() if key in scores and scores[key].notna().any()
     }
     height, times, clock = next(iter(numbers)), axis_times(items), items.clock
-    labels = first_labels(items) if items.members else pd.DataFrame()
+    labels = items.first_labels
     sources = {f"label {at}": name for at, name in enumerate(labels) if is_grouping(labels[name])}
     table = scores[list(numbers)].map(lambda value: float(f"{value:.6g}"))
     table = table.assign(
@@ -106,7 +104,8 @@ def items_view(
     )
     every = records(table.assign(**{key: labels[name] for key, name in sources.items()}))
     texts, size = {}, 0
-    for index in np.random.default_rng(0).permutation(len(every))[:MOST_POINTS].tolist():
+    drawn = np.random.default_rng(0).permutation(len(every)).tolist()
+    for index in list(dict.fromkeys([*listed, *drawn]))[:MOST_POINTS]:
         texts[index] = tokens.shaded(index) if tokens else {"name": items.names[index]}
         size += len(json.dumps([every[index], texts[index]], separators=(",", ":")))
         if size > MOST_BYTES:
@@ -119,7 +118,7 @@ def items_view(
             "negative, and grey italics if the token was not scored."
         )
     if len(texts) < len(every):
-        note += f" These are a random {len(texts):,} of {len(every):,}; scores.csv has them all."
+        note += f" These are {len(texts):,} of {len(every):,}, mostly random; scores.csv has all."
     columns = {"name": "Document" if items.kind == DOCUMENTS else "Entity", **sources}
     data = {
         "columns": list({**columns, "cohort": "Cohort", "time": clock.title, **numbers}.items()),

@@ -32,7 +32,7 @@ class Common:
         None, "A log, or a table of texts, tokens or conversations."
     )
     entities: "TableLike | Sequence[str] | None" = _option(None, "A table with the column entity.")
-    text_column: str = _option("text", "The column that holds the documents.")
+    text_column: str | None = _option(None, "The column that holds the documents.")
     revision: str | None = _option(None, "The revision of --model, if that is a hub id.")
     tokenizer: "PreTrainedTokenizerBase | PathLike | None" = _option(
         None, "A hub id or a folder, instead of the model's own tokenizer."
@@ -54,13 +54,11 @@ class Common:
 class Options(Common):
     """The options of an audit."""
 
-    out: PathLike | None = _option(None, "The folder to write.", required=True)
+    out: PathLike | None = _option(None, "A folder for the report, the tables and the probe.")
     baseline_model: "ModelLike | None" = _option(
         None, "The model before fine-tuning; by default the one that the log's record names."
     )
     baseline_revision: str | None = _option(None, "The revision of --baseline-model.")
-    control_model: "ModelLike | None" = _option(None, "A model trained on the same data, shuffled.")
-    control_revision: str | None = _option(None, "The revision of --control-model.")
     checkpoints: "Sequence[ModelLike] | PathLike" = _option(
         (),
         "A Trainer's output folder, a model's folder, or a revision of --model; repeatable.",
@@ -78,7 +76,7 @@ class Options(Common):
         True, "Do not write report-text.js beside the report.", "--no-text", flag_value=False
     )
     order: Sequence[str] | str | None = _option(
-        None, "A table's cohorts, oldest first, separated by commas."
+        None, "A table's cohorts or stages, oldest first, separated by commas."
     )
     bins: str | int | None = _option(
         None, "Make cohorts by year, quarter or month, or this many equal ones."

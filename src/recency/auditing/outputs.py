@@ -1,51 +1,33 @@
 """Write an audit's folder, replacing what an earlier audit wrote there and nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import draft_prefix, read_json, remove, remove_drafts, write_json
-from recency.plumbing.manifests import MANIFEST
 
 _WRITTEN = ".recency-audit.json"  # the list of its files
 FINISHED = ".recency-losses"  # those of the checkpoints read so far, until the audit is whole
 _LAST = "metrics.json"  # it is there only when the rest is
-_FIGURES = [f"figures/{name}.{kind}" for name in ("grid", "scores") for kind in ("png", "pdf")]
-_FIRST_RELEASE = [
-    *(f"probe/{MANIFEST}", "probe/probe.safetensors", "activations.zarr", *_FIGURES),
-    *("grid.csv", "scores.csv", "report.html", _LAST),
-]
-_LATER = [
-    *(
-        f"figures/{name}.{kind}"
-        for name in ("order", "imprint", "profile", "stages")
-        for kind in ("png", "pdf")
-    ),
-    *("probe/response.safetensors", "imprint.csv", "kept.csv", "profile.csv", "retention.csv"),
-    *("stages.csv", "forgetting.csv", "documents.csv", "verbatim.csv", "report-text.js"),
-]
 
 
 def _written(folder: Path) -> list[str]:
-    if (folder / _WRITTEN).exists():
-        listed = read_json(folder / _WRITTEN)
-        return [name for name in listed if ".." not in name and not Path(name).is_absolute()]
-    if not ((folder / "probe" / MANIFEST).exists() and (folder / _LAST).exists()):
-        return []
-    compared = read_json(folder / _LAST).get("settings", {}).get("baseline_model")
-    return [*_FIRST_RELEASE, "baseline.zarr"] if compared else _FIRST_RELEASE
+    listed = read_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else []
+    return [name for name in listed if ".." not in name and not Path(name).is_absolute()]
 
 
-def check_folder(folder: Path, names: list[str] | None = None) -> None:
-    """Refuse a folder in which one of `names`, by default the usual ones, is not an audit's."""
+def check_folder(folder: Path, names: Sequence[str] = ("scores.csv", "report.html", _LAST)) -> None:
+    """Refuse a folder in which one of `names`, by default those of every audit, is not its own."""
     ours = _written(folder)
-    for name in names or [*_FIRST_RELEASE, "baseline.zarr", *_LATER]:
+    for name in names:
         blocked = (folder / name).parent.exists() and not (folder / name).parent.is_dir()
         if blocked or ((folder / name).exists() and name not in ours):
             obstacle = (folder / name).parent if blocked else folder / name
-            raise RecencyError(f"{obstacle} exists, and no audit wrote it. Choose another folder.")
+            raise RecencyError(
+                f"{obstacle} exists, and no audit lists it as its own. Choose another folder."
+            )
 
 
 @contextmanager

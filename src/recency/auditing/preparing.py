@@ -1,30 +1,34 @@
 """Check an audit's options, find its models and read its items, before any model is run."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 from pydantic import ValidationError
 
 from recency.activations.prompts import check_prompt, make_prompt
 from recency.auditing.inputs import forms
 from recency.auditing.inputs.binning import check_bins
+from recency.auditing.inputs.covariates import SOURCE
 from recency.auditing.inputs.documents import read_documents
 from recency.auditing.inputs.entities import read_entities
 from recency.auditing.inputs.items import DOCUMENTS, Items
+from recency.auditing.inputs.labels import rank_labels
 from recency.auditing.inputs.logs import Columns, Log
 from recency.auditing.inputs.mentions import as_table, date_by_mentions, log_columns
 from recency.auditing.inputs.sampling import MAX_TOKENS, Sampler
 from recency.auditing.options import Options
-from recency.auditing.running.lineage import Lineage, log_file
+from recency.auditing.running.lineage import Lineage, Member
 from recency.auditing.running.panel import Panel
 from recency.auditing.running.target import Loading
-from recency.auditing.running.trainer_state import steps_of, with_trainer_rates
-from recency.auditing.verdicts import premises, probing
 from recency.corpus.copies import copy_groups
+from recency.evidence.folds import FOLDS
 from recency.models.processes import ProcessGroup
 from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
-from recency.recording.record import held_out_path, read_record
+from recency.recording.record import held_out_path
 from recency.settings.schema import MAX_ENTITIES, Probe
 from recency.tables.reading import TableLike
 
@@ -36,6 +40,9 @@ class Prepared:
     Attributes:
         options: What was asked for.
         lineage: The models, and where they stand in the run.
+        moments: The models before the first stage and at the end of each, by their number.
+        members: Every model that is to be read, the audited one first.
+        holds_out: Whether any never-trained documents were given or found.
         log: The log, which has been read, if there is one.
         counts: What was read from it.
         panel: The items, and what runs models over them.
@@ -45,6 +52,9 @@ class Prepared:
 
     options: Options
     lineage: Lineage
+    moments: dict[int, Member]
+    members: list[Member]
+    holds_out: bool
     log: Log | None
     counts: dict[str, int] | None
     panel: Panel
@@ -65,47 +75,41 @@ def prepare(options: Options, group: ProcessGroup) -> Prepared:
     clocks = options.step_column, options.date_column
     columns = Columns(options.text_column, *clocks, covariates, options.date_format)
     entities = None if options.entities is None else as_table(options.entities)
-    log = counts = None
+    order = options.order.split(",") if isinstance(options.order, str) else options.order
+    log = counts = held_out = None
     if not isinstance(options.documents, TableLike):
         assert entities is not None
-        order = options.order.split(",") if isinstance(options.order, str) else options.order
         items = read_entities(entities, order, covariates, bins, options.date_format)
-    elif entities is not None:
-        log = Log(options.documents, log_columns(entities, columns), as_text=True)
-    else:
-        log = Log(options.documents, replace(columns, kept=_kept_columns(options)))
-    lineage = Lineage(options, loading(options, group))
-    if log:
-        log.until = _models_step(lineage, log)
-        if entities is not None:
-            items, counts = date_by_mentions(entities, log, covariates, bins)
-            if doubt := premises.uncut_log(lineage, log, items):
-                raise RecencyError(doubt)  # A name's date may be of a mention that came too late.
-        else:
-            size = options.max_tokens, options.max_documents
-            sampler = Sampler(lineage.model.tokenizer, *size, options.seed)
-            items, counts = read_documents(
-                log, sampler, bins, _held_out(lineage, log), options.general
-            )
-        items = _placed(items, lineage)
-    prompt = None
-    if items.kind != DOCUMENTS:
-        prompt = make_prompt(lineage.model.tokenizer, text, options.chat, items.names)
-    elif not options.losses_only:  # Only the probe's folds need these, and finding them is costly.
-        items = replace(items, blocks=copy_groups(items.names))
-    no_probe = "This audit read losses alone." if options.losses_only else probing.obstacle(items)
-    layers = None if no_probe else options.layers or "all"
-    panel = Panel(
-        items, lineage.model, prompt, (counts or {}).get("max_tokens", MAX_TOKENS), layers
-    )
-    prober = Prober(probe, options.seed, options.device)
-    return Prepared(options, lineage, log, counts, panel, prober, no_probe)
-
-
-def loading(options: Options, group: ProcessGroup) -> Loading:
-    """Return how the options say that models are to be loaded and run."""
     how = options.device, options.dtype or "float32", options.device_map, options.adapter_base
-    return Loading(*how, options.batch_size, group)
+    lineage = Lineage(options, Loading(*how, options.batch_size, group))
+    target, until = lineage.model.target, lineage.place.step if lineage.place else math.inf
+    if isinstance(options.documents, TableLike) and entities is not None:
+        log = Log(options.documents, log_columns(entities, columns), as_text=True, until=until)
+        items, counts = date_by_mentions(entities, log, covariates, bins)
+    elif isinstance(options.documents, TableLike):
+        kept = dict.fromkeys([*(name for mark in lineage.marks for name in mark.keep), SOURCE])
+        log = Log(options.documents, replace(columns, kept=list(kept)), until=until)
+        sampler = Sampler(target.tokenizer, options.max_tokens, options.max_documents, options.seed)
+        held_out = _held_out(options, lineage, log)
+        rank = partial(_rank_stages, order, lineage, log)
+        items, counts = read_documents(log, sampler, bins, held_out, options.general, rank)
+    if options.shuffled:
+        items = replace(items, stages=[stage._replace(shuffled=True) for stage in items.stages])
+    if lineage.baseline and lineage.baseline.mark and lineage.place and items.end is not None:
+        items = replace(items, since=lineage.baseline.mark.step)
+    prompt, moments = None, {}
+    if items.kind != DOCUMENTS:
+        prompt = make_prompt(target.tokenizer, text, options.chat, items.names)
+    else:
+        moments = lineage.moments(items.stages)
+        if not options.losses_only and len(items.order) > 1:  # Only the probe's folds need these.
+            items = replace(items, blocks=copy_groups(items.names))
+    no_probe = "This audit read losses alone." if options.losses_only else _obstacle(items)
+    layers = None if no_probe else options.layers or "all"
+    panel = Panel(items, target, prompt, (counts or {}).get("max_tokens", MAX_TOKENS), layers)
+    models = lineage, moments, lineage.named(*moments.values())
+    prober = Prober(probe, options.seed, options.device)
+    return Prepared(options, *models, held_out is not None, log, counts, panel, prober, no_probe)
 
 
 def _check(options: Options) -> None:
@@ -119,8 +123,8 @@ def _check(options: Options) -> None:
         "A list of names has no cohorts. Pass a table with entity and cohort, or documents too.": (
             not isinstance(entities, TableLike | None) and not logged
         ),
-        "--order is for the cohorts of a table. Leave it out with --documents or --bins.": (
-            options.order and (logged or options.bins)
+        "--order is for a table's cohorts or stages. Leave it out with mentions or --bins.": (
+            options.order and (options.bins or (logged and entities is not None))
         ),
         "--prompt and --chat are for entities. Leave them out, or add --entities.": (
             (options.prompt or options.chat) and entities is None
@@ -138,37 +142,33 @@ def _check(options: Options) -> None:
         raise RecencyError(problem)
 
 
-def _kept_columns(options: Options) -> list[str]:
-    marks = read_record(log) if (log := log_file(options)) else []
-    return list(dict.fromkeys(name for mark in marks for name in mark.keep))
-
-
-def _models_step(lineage: Lineage, log: Log) -> float:
-    """Return the step after which the log's rows came too late for the model, or infinity."""
-    if lineage.place:
-        return lineage.place.step if lineage.place.step > lineage.marks[0].step else math.inf
-    state = lineage.state if log.column else {}
-    taken, planned = steps_of(state)
-    return taken if 0 < taken < planned and (log.last_step() or math.inf) <= planned else math.inf
-
-
-def _held_out(lineage: Lineage, log: Log) -> TableLike | None:
-    given = lineage.options.held_out
-    if "baseline" not in lineage.targets and not lineage.checkpoints:
-        if given is not None or lineage.options.general is not None:
-            needs = "--held-out and --general measure a change, so they need --baseline-model."
-            raise RecencyError(premises.unrecorded(lineage) or needs)
-        return None
-    if given is None and lineage.log and log.form is forms.LOGGED:
+def _held_out(options: Options, lineage: Lineage, log: Log) -> TableLike | None:
+    if options.held_out is None and lineage.log and log.form is forms.LOGGED:
         beside = held_out_path(lineage.log)
         return beside if beside.is_file() and beside.stat().st_size else None
-    return given
+    return options.held_out
 
 
-def _placed(items: Items, lineage: Lineage) -> Items:
-    """Add to a log's items what the models and the user say about the run."""
-    if lineage.options.shuffled:
-        items = replace(items, stages=[stage._replace(shuffled=True) for stage in items.stages])
-    if lineage.since and items.end is not None:
-        items = replace(items, since=lineage.since)
-    return items if items.rates or items.end is None else with_trainer_rates(items, lineage.state)
+def _rank_stages(
+    order: Sequence[str] | None, lineage: Lineage, log: Log, names: list[str]
+) -> list[str]:
+    """Put stages in turn as --order or the checkpoints' names say, or else their labels or rows."""
+    if not order and (named := lineage.stage_order(names)):
+        return named
+    try:
+        return rank_labels(names, order)[0]
+    except RecencyError:
+        if order or (log.interleaved and lineage.checkpoints):
+            raise
+        return names
+
+
+def _obstacle(items: Items) -> str:
+    """Say why no probe can be fitted on these items, or return "" if one can."""
+    if len(items.order) < 2:
+        return "The documents have one cohort."
+    blocks = np.arange(len(items.names)) if items.blocks is None else items.blocks
+    fewest = min(len(set(blocks[items.cohorts == name])) for name in items.order)
+    if items.blocks is not None and fewest < 2 * FOLDS:
+        return f"A cohort has only {fewest} distinct documents, and a probe needs {2 * FOLDS}."
+    return ""

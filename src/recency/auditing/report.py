@@ -2,83 +2,70 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from recency.auditing import curves, wording
-from recency.auditing.exploring import items_view, row_name, tokens_of
+from recency.auditing import curves
+from recency.auditing.concluding import Findings
+from recency.auditing.exploring import Tokens, items_view, row_name
+from recency.auditing.findings.order import READERS
+from recency.auditing.findings.probing import BASELINES
 from recency.auditing.inputs.binning import time_texts
 from recency.auditing.inputs.items import Items
-from recency.auditing.running.panel import Panel, Reading
-from recency.auditing.verdicts import claims
-from recency.auditing.verdicts.ordering import CONTROLLED, RANDOM, READERS, STEADY, WITHIN
-from recency.evidence.results import Result
-from recency.evidence.verdicts import FOUND, NOT_RUN, show
+from recency.auditing.wording import Account, brief
+from recency.evidence.verdicts import show
 from recency.figures import style
 from recency.figures.curves import Curves, curves_figure
 from recency.figures.standard import grid_figure
 from recency.plumbing.files import write_json
-from recency.report.page import Opening, Section, without_paths, write_page
+from recency.report.page import Opening, Section, write_page
 from recency.report.views import View, curves_view, grid_view
 from recency.tables.writing import write_csv
 
-Metrics = Mapping[str, Any]
 _ONLY_DRAWN = ("grids", "grid_scores")
-_GROUNDS = {
-    RANDOM: "The order of training was random, so the test is exact.",
-    WITHIN: "The stages differ, so items are compared only within their stage. Each stage's order "
-    "was random, so that test is exact.",
-    STEADY: "The order is not known to be random, so the test is not exact. Neither the text nor "
-    "the baseline model's loss was found to change with time.",
-    CONTROLLED: "Content changes with time. The control model cancels that, but the two runs still "
-    "differ by chance, so the test is not exact.",
-}
+_TITLES = {**READERS, "activations": "A probe on activations (fitted, so its sign says nothing)"}
 
 
 def write_audit(
-    result: Result, panel: Panel, readings: Mapping[str, Reading], folder: Path, with_text: bool
+    found: Findings, said: Account, metrics: Mapping[str, Any], tokens: Tokens | None, folder: Path
 ) -> None:
-    """Write the tables, figures/, report.html and metrics.json into `folder`.
-
-    Args:
-        result: The audit's metrics and tables.
-        panel: Its items, and their tokens.
-        readings: The models' losses, by role.
-        folder: Where to write.
-        with_text: Whether to write the file from which the page shows the texts or the names.
-    """
-    metrics, tables, items = result.metrics, result.tables, panel.items
+    """Write the tables, figures/, report.html and metrics.json into `folder`."""
+    tables, items = found.tables, found.audit.panel.items
     for name, table in tables.items():
         if name not in _ONLY_DRAWN:
-            exact = ("time", "step", "trained", "measured")
-            write_csv(_dated(table, items), folder / f"{name}.csv", exact)
-    panels = curves.panels(result, items)
+            write_csv(_dated(table, items), folder / f"{name}.csv", ("time", "step"))
+    panels = curves.panels(found)
     style.save_figures(lambda: _figures(tables, panels, items.order), folder / "figures")
     views = {name: list(map(curves_view, some)) for name, some in panels.items()}
-    picture, private = items_view(tables["scores"], items, tokens_of(panel, readings))
-    sections = list(_sections(result, items, views))
+    listed = [row - 1 for n in ("kept", "verbatim") if n in tables for row in tables[n]["row"]]
+    picture, private = items_view(tables["scores"], items, tokens, listed)
+    sections = [
+        _section(name, title.lower(), rows, views=views.get(name, [])[1:])
+        for name, (title, rows) in zip(("losses", "stages"), said.tables.items(), strict=False)
+    ]
     if "stages" in views:
-        sections.insert(1, Section("documents", "what happened to each one?", [], views=[picture]))
+        sections.append(Section("documents", "what happened to each one?", [], views=[picture]))
         picture = views["stages"][0]
-    details = json.dumps(without_paths(metrics), indent=2, ensure_ascii=False)
-    sections.append(replace(_premises(metrics), details=details))
-    rows = [(a.question, _sentence(a.reason), a.verdict) for a in wording.answers(metrics)]
-    scorecard = Section("scorecard", "The answers", rows, columns=("Question", "Why", "Verdict"))
-    asides = {"What was read": wording.what_was_read(metrics)}
-    opening = Opening(wording.answer(metrics), picture, scorecard, asides)
-    title, notes = f"Audit of {without_paths(metrics['model'])}", wording.stage_notes(metrics)
-    notes, sections, opening = without_paths([notes, sections, opening])
-    text = {"views": {items.kind: private}, "cells": _cells(tables)} if with_text else None
-    write_page(folder / "report.html", title, notes, (), sections, opening, text)
+    details = json.dumps(metrics, indent=2, ensure_ascii=False)
+    sections += [*_sections(found, views), Section("metrics", "all figures", [], details=details)]
+    rows = [(answer.question, answer.reason, answer.verdict) for answer in said.answers]
+    scorecard = Section("scorecard", "The answers", rows, columns=("Question", "Answer", "Verdict"))
+    opening = Opening(said.headline, picture, scorecard, {"What was read": said.read})
+    text = {"views": {items.kind: private}, "cells": _cells(tables)}
+    title, shared = (
+        f"Audit of {metrics['model']}",
+        text if found.audit.options.report_text else None,
+    )
+    write_page(folder / "report.html", title, said.cautions, (), sections, opening, shared)
     write_json(folder / "metrics.json", metrics)
 
 
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def _section(name: str, question: str, rows: Sequence[Sequence[str]], **more: Any) -> Section:
+    """Make a section of a table whose first row has the headings."""
+    return Section(name, question, rows[1:], columns=rows[0], defines=False, **more)
 
 
 def _dated(table: pd.DataFrame, items: Items) -> pd.DataFrame:
@@ -115,135 +102,54 @@ def _cells(tables: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, str]]:
     }
 
 
-def _sections(result: Result, items: Items, views: Mapping[str, list[View]]) -> Iterator[Section]:
-    metrics, tables, verdict = result.metrics, result.tables, result.metrics["verdict"]
-    if rows := wording.stage_rows(metrics):
-        note = "Each change in loss compares a document with itself, and is in nats a token."
-        columns, more = wording.STAGE_COLUMNS, views.get("stages", [])[1:]
-        yield Section(
-            "stages",
-            "what did each one teach, and what is left?",
-            rows,
-            note,
-            (),
-            "",
-            columns,
-            more,
-            False,
+def _sections(found: Findings, views: Mapping[str, list[View]]) -> Iterator[Section]:
+    tables, items = found.tables, found.audit.panel.items
+    rows: list[tuple[str, ...]]
+    if "checkpoints" in views:
+        yield Section("checkpoints", "how did the loss move?", [], views=views["checkpoints"])
+    if found.readers:
+        rows = [("Score", "Rank correlation with time", "Adjusted")]
+        rows += [(_TITLES[n], show(r), show(r["adjusted"], "")) for n, r in found.readers.items()]
+        note = (
+            "The adjustment is for length, the baseline's loss, exposures and any covariate. A "
+            "correlation does not say why, since content and the learning rate change with time."
         )
-    if metrics["readers"]:
-        note = _GROUNDS.get(verdict["order_ground"], "")
-        note += f" Adjusted for: {verdict['adjusted_for'] or 'nothing'}."
-        if p_value := verdict["log_p_value"]:
-            note += f" That the losses follow the order in some shape has p = {p_value:.4f}."
-        yield Section(
-            "order",
-            f"are later {items.kind} known better?",
-            _reader_rows(metrics),
-            note.strip(),
-            columns=("Reader", "Rank correlation with time", "Adjusted", "Verdict"),
-            views=[*views.get("order", []), *views.get("checkpoints", [])],
-        )
-    if metrics["kept"] and (rows := _kept_rows(metrics["kept"])):
-        yield Section(
-            "kept",
-            "how much more does the model know of them than of never-trained documents?",
-            rows,
-            "A share can be above 100%, since an optimizer goes on teaching after a step.",
-            columns=("Documents", "Imprint, nats a token", "Share kept", "Half-life in steps"),
-            views=[*views.get("imprint", []), *views.get("profile", [])],
-            defines=False,
-        )
+        question = f"which {items.kind} are known better?"
+        yield _section("time", question, rows, note=note, views=views["order"])
+    if found.kept and "imprint" in tables:
+        rows = [("Documents", "Imprint, nats a token"), ("all", brief(found.kept.imprint))]
+        rows += [
+            (f"{name}: {level}", brief(mean) or "withheld: no held-out documents are like these")
+            for name, levels in found.kept.by.items()
+            for level, mean in levels.items()
+        ]
+        question = "how much more does the model know of them than of never-trained documents?"
+        yield _section("kept", question, rows, views=views.get("imprint", []))
     if "kept" in tables:
         rows = [(row_name(r.row), f"{r.imprint:.2f}", r.kept) for r in tables["kept"].itertuples()]
-        columns = ("Document", "Imprint", "Kept")
-        yield Section(
-            "extremes", "which were kept best and worst?", rows, columns=columns, defines=False
-        )
+        question = "which were kept best and worst?"
+        yield _section("extremes", question, [("Document", "Imprint", "Kept"), *rows])
     if "verbatim" in tables:
-        counts = tables["verbatim"].filter(like="verbatim").astype(str).to_numpy()
-        rows = [
-            (row_name(n), *cells)
-            for n, cells in zip(tables["verbatim"]["row"], counts, strict=True)
-        ]
-        columns = ("Stretch", "Verbatim, tokens", "The baseline's")[: len(rows[0])]
-        yield Section(
-            "verbatim", "what does the model recite?", rows, columns=columns, defines=False
-        )
-    if "probe" in metrics:
-        yield Section(
-            "probe",
-            f"can it tell {metrics['probe']['early']} from {metrics['probe']['late']}?",
-            _probe_rows(metrics),
-            f"{verdict['reason']} Prompt: {metrics['prompt']!r}.",
-            columns=("Probe on", "Balanced accuracy, 95% interval", "The model's lead", "Verdict"),
-            views=[grid_view(tables["grids"], tables["grid_scores"], items.order)],
-        )
-
-
-def _premises(metrics: Metrics) -> Section:
-    rows = [
-        (
-            claims.PREMISES[name],
-            ", ".join(
-                n for n, claim in claims.CLAIMS.items() if f"premises.{name}" in claim.premises
-            ),
-            part["reason"] or "",
-            "passed" if part["holds"] else "failed",
-        )
-        for name, part in metrics["premises"].items()
-    ]
-    note = "An answer is withheld if one of its premises fails or cannot be checked."
-    columns = ("Premise", "Needed for", "Doubt", "Check")
-    return Section(
-        "premises", "what do the answers rest on?", rows, note, columns=columns, defines=False
-    )
-
-
-def _probe_rows(metrics: Metrics) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = [
-        ("The model's activations", show(metrics["probe"]), "", metrics["verdict"]["label"])
-    ]
-    for name, text in claims.BASELINES.items():
-        part = metrics["baselines"][name]
-        cells = (
-            (show(part), show(part["advantage"]), "")
-            if part
-            else ("", "", f"{NOT_RUN}: none was given")
-        )
-        rows.append((text.capitalize(), *cells))
-    return rows
-
-
-def _reader_rows(metrics: Metrics) -> list[tuple[str, ...]]:
-    verdict = metrics["verdict"]
-    rows: list[tuple[str, ...]] = []
-    for name, part in metrics["readers"].items():
-        title = READERS.get(name, "A probe on activations (fitted, so its sign says nothing)")
-        label = verdict["order"] if name == verdict["order_reader"] else ""
-        rows.append((title, show(part), show(part["adjusted"]) if part["adjusted"] else "", label))
-    if probe := metrics["readers"].get("activations"):
-        title = "What that probe adds to the losses and the baselines"
-        rows.append(
-            (title, "", show(probe["beyond_loss"]), FOUND if probe["adds"] else "no evidence")
-        )
-    return rows
-
-
-def _kept_rows(kept: Metrics) -> list[tuple[str, ...]]:
-    groups = {"All documents": (kept["imprint"], kept)}
-    for name, levels in kept["by"].items():
-        for level, imprint in levels.items():
-            groups[f"{name}: {level}"] = imprint, kept["retention_by"].get(name, {}).get(level, {})
-    rows: list[tuple[str, ...]] = []
-    for name, (imprint, later) in groups.items():
-        share, life = later.get("share"), wording.brief(later.get("half_life"), ".0f")
-        ageing = (wording.share_text(share), life or "no clear decay") if share else ("", "")
-        rows.append(
-            (
-                name,
-                wording.brief(imprint) or "withheld: no held-out documents are like these",
-                *ageing,
+        counts = tables["verbatim"].set_index("row").filter(like="verbatim").astype(str)
+        rows = [("Stretch", "Verbatim, tokens", "The baseline's")[: 1 + counts.shape[1]]]
+        rows += [(row_name(row), *cells) for row, *cells in counts.itertuples()]
+        note = "The longest stretches come first."
+        if counts.shape[1] > 1:
+            note = (
+                "Any model can write a common phrase, so the stretches are ranked by how many "
+                "tokens longer they are than the baseline's in the same document."
             )
-        )
-    return rows if any(imprint for imprint, _ in groups.values()) else []
+        yield _section("verbatim", "what does the model recite?", rows, note=note)
+    if probe := found.probe.metrics:
+        rows = [("Probe on", "Balanced accuracy, 95% interval", "The model's lead")]
+        rows.append(("The model's activations", show(probe["probe"]), ""))
+        rows += [
+            (BASELINES[name].capitalize(), show(part), show(part["advantage"]))
+            for name, part in probe["baselines"].items()
+            if part
+        ]
+        prompt = found.audit.panel.prompt
+        note = found.probe.reason + (f" Prompt: {prompt.text!r}." if prompt else "")
+        question = f"can it tell {probe['probe']['early']} from {probe['probe']['late']}?"
+        grid = grid_view(tables["grids"], tables["grid_scores"], items.order)
+        yield _section("probe", question, rows, note=note, views=[grid])

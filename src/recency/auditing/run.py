@@ -1,4 +1,4 @@
-"""`recency audit`: what did a model keep of its training, and does it show the order?"""
+"""`recency audit`: what did training change in a model, and what has it kept?"""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from recency.auditing import outputs
-from recency.auditing.concluding import conclude
+from recency.auditing.concluding import Readings, conclude, metrics_of
+from recency.auditing.exploring import tokens_of
 from recency.auditing.metrics import AuditMetrics
 from recency.auditing.options import Options, PathLike
 from recency.auditing.preparing import Prepared, prepare
 from recency.auditing.report import write_audit
-from recency.auditing.running.panel import Reading
 from recency.auditing.running.target import ModelLike
+from recency.auditing.wording import Account, account
 from recency.models.processes import ProcessGroup, join_until_exit
 from recency.tables.reading import TableLike
 
@@ -27,7 +28,7 @@ def audit(
     *,
     distributed: bool = False,
     **options: Any,
-) -> dict[str, Any]:
+) -> AuditMetrics:
     """Audit `model`, write the folder `out`, and return the metrics.
 
     The `options` are those of `recency audit`, which `recency.auditing.options.Options` declares
@@ -36,9 +37,9 @@ def audit(
     and they share the documents.
 
     Returns:
-        Nested dicts. `verdict["log"]` is matches, same order or no evidence; `verdict["order"]` is
-        supported, reversed or no evidence; `stages` and `kept` measure what was forgotten and kept;
-        and `verdict["found"]` says only whether a probe tells the cohorts apart.
+        Nested dicts. `change` has the loss under the baseline and the model, `stages` what each
+        stage taught and lost, and `kept` the imprints. `verdict["log"]` says whether the record
+        confirms the model, and `verdict["order"]` is None unless its test is exact.
     """
     given = Options(model=model, entities=entities, out=out, **options)
     if out is not None:
@@ -46,11 +47,14 @@ def audit(
     group = join_until_exit(given.device) if distributed else ProcessGroup(torch.device("cpu"))
     prepared = prepare(given, group)
 
-    def finish() -> dict[str, Any]:
-        result = conclude(prepared, readings, followed, draft)
+    def finish() -> tuple[dict[str, Any], Account]:
+        found, lineage = conclude(prepared, readings, draft), prepared.lineage
+        metrics, said = metrics_of(found), account(found)
         if out is not None:
-            write_audit(result, prepared.panel, readings, draft, given.report_text)
-        return result.metrics
+            baseline = readings.get(lineage.baseline)
+            tokens = tokens_of(prepared.panel, readings[lineage.model], baseline)
+            write_audit(found, said, metrics, tokens, draft)
+        return metrics, said
 
     with (
         group.folder(
@@ -58,24 +62,20 @@ def audit(
         ) as folder,
         group.folder(lambda: outputs.drafting(folder)) as draft,
     ):
-        readings, followed = _read(prepared, draft, folder / outputs.FINISHED)
-        return AuditMetrics(group.from_leader(finish))
+        readings = _read(prepared, draft, folder / outputs.FINISHED)
+        return AuditMetrics(*group.from_leader(finish))
 
 
-def _read(
-    prepared: Prepared, draft: Path, finished: Path
-) -> tuple[dict[str, Reading], dict[str, Reading]]:
-    """Run every model once, and return their losses by role and the checkpoints' by label.
+def _read(prepared: Prepared, draft: Path, finished: Path) -> Readings:
+    """Run every model once.
 
     Caches go into `draft`, and each checkpoint's losses into `finished`, which outlives a kill.
     """
     panel, lineage = prepared.panel, prepared.lineage
-    readings = {role: panel.read(target, role, draft) for role, target in lineage.targets.items()}
-    known = {lineage.place.step: readings["model"]} if lineage.place else {}
-    if lineage.since is not None:
-        known[lineage.since] = readings["baseline"]
-    followed = {
-        label: known.get(lineage.steps.get(label, -1)) or panel.read_checkpoint(target, finished)
-        for label, target in lineage.checkpoints.items()
+    caches = {lineage.baseline: "baseline.zarr", lineage.model: "activations.zarr"}
+    return {
+        member: panel.read(member.target, draft / caches[member])
+        if member in caches
+        else panel.read_checkpoint(member.target, finished)
+        for member in prepared.members
     }
-    return readings, followed

@@ -1,30 +1,42 @@
-"""Put an audit's answers into plain words, for the terminal, the report and Jupyter."""
+"""Put an audit's findings into words and tables, once for the terminal, the page and Jupyter."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from recency.auditing.inputs.items import DOCUMENTS, EVERY, GENERAL, HELD_OUT, TRAINED
-from recency.auditing.verdicts.claims import CHANGES, MATCHES, SAME_ORDER
-from recency.evidence.permutation import NO_EVIDENCE
-from recency.evidence.verdicts import NOT_RUN, WITHHELD, show
-
-Metrics = Mapping[str, Any]
-STAGE_COLUMNS: tuple[str, ...] = (
-    "Stage",
-    "Source",
-    "Documents",
-    "Learned",
-    "Lost since",
-    "Left",
-    "Most lost in",
+from recency.auditing.concluding import Findings
+from recency.auditing.findings import record
+from recency.auditing.findings.losses import (
+    ANSWERS,
+    BEFORE,
+    LOSS,
+    PROMPTS,
+    REPEATED,
+    REPLAYED,
+    RIGHT,
+    Group,
+    sign,
 )
+from recency.auditing.findings.order import READERS
+from recency.auditing.inputs.items import EVERY, GENERAL, HELD_OUT, TRAINED
+from recency.evidence.permutation import REVERSED, SUPPORTED
+from recency.evidence.verdicts import WITHHELD, show
+
 _WIDTH = 100
-_MOST_LINES = 24  # of the table in a terminal
+_MOST_LINES = 40  # of a table in a terminal
+_MEASURES = {
+    LOSS: "loss",
+    ANSWERS: "answers' loss",
+    PROMPTS: "prompts' loss",
+    RIGHT: "answered right",
+}
+ADJECTIVES = {TRAINED: "trained", HELD_OUT: "held-out", REPLAYED: "replayed", REPEATED: "repeated"}
+Figure = TypeVar("Figure")
+Table = list[tuple[str, ...]]  # Its first row has the headings.
 
 
 class Answer(NamedTuple):
-    """One of an audit's answers: its short name, its question, its verdict and why."""
+    """One of an audit's answers: its short name, its question, any verdict, and its sentences."""
 
     name: str
     question: str
@@ -34,247 +46,289 @@ class Answer(NamedTuple):
     @property
     def line(self) -> str:
         """The verdict and its reason, or the reason alone for a measurement."""
-        return self.reason if self.verdict == "measured" else f"{self.verdict}. {self.reason}"
+        return f"{self.verdict}. {self.reason}" if self.verdict else self.reason
 
 
-def brief(estimate: Metrics | None, form: str = ".2f") -> str:
+class Account(NamedTuple):
+    """All that an audit says, in the order in which it says it.
+
+    Attributes:
+        headline: What happened.
+        cautions: What a reader must know before the numbers.
+        tables: The tables of losses, by their titles.
+        answers: The further answers.
+        read: Which models and rows were read.
+    """
+
+    headline: str
+    cautions: list[str]
+    tables: dict[str, Table]
+    answers: list[Answer]
+    read: list[str]
+
+
+def account(found: Findings) -> Account:
+    """Word an audit's findings."""
+    tables = {
+        "Under the baseline and now, with losses in nats a token": _change_table(found),
+        "Through the stages, as changes in loss": _stage_table(found),
+    }
+    return Account(
+        " ".join(filter(None, [_what_happened(found), _forgetting(found)])),
+        list(_cautions(found)),
+        {title: _without_empty_columns(rows) for title, rows in tables.items() if rows[1:]},
+        list(_answers(found)),
+        list(_what_was_read(found)),
+    )
+
+
+def brief(estimate: Mapping[str, Any] | None, form: str = ".2f") -> str:
     """Format an estimate with its interval, or return "" for none."""
     if not estimate:
         return ""
+    if estimate["ci_low"] is None:
+        return f"{estimate['value']:{form}} [no interval]"
     value, low, high = (format(estimate[key], form) for key in ("value", "ci_low", "ci_high"))
     return f"{value} [{low}, {high}]"
 
 
-def _groups(metrics: Metrics) -> Iterator[tuple[str, str, str, Metrics]]:
-    """Yield the stage, source, kind of documents and summary of any general text and each source.
-
-    A whole stage comes before its sources, unless one of them has all its documents.
-    """
-    if general := metrics["general"]:
-        yield "none", GENERAL, HELD_OUT, general
-    for stage, about in (metrics["stages"] or {}).items():
-        named = {name: levels for name, levels in about["by"].items() if name != EVERY}
-        sources = [
-            (stage, f"{name}: {level}" if len(named) > 1 else level, kind, part)
-            for name, levels in named.items()
-            for level, kinds in levels.items()
-            for kind, part in kinds.items()
-        ]
-        for kind, whole in about["by"].get(EVERY, {}).get(EVERY, {}).items():
-            if (kind, whole) not in [source[2:] for source in sources]:
-                yield stage, EVERY, kind, whole
-        yield from sources
+def _shown(figures: Mapping[Group, Figure]) -> Iterator[tuple[Group, str, Figure]]:
+    """Yield each group with its source in words. A source that is a whole stage replaces that."""
+    parts = {(g.stage, g.documents, g.count) for g in figures if g.covariate != EVERY}
+    columns = {group.covariate for group in figures} - {EVERY}
+    for group, figure in figures.items():
+        if group.covariate != EVERY:
+            yield group, f"{group.covariate}: " * (len(columns) > 1) + group.level, figure
+        elif (group.stage, group.documents, group.count) not in parts:
+            yield group, GENERAL if group.stage == BEFORE else EVERY, figure
 
 
-def stage_rows(metrics: Metrics, most: int | None = None) -> list[tuple[str, ...]]:
-    """Return the table of source by stage, as text under `STAGE_COLUMNS`.
-
-    With `most`, it has only that many of the largest groups, in their usual order.
-    """
-    groups = [group for group in _groups(metrics) if group[3]["learned"] or group[3]["lost"]]
-    largest = sorted(range(len(groups)), key=lambda place: -groups[place][3]["count"])[:most]
-    return [
-        (
-            stage,
-            source,
-            f"{part['count']:,} {kind}",
-            brief(part["learned"]),
-            brief(part["lost"]),
-            "none" if part["left"] and part["left"]["ci_high"] <= 0 else brief(part["left"], ".0%"),
-            part["taken_by"]["stage"] if part["taken_by"] else "",
-        )
-        for stage, source, kind, part in (groups[place] for place in sorted(largest))
-    ]
+def _change_table(found: Findings) -> Table:
+    rows: Table = [("Source", "Documents", "Measure", "Before", "Now", "Change")]
+    several = any(len(measures) > 1 for measures in found.changes.values())
+    for group, source, measures in _shown(found.changes):
+        for name, (before, now, change) in measures.items():
+            form = ".0%" if name == RIGHT else ".2f"
+            about = source, f"{group.count:,} {group.documents}", _MEASURES[name] * several
+            start = "" if before is None else format(before, form)
+            rows.append((*about, start, format(now, form), brief(change, f"+{form}")))
+    return rows
 
 
-def forgetting(metrics: Metrics) -> str:
-    """Say in one sentence what was forgotten the most, if there is more than one stage.
-
-    That is the largest of the rises in loss that are clearly above zero, with trained documents
-    before all others.
-    """
-    stages = metrics["stages"] or {}
-    if len(stages) < 2:
-        return ""
-    if not (clear := [group for group in _groups(metrics) if group[3]["taken_by"]]):
-        ends = zip(stages, list(stages.values())[1:], strict=False)
-        if unknown := [name for name, following in ends if not following["has_start"]]:
-            return (
-                f"What was lost since stage {', '.join(unknown)} is unknown, since the model at "
-                "its end was not found."
-            )
-        return "No stage's documents are clearly known less well than when that stage ended."
-    stage, source, kind, part = max(clear, key=lambda g: (g[2] == TRAINED, g[3]["lost"]["value"]))
-    documents = "its documents" if kind == TRAINED else "its held-out documents"
-    if part is metrics["general"]:
-        documents = GENERAL
-    elif part != stages[stage]["by"][EVERY][EVERY].get(kind):  # The stage has other sources too.
-        documents += f" ({source})"
-    taker = f"stage {part['taken_by']['stage']} took the most"
-    rise = f"rose by {part['lost']['value']:.2f} nats a token"
-    if not part["left"]:
-        since = "training began" if documents == GENERAL else f"stage {stage}"
-        return f"Since {since}, the loss on {documents} {rise}; {taker}."
-    share = part["left"]["value"]
-    left = f"{share:.0%} of that is left" if share > 0 else "none of that is left"
-    return (
-        f"Stage {stage} lowered the loss on {documents} by {part['learned']['value']:.2f} nats a "
-        f"token; {left}, and {taker}."
-    )
+def _stage_table(found: Findings) -> Table:
+    headings = "Stage,Source,Documents,Measure,Learned,Lost since,Left,Most lost in,Measured across"
+    rows: Table = [tuple(headings.split(","))]
+    several = any(len(measures) > 1 for measures in found.courses.values())
+    for group, source, measures in _shown(found.courses):
+        stage = "none" if group.stage == BEFORE else group.stage
+        for name, (learned, lost, left, taker, across) in measures.items():
+            if (learned or lost) and len(found.audit.panel.items.stages) > 1:
+                about = (
+                    stage,
+                    source,
+                    f"{group.count:,} {group.documents}",
+                    _MEASURES[name] * several,
+                )
+                share = "none" if sign(left) < 0 else brief(left, ".0%")
+                taken = taker["stage"] if taker else ""
+                rows.append((*about, brief(learned), brief(lost), share, taken, across or ""))
+    return rows
 
 
-def stage_notes(metrics: Metrics) -> list[str]:
-    """Say which models of the run were missing or left out, and which documents were replayed."""
-    notes = [f"Left out {label}: {why}." for label, why in metrics["left_out_checkpoints"].items()]
-    stages = metrics["stages"] or {}
-    if len(stages) > 1 and (
-        missing := [n for n, about in stages.items() if not about["has_start"]]
-    ):
-        notes.append(
-            f"The model at the start of stage {', '.join(missing)} was not found. Name the first "
-            "with --baseline-model and the others with --checkpoints; the log's record places them."
-        )
-    notes += [
-        f"{about['trained_again']:,} of stage {name}'s documents were trained on again later, and "
-        "what that taught counts as left."
-        for name, about in stages.items()
-        if about["trained_again"]
-    ]
-    return notes
+def _without_empty_columns(rows: Table) -> Table:
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return list(zip(*columns, strict=True))
 
 
-def share_text(share: Metrics) -> str:
-    """Say what a share kept is, and which documents it rests on."""
-    return (
-        f"{brief(share, '.0%')} after {share['age']:.0f} steps, on the {share['documents']:,} "
-        f"documents that were last trained on by step {share['trained_by']}"
-    )
-
-
-def _kept(metrics: Metrics) -> tuple[str, str]:
-    if doubts := CHANGES.doubts(metrics):
-        return WITHHELD, doubts[0]
-    if not (kept := metrics["kept"]):
-        return NOT_RUN, "It needs --baseline-model, and an evaluation set or --held-out."
-    if not kept["imprint"]:
-        return WITHHELD, kept["imprint_reason"]
-    said = (
-        f"the loss fell by {brief(kept['imprint'])} nats a token more than on {kept['held_out']:,} "
-        "never-trained documents. That difference is the imprint."
-    )
-    if kept["share"]:
-        said += f" The share of it that is left is {share_text(kept['share'])}."
-    if kept["half_life"]:
-        said += f" Its half-life is {brief(kept['half_life'], '.0f')} steps."
-    return "measured", said
-
-
-def _verbatim(verbatim: Metrics) -> str:
-    worst = verbatim["worst"]
-    said = f"the model reproduces {worst['verbatim']} tokens in a row of document {worst['row']}"
-    if "baseline_verbatim" in worst:
-        said += f", where the baseline managed {worst['baseline_verbatim']}"
-    return f"{said}. verbatim.csv lists the worst."
-
-
-def answers(metrics: Metrics) -> list[Answer]:
-    """Return each of the audit's questions with its answer."""
-    verdict, items = metrics["verdict"], metrics["items"]
-    order, found = "Are later cohorts known better?", []
-    if metrics["documents"]:
-        order = f"Are later {items} known better because they are later?"
-        found = [Answer("Log", "Is this the model's log?", verdict["log"], verdict["log_reason"])]
-    found.append(Answer("Order", order, verdict["order"], verdict["order_reason"]))
-    if items == DOCUMENTS:
-        found.append(Answer("Kept", "How much of them did the model keep?", *_kept(metrics)))
-        recalled = _verbatim(metrics["verbatim"])
-        found.append(Answer("Verbatim", "What can it recite?", "measured", recalled))
-    reason = verdict["reason"]
-    if "probe" in metrics:
-        reason = f"Its accuracy is {show(metrics['probe'])}. {reason}"
-    if verdict["found"]:
-        reason += (
-            " That alone is no evidence of time: a probe finds any difference that was taught."
-        )
-    question = "Can a probe on the activations tell the first cohort from the last?"
-    return [*found, Answer("Probe", question, verdict["label"], reason)]
-
-
-def answer(metrics: Metrics) -> str:
-    """Give the audit's main answer in one plain sentence."""
-    if sentence := forgetting(metrics):
-        return sentence
-    verdict, items, kept = metrics["verdict"], metrics["items"], metrics["kept"]
-    if metrics["clock"] == "none" and kept and kept["imprint"]:
+def _what_happened(found: Findings) -> str:
+    """Say how the loss changed. Training is named as the cause unless the record denies that."""
+    lineage = found.audit.lineage
+    whole = {g.documents: (g, m) for g, m in found.changes.items() if g[:2] == (EVERY, EVERY)}
+    if not whole:
+        return _known_better(found)
+    group, measures = whole[TRAINED]
+    before, now, change = measures[LOSS]
+    these = f"these {group.count:,} documents" if group.count > 1 else "this document"
+    if lineage.baseline is None:
         return (
-            f"The loss on these documents fell by {brief(kept['imprint'])} nats a token more than "
-            "on documents that were never trained on."
+            f"The model's loss on {these} is {now:.2f} nats a token. To see how training changed "
+            "that, give --baseline-model."
         )
-    if not metrics["documents"]:
-        if verdict["order"] == NO_EVIDENCE:
-            return f"There is no evidence that {items} are known better for being later."
-        return f"The model knows the {verdict['known_better']} {items} better."
-    log = {
-        MATCHES: "This is the model's log",
-        SAME_ORDER: "The model was trained in this order",
-    }.get(verdict["log"], "The audit cannot confirm that the model was trained in this order")
-    order = f"there is no evidence that {items} are known better for being later"
-    if verdict["order"] != NO_EVIDENCE:
-        order = verdict["order_reason"].split(".")[0].replace("The model", "it")
-    return f"{log}, and {order}."
+    if not lineage.is_descent:
+        return (
+            f"The loss on {these} is {now:.2f} nats a token under {lineage.model.name}, and "
+            f"{before:.2f} under {lineage.baseline.name}."
+        )
+    said = {
+        1: f"Training made this model worse on {these}: their loss rose",
+        0: f"Training did not clearly change the loss on {these}, which went",
+        -1: f"Training lowered the loss on {these}",
+    }[sign(change)] + f" from {before:.2f} to {now:.2f} nats a token."
+    if part := measures.get(ANSWERS):
+        said += f" On the answers alone it went from {part.before:.2f} to {part.now:.2f}."
+    if (part := measures.get(RIGHT)) and part.before is not None:
+        said += (
+            f" Greedy decoding gets {part.now:.0%} of the answers right, and got {part.before:.0%}."
+        )
+    if HELD_OUT in whole and sign((held := whole[HELD_OUT][1][LOSS]).change) > 0:
+        said += f" On held-out documents the loss rose from {held.before:.2f} to {held.now:.2f}."
+    return said
 
 
-def what_was_read(metrics: Metrics) -> list[str]:
-    """Say how the items and their order were read, and which rows were left out."""
-    counts, said = metrics["documents"] or {}, []
-    if "sampled" in counts:
-        said.append(
+def _forgetting(found: Findings) -> str:
+    """Name the largest clear rise in loss since a stage, with trained documents before others."""
+    stages = len(found.audit.panel.items.stages)
+    courses = [(group, source, m[LOSS]) for group, source, m in _shown(found.courses)]
+    if not (clear := [part for part in courses if part[2].taken_by]) or stages < 2:
+        measured = stages > 1 and {*range(1, stages)} <= {*found.audit.moments}
+        return "No stage's documents are clearly known less well than at its end." * measured
+    group, source, course = max(
+        clear, key=lambda part: (part[0].documents == TRAINED, (part[2].lost or {})["value"])
+    )
+    assert course.lost and course.taken_by
+    documents = f"the {ADJECTIVES[group.documents]} documents of stage {group.stage}"
+    documents += f" ({source})" * (source not in (EVERY, group.stage))
+    said = f"{GENERAL if group.stage == BEFORE else documents}, whose loss has risen by "
+    said += f"{course.lost['value']:.2f}, most of all in stage {course.taken_by['stage']}"
+    if course.left:
+        share = course.left["value"]
+        said += f"; {f'{share:.0%}' if share > 0 else 'none'} of their gain is left"
+    return f"The most was lost on {said}."
+
+
+def _cautions(found: Findings) -> Iterator[str]:
+    audit, lineage = found.audit, found.audit.lineage
+    if lineage.has_weights and found.log.verdict != record.MATCHES:
+        yield found.log.reason
+    if lineage.place and lineage.baseline and not lineage.is_descent:
+        yield (
+            f"The record does not have {lineage.baseline.name} before this model, so the two may "
+            "differ by more than this training, or be swapped."
+        )
+    if lineage.place and lineage.place.weights and lineage.place.weights.is_quantised:
+        yield (
+            "This adapter was trained on a quantised model. Each model is read as its files load, "
+            "so unless those are quantised, its losses differ a little from the training's."
+        )
+    stages = audit.panel.items.stages[:-1] if found.courses else ()
+    if gone := [stage.name for n, stage in enumerate(stages, 1) if n not in audit.moments]:
+        yield (
+            f"The model at the end of stage {', '.join(gone)} was not found, so the change is "
+            "measured across stages. If you have it, name it with --checkpoints."
+        )
+
+
+def _known_better(found: Findings) -> str:
+    kind = found.audit.panel.items.kind
+    if not found.trend:
+        return f"Too few {kind} have different times to say which are known better."
+    said = f"Neither the earlier nor the later {kind} are clearly known better."
+    if found.known_better:
+        said = f"The {found.known_better} {kind} are known better."
+    reader = READERS[next(iter(found.readers))]
+    return (
+        f"{said} {reader} has a rank correlation with time of {brief(found.trend)}, which does not "
+        "say why."
+    )
+
+
+def _answers(found: Findings) -> Iterator[Answer]:
+    lineage, items = found.audit.lineage, found.audit.panel.items
+    if found.log.verdict == record.MATCHES:
+        yield Answer("Log", "Is this the model's log?", *found.log)
+    if order := found.order:
+        said = {
+            SUPPORTED: "Later documents are known better because they are later.",
+            REVERSED: "Earlier documents are known better, as Adam's large first steps can cause.",
+        }.get(order.verdict, "Neither earlier nor later documents are clearly known better.")
+        said += (
+            f" Among {order.documents:,} that came in a random order at one rate, the fall in loss "
+            f"has a rank correlation with the step of {show(order.correlation)}."
+        )
+        yield Answer("Order", "Does the order of training show?", order.verdict, said)
+    elif found.trend and found.changes and not lineage.marks and len(items.stages) == 1:
+        yield Answer("Time", "Which documents are known better?", "", _known_better(found))
+    if kept := found.kept:
+        said = (
+            f"The imprint is {brief(kept.imprint)} nats a token. That is how much lower the loss "
+            f"on the trained documents is than {kept.held_out:,} never-trained ones predict."
+        )
+        verdict = "" if kept.imprint else WITHHELD
+        yield Answer(
+            "Kept", "What is left of single documents?", verdict, kept.imprint_reason or said
+        )
+    if verbatim := found.verbatim:
+        worst = verbatim["worst"]
+        said = f"The longest stretch that the model reproduces has {verbatim['longest']} tokens."
+        if "baseline_verbatim" in worst:
+            said += (
+                f" The one that grew most, from {worst['baseline_verbatim']} tokens to "
+                f"{worst['verbatim']}, is in row {worst['row']} of scores.csv."
+            )
+        yield Answer("Verbatim", "What can it recite?", "", said)
+    if (probe := found.probe).metrics:
+        own = probe.metrics["probe"]
+        said = (
+            f"It tells the {items.kind} of {_cohort(found, own['early'])} from those of "
+            f"{_cohort(found, own['late'])} with an accuracy of {show(own)}. {probe.reason}"
+        )
+        if probe.found:
+            said += (
+                " That alone is no evidence of time: a probe finds any difference that was taught."
+            )
+        yield Answer("Probe", "Can a probe tell early from late?", probe.label, said)
+
+
+def _cohort(found: Findings, name: str) -> str:
+    return f"{'steps' if found.audit.panel.items.clock.kind == 'steps' else 'the cohort'} {name}"
+
+
+def _what_was_read(found: Findings) -> Iterator[str]:
+    audit, lineage, items = found.audit, found.audit.lineage, found.audit.panel.items
+    ends = {audit.moments[n]: s.name for n, s in enumerate(items.stages, 1) if n in audit.moments}
+    for member in audit.members:
+        role = f"end of stage {ends[member]}" if member in ends else "checkpoint"
+        role = "start of the run" if member is audit.moments.get(0) else role
+        role = {lineage.baseline: "baseline", lineage.model: "model"}.get(member, role)
+        step = f", recorded at step {member.mark.step}" if member.mark else ""
+        step = step or ", not in the record" * lineage.has_weights
+        loss = brief(found.checkpoints.get(member.name))
+        loss = loss and f", with a loss of {loss}"
+        yield f"{role[0].upper()}{role[1:]}: {member.name}{step}{loss}."
+    if not lineage.has_weights:
+        yield found.log.reason
+    if "sampled" in (counts := audit.counts or {}):
+        yield (
             f"Read {counts['sampled']:,} distinct documents from {counts['rows']:,} rows; "
             f"{counts['cut']:,} were cut, and none has over {counts['max_tokens']} tokens."
         )
-    if metrics["clock"] != "none":
-        said.append(f"Cohorts, oldest first: {metrics['order']} ({metrics['order_source']}).")
-    dropped = metrics["dropped_rows"].items()
-    return said + [f"Dropped {n:,} {'row' if n == 1 else 'rows'}: {why}." for why, n in dropped]
+    if items.clock.kind != "none":
+        yield f"Cohorts, oldest first: {' < '.join(items.order)} ({items.clock.source})."
+    for why, count in items.dropped.items():
+        yield f"Dropped {count:,} {'row' if count == 1 else 'rows'}: {why}."
 
 
-def aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    """Set the rows of a table as lines, without the columns that are empty below the header."""
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+def aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    """Set the rows of a table as lines."""
+    padded = [[cell.ljust(max(map(len, c))) for cell in c] for c in zip(*rows, strict=True)]
     return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
 
 
-def _table(metrics: Metrics) -> list[str]:
-    """Set the table of source by stage as lines, if there are several of either."""
-    rows = stage_rows(metrics)
-    if not rows or max(len({row[:2] for row in rows}), len(metrics["stages"])) < 2:
-        return []
-    lines = ["Changes in loss, in nats a token, with 95% intervals:"]
-    lines += aligned([STAGE_COLUMNS, *stage_rows(metrics, _MOST_LINES)])
-    if len(rows) > _MOST_LINES:
-        lines.append(f"These are the largest groups, and the report has all {len(rows)}.")
-    return [*lines, ""]
+def printed(said: Account) -> str:
+    """Return what the command prints."""
+    wrapper = textwrap.TextWrapper(_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
+    def wrapped(*paragraphs: str) -> list[str]:
+        return [line for text in paragraphs for line in wrapper.wrap(text)]
 
-def _wrapped(*paragraphs: str) -> list[str]:
-    wrap = textwrap.TextWrapper(_WIDTH, subsequent_indent="  ", break_on_hyphens=False).wrap
-    return [line for text in paragraphs for line in wrap(text) or [""]]
-
-
-def summary(metrics: Metrics) -> str:
-    """Return what the command prints: the answers, the table of sources, and what was read.
-
-    For a run in stages the table is the main answer, and comes first.
-    """
-    asked = [a for a in answers(metrics) if a.name != "Probe" or a.verdict != NOT_RUN]
-    said, table = (
-        _wrapped(answer(metrics), "", *(f"{a.name}: {a.line}" for a in asked), ""),
-        _table(metrics),
-    )
-    lines = table + said if len(metrics["stages"] or ()) > 1 else said + table
-    lines += _wrapped(*stage_notes(metrics), *what_was_read(metrics))
+    blocks = [wrapped(said.headline, *said.cautions)]
+    for title, rows in said.tables.items():
+        more = [f"The report has all {len(rows) - 1:,} rows."] * (len(rows) > _MOST_LINES)
+        blocks.append([f"{title}, and 95% intervals:", *aligned(rows[:_MOST_LINES]), *more])
+    blocks += [wrapped(*(f"{a.name}: {a.line}" for a in said.answers)), wrapped(*said.read)]
     # A label of the user's must not reach the terminal as a control sequence.
-    return "\n".join(
-        "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
+    return "\n\n".join(
+        "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+        for lines in blocks
+        if lines
     )

@@ -34,14 +34,17 @@ def _with_options(declared: type) -> Callable[[click.Command], click.Command]:
 @_with_options(Options)
 @click.command()
 def audit(**options: Any) -> None:
-    """Say what your own model kept and forgot, and whether it shows the order of its training."""
-    from recency.auditing import wording
+    """Say what training changed in your own model, and what it kept and forgot."""
     from recency.auditing.run import audit
     from recency.models.processes import join_until_exit
 
     metrics = audit(distributed=True, **options)
     if join_until_exit(options["device"]).leads:
-        click.echo(f"{wording.summary(metrics)}\nReport: {Path(options['out']) / 'report.html'}")
+        click.echo(metrics.summary())
+        out = options["out"]
+        click.echo(
+            f"Report: {Path(out, 'report.html')}" if out else "Add --out FOLDER for a report."
+        )
 
 
 @_with_options(DateOptions)
@@ -53,9 +56,9 @@ def date(**options: Any) -> None:
 
     frame = date(**options)
     write_csv(frame, sys.stdout)
-    calibration, order = frame.attrs["calibration"], frame.attrs["order_verdict"] or "not tested"
+    calibration = frame.attrs["calibration"]
     click.echo(
-        f"The audit's verdict on the probe: {frame.attrs['verdict']}; on order: {order}. On its "
+        f"The audit's verdict on the probe: {frame.attrs['verdict']}. On its "
         f"{calibration['entities']} held-out items: accuracy {calibration['accuracy']:.2f}, "
         f"expected calibration error {calibration['expected_error']:.2f}.",
         err=True,

@@ -1,10 +1,6 @@
 """Read a trainer's datasets outside its training: their samples, their columns, their identity."""
 
-import gc
 import hashlib
-import itertools
-import sys
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -43,9 +39,9 @@ def is_packed(data: Any) -> bool:
 
 
 def identity(data: Any) -> str:
-    """Hash a dataset's length and some of its examples. A stream is never the same twice."""
+    """Hash a dataset's length and some of its examples. All streams count as one."""
     if is_stream(data):
-        return uuid.uuid4().hex
+        return "stream"
     with undisturbed():
         some = [data[at] for at in np.linspace(0, len(data) - 1, _TRIED).astype(int).tolist()]
     ids = [plain(e.get("input_ids", dict(e))) if isinstance(e, Mapping) else e for e in some]
@@ -58,7 +54,7 @@ def _key(sample: Sample) -> bytes:
     return hashlib.blake2b(ids.tobytes(), digest_size=12).digest()
 
 
-class Columns:
+class KeptColumns:
     """Finds a dataset's own columns for a sample by its tokens, which is all that a batch has left.
 
     Args:
@@ -66,9 +62,17 @@ class Columns:
         data: One of its datasets.
         names: The columns to find.
         paired: Whether each example has a rejected answer too.
+        unpacked: The datasets as they were before packing, which are read if `data` is packed.
     """
 
-    def __init__(self, trainer: "Trainer", data: Any, names: Sequence[str], paired: bool) -> None:
+    def __init__(
+        self,
+        trainer: "Trainer",
+        data: Any,
+        names: Sequence[str],
+        paired: bool,
+        unpacked: Sequence[Any] | None = None,
+    ) -> None:
         self._trainer, self._names, self._paired = trainer, list(names), paired
         if is_stream(data):
             raise RecencyError(
@@ -82,7 +86,11 @@ class Columns:
                     f"The trainer's dataset has no column {missing[0]} to keep. It has "
                     f"{', '.join(data[0])}. Leave that column in when you tokenize."
                 )
-            self._values = self._before_packing(data) if missing else self._index(data)
+            self._values = (
+                self._before_packing(data, unpacked or ())
+                if missing
+                else self._index(examples(data))
+            )
 
     def __call__(self, sample: Sample) -> dict[str, Any]:
         """Return a sample's columns. Rows that have the same tokens take turns."""
@@ -93,49 +101,31 @@ class Columns:
     def _keys(self, example: Any) -> Iterator[bytes]:
         return (_key(s) for _, s in split_batch(collated(self._trainer, example), self._paired))
 
-    def _index(self, data: Any) -> dict[bytes, list[tuple[Any, ...]]]:
+    def _index(self, rows: Iterable[Any]) -> dict[bytes, list[tuple[Any, ...]]]:
         index: dict[bytes, list[tuple[Any, ...]]] = {}
-        for example in examples(data):
+        for example in rows:
             for key in self._keys(example):
                 index.setdefault(key, []).append(tuple(plain(example[n]) for n in self._names))
         return index
 
-    def _before_packing(self, packed: Any) -> dict[bytes, list[tuple[Any, ...]]]:
-        """Take the columns from the datasets in memory whose examples tokenize to these samples.
-
-        TRL keeps no reference to the dataset that it was given, so that has to be searched for.
-        """
+    def _before_packing(
+        self, packed: Any, unpacked: Sequence[Any]
+    ) -> dict[bytes, list[tuple[Any, ...]]]:
+        """Take the columns from the user's datasets, tokenized as the trainer tokenized them."""
+        trainer, names = self._trainer, ", ".join(self._names)
+        how = trainer.processing_class, trainer.args, False
+        formatting = getattr(trainer, "_formatting_func", None)
+        found = self._index(
+            example
+            for data in unpacked
+            if {*self._names} <= {*data.column_names}
+            for example in examples(trainer._prepare_dataset(data, *how, formatting, "kept"))
+        )
         wanted = {key for example in examples(packed) for key in self._keys(example)}
-        kind = sys.modules["datasets"].Dataset
-        found: dict[bytes, list[tuple[Any, ...]]] = {}
-        for data in [thing for thing in gc.get_objects() if issubclass(type(thing), kind)]:
-            if not {*self._names} <= {*data.column_names} or not self._may_hold(data, wanted):
-                continue
-            for key, rows in self._index(self._tokenized(data)).items():
-                if key in wanted and not any(row in rows for row in found.setdefault(key, rows)):
-                    raise RecencyError(
-                        f"Two datasets in memory give one sample different values of "
-                        f"{', '.join(self._names)}. Delete the one that you do not train on."
-                    )
-        if 2 * len(found) <= len(wanted):
+        if 2 * len(wanted & found.keys()) <= len(wanted):
             raise RecencyError(
-                f"Packing has dropped the columns {', '.join(self._names)}, and no dataset in "
-                "memory has them for these samples. Hold the dataset in a variable until "
-                "log_exposures is called, and pack with the strategy bfd, which keeps samples "
-                "whole."
+                f"Packing has dropped the columns {names}. Pass the datasets that have them, as in "
+                "log_exposures(..., dataset=[train, evaluation]), and pack with the strategy bfd, "
+                "which keeps samples whole."
             )
         return found
-
-    def _may_hold(self, data: Any, wanted: set[bytes]) -> bool:
-        places = np.unique(np.linspace(0, len(data) - 1, _TRIED).astype(int))
-        try:
-            some = self._tokenized(data.select(places))
-            return not wanted.isdisjoint(itertools.chain(*map(self._keys, examples(some))))
-        except Exception:  # It is some other dataset, which this trainer cannot even read.
-            return False
-
-    def _tokenized(self, data: Any) -> Any:
-        trainer = self._trainer
-        return trainer._prepare_dataset(
-            data, trainer.processing_class, trainer.args, False, None, "kept"
-        )

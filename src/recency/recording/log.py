@@ -18,12 +18,14 @@ from transformers import PreTrainedTokenizerBase
 from recency.plumbing.errors import RecencyError, first_line
 from recency.recording import files, record
 from recency.recording.batches import split_batch
+from recency.recording.origins import find_origin, free_name, hub_revision, up_to
 from recency.recording.record import END, LOG_FORMAT, SAVE, START, Mark
 from recency.recording.samples import Sample
 from recency.recording.weights import Fingerprint, fingerprint
 
 _MOST_HELD_OUT = 10_000
 _OWN_COLUMNS = "step stage lr shuffled text input_ids labelled format_version".split()
+_FAULT = "a fault of the logger left some samples out"
 Batch = Mapping[str, Any]
 
 
@@ -84,11 +86,16 @@ class ExposureLog:
         return self._now.stage
 
     @contextmanager
-    def forgiving(self, outcome: str) -> Iterator[None]:
-        """Turn any error inside into a warning that ends in `outcome`, once for each outcome."""
+    def forgiving(self, outcome: str, loses_rows: bool = False) -> Iterator[None]:
+        """Turn any error inside into a warning that ends in `outcome`, once for each outcome.
+
+        With `loses_rows`, the record says from then on that the log is not whole.
+        """
         try:
             yield
         except Exception as error:  # whatever it is, the user's training matters more
+            if loses_rows:
+                self._now = replace(self._now, gap=self._now.gap or _FAULT)
             if outcome not in self._faults:
                 self._faults.add(outcome)
                 warnings.warn(f"{self.path}: {first_line(error)}; {outcome}.", stacklevel=4)
@@ -101,28 +108,31 @@ class ExposureLog:
     def _begin(self, weights: Fingerprint | None) -> None:
         """Find the moment of the earlier log from which this training goes on, and cut it there."""
         now, marks = self._now, record.read_record(self.path)
-        origin = _origin(marks, weights, now.own_step)
+        origin = find_origin(marks, weights, now.own_step)
         if now.own_step and not marks:  # It resumes a log of format 1 or 2, or has none.
             origin = now
-        marks = _up_to(marks, origin.step) if origin else []
+        marks = up_to(marks, origin.step) if origin else []
         step = origin.step if origin else 0
         last, digest, copy = files.cut_back(self.path, step, marks)
         resumes = origin is not None and 0 < now.own_step == origin.own_step
         if copy and not resumes:
             reason = f"those of its step {step}" if step else "not those on which it ended"
             self._say(f"the weights are {reason}, so the earlier log was moved to {copy.name}")
+        gap = origin.gap if origin else None
         if now.own_step and last < (step or now.own_step):
-            self._say(f"training resumes after step {now.own_step}, and it lacks earlier steps")
-        self._marks, self._now = marks, replace(now, step=step or now.own_step, digest=digest)
+            gap = f"training resumed after step {now.own_step}, and the log lacks earlier steps"
+        if gap and gap not in {mark.gap for mark in marks}:
+            self._say(gap)
+        self._marks = marks
+        self._now = replace(now, step=step or now.own_step, digest=digest, gap=gap)
         same = origin and marks and now.data == origin.data and now.stage in ("", origin.stage)
         if origin and resumes and same:
             self._now = replace(self._now, stage=origin.stage)
             return
         taken = {mark.stage for mark in marks} or ({record.FIRST_STAGE} if last else set())
-        self._now = replace(self._now, stage=_free_name(now.stage, taken))
+        self._now = replace(self._now, stage=free_name(now.stage, taken))
         source = getattr(self._model, "name_or_path", None)
-        revision = getattr(getattr(self._model, "config", None), "_commit_hash", None)
-        self._mark(START, weights, source, revision)
+        self._mark(START, weights, source, hub_revision(self._model, weights))
 
     def _say(self, text: str) -> None:
         warnings.warn(f"{self.path}: {text}.", stacklevel=4)
@@ -146,7 +156,7 @@ class ExposureLog:
                 `attention_mask` and `position_ids`, and the keys to keep.
             paired: Whether the second half of the rows are rejected answers, which are left out.
         """
-        with self.forgiving("such batches are missing from the log"):
+        with self.forgiving("such batches are missing from the log", loses_rows=True):
             self._waiting += list(self._rows(batch, paired))
 
     def step(
@@ -164,11 +174,12 @@ class ExposureLog:
         """
         rows, self._waiting, now = self._waiting, [], self._now
         self._now = now = replace(now, step=now.step + 1, own_step=now.own_step + 1)
-        with self.forgiving("some steps are missing from the log"):
+        with self.forgiving("some steps are missing from the log", loses_rows=True):
             if distributed.is_initialized():
                 shares: list[Any] = [None] * distributed.get_world_size()
-                distributed.all_gather_object(shares, rows)
-                rows = [row for share in shares for row in share]
+                distributed.all_gather_object(shares, (rows, now.gap))
+                rows = [row for share, _ in shares for row in share]
+                self._now = now = replace(now, gap=next((gap for _, gap in shares if gap), None))
             self.tokens += sum(len(row["input_ids"]) for row in rows)
             if not self._writes or skipped:
                 return
@@ -207,15 +218,31 @@ class ExposureLog:
             others = (row for row in files.read_rows(path) if files.stage_of(row) != self.stage)
             files.rewrite(path, itertools.chain(others, rows))
 
-    def rewind(self, step: int) -> None:
-        """Drop the rows after `step`, because the model went back to its weights of that step."""
+    def go_back(self, step: int) -> None:
+        """Note that the model has gone back to its checkpoint of the trainer's `step`.
+
+        The later rows stay, so that training can still resume from a later checkpoint.
+        """
+        saves = (mark for mark in self._marks if (mark.stage, mark.own_step) == (self.stage, step))
+        self._now = next(saves, self._now)
+
+    def warn_unless_kept_outside(self, folder: str) -> None:
+        """Warn if the model from which this stage starts is saved nowhere but in `folder`."""
         now = self._now
-        self._now = replace(now, step=now.step - now.own_step + step, own_step=step)
-        if self._writes and step < now.own_step:
-            with self.forgiving(f"the log still goes on past step {step}"):
-                self._marks = [mark for mark in self._marks if mark.step <= self._now.step]
-                digest = files.cut_back(self.path, self._now.step, self._marks)[1]
-                self._now = replace(self._now, digest=digest)
+        if not self._marks or self._marks[-1].event != START or now.step == self._marks[0].step:
+            return
+        stale = {mark.model for mark in self._marks if mark.step < now.step}
+        names = {m.model for m in self._marks if m.step == now.step and m.model} - stale
+        places = [(self.path.parent / name).resolve() for name in names]
+        if not any(
+            any(place.glob("*.safetensors")) and not place.is_relative_to(Path(folder).resolve())
+            for place in places
+        ):
+            self._say(
+                f"the model from which stage {now.stage} starts is saved nowhere outside this "
+                "trainer's output_dir, where it can be overwritten or deleted. To have each stage "
+                "measured apart, call trainer.save_model(folder) with a new folder after each one"
+            )
 
     def _rows(self, batch: Batch, paired: bool) -> Iterator[files.Row]:
         for row, sample in split_batch(batch, paired):
@@ -223,34 +250,6 @@ class ExposureLog:
             tokens = {"input_ids": sample.ids.tolist(), "labelled": sample.spans()}
             text = sample.text(self._tokenizer)
             yield {**kept, "text": text, **tokens, "format_version": LOG_FORMAT}
-
-
-def _origin(marks: Sequence[Mark], weights: Fingerprint | None, start: int) -> Mark | None:
-    """Return the recorded moment that training goes on from, after `start` steps of its own.
-
-    Where weights cannot be compared, or a loop never recorded its checkpoint, the caller's word is
-    taken that it resumes the last stage.
-    """
-    found = record.locate(marks, weights)
-    if found and start:  # The end of one stage is also the start of the next.
-        found = next((m for m in marks if (m.step, m.own_step) == (found.step, start)), found)
-    if found or not (start and marks):
-        return found if found and found.step else None
-    last = marks[-1]
-    if weights and last.weights and last.data is not None:
-        return None
-    return replace(last, step=last.step - last.own_step + start, own_step=start)
-
-
-def _up_to(marks: Sequence[Mark], step: int) -> list[Mark]:
-    """Return the marks until `step`, without those of a stage that only begins there."""
-    return list(itertools.takewhile(lambda m: m.step + (m.event == START) <= step, marks))
-
-
-def _free_name(wanted: str, taken: set[str]) -> str:
-    numbers = itertools.count(2 if wanted else len(taken) + 1)
-    names = (f"{wanted} ({number})" if wanted else str(number) for number in numbers)
-    return next(name for name in itertools.chain([wanted], names) if name and name not in taken)
 
 
 def log_path(path: str | os.PathLike[str]) -> Path:

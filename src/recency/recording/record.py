@@ -17,7 +17,7 @@ import numpy as np
 from recency.plumbing.errors import RecencyError, first_line
 from recency.recording.weights import Fingerprint
 
-LOG_FORMAT = 3
+LOG_FORMAT = 4
 FIRST_STAGE = "1"  # also the stage of rows in formats 1 and 2, which name none
 START, SAVE, END = "start", "save", "end"
 _MODULUS = 2**128
@@ -56,6 +56,7 @@ class Mark:
         shuffled: Whether the stage's samples come in a random order.
         data: What identifies a trainer's dataset. A loop of the user's own has none.
         keep: The dataset's columns that the stage's rows carry.
+        gap: Why the log is only part of the run up to here, or None if it is all of it.
     """
 
     event: str
@@ -69,6 +70,7 @@ class Mark:
     shuffled: bool = False
     data: str | None = None
     keep: Sequence[str] = ()
+    gap: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return the mark as a line of the record holds it."""
@@ -105,12 +107,17 @@ def read_record(log: Path) -> list[Mark]:
 def locate(marks: Sequence[Mark], weights: Fingerprint | None) -> Mark | None:
     """Return the latest of the marks whose weights are nearest to `weights`, within rounding.
 
+    A mark with the very same parameters comes before one that has added tokens or an adapter too.
     There is none if the weights fit the start of the run and a later moment equally well, as do
     those of the base model under an adapter that cannot be merged.
     """
-    gaps = [weights.distance(m.weights) if weights and m.weights else math.inf for m in marks]
-    least = min(gaps, default=math.inf)
-    nearest = [mark for mark, gap in zip(marks, gaps, strict=True) if gap == least < math.inf]
+    fits = [
+        (mark, (len({*weights.names} ^ {*mark.weights.names}), gap))
+        for mark in marks
+        if weights and mark.weights and (gap := weights.distance(mark.weights)) < math.inf
+    ]
+    least = min((misfit for _, misfit in fits), default=None)
+    nearest = [mark for mark, misfit in fits if misfit == least]
     if not nearest or nearest[0].step == marks[0].step < nearest[-1].step:
         return None
     return nearest[-1]

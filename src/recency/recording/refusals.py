@@ -13,12 +13,17 @@ if TYPE_CHECKING:
     from transformers import Trainer
 
 _OF_TRL = ("SFTTrainer", "DPOTrainer", "KTOTrainer")
+_COPIED = "_Unsloth"  # Unsloth copies each of TRL's trainers, as in _UnslothSFTTrainer.
 _OWN_LOOP = "Log the samples that it learns from with recency.ExposureLog, or train without a log."
 
 
 def require_loggable(trainer: "Trainer") -> None:
     """Refuse a trainer unless each process's batches are whole samples of a causal model."""
-    kinds = [kind.__name__ for kind in type(trainer).__mro__ if kind.__module__.startswith("trl.")]
+    kinds = [
+        kind.__name__.removeprefix(_COPIED)
+        for kind in type(trainer).__mro__
+        if kind.__module__.startswith("trl.") or kind.__name__.startswith(_COPIED)
+    ]
     if kinds and kinds[0] not in _OF_TRL:
         raise RecencyError(
             f"{kinds[0]} does not train on the text of its batches as it stands. Of TRL's "

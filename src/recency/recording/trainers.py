@@ -31,6 +31,7 @@ def log_exposures(
     *,
     watch: bool = False,
     tokenizer: PreTrainedTokenizerBase | None = None,
+    dataset: Any = None,
 ) -> None:
     """Make a trainer log each sample that it trains on. Call this before `trainer.train()`.
 
@@ -46,9 +47,9 @@ def log_exposures(
         keep: Columns of the datasets, such as a source or an id, to carry into the log.
         watch: Whether to add the loss on each earlier stage and source to the trainer's own logs.
         tokenizer: By default the trainer's `processing_class`, or its collator's tokenizer.
+        dataset: Under TRL's packing, which drops the columns to keep, the dataset that the trainer
+            was given, or a list of it and the evaluation sets.
     """
-    if not isinstance(stage, str | int | None):
-        raise RecencyError("The third argument is the stage's name. Pass a tokenizer by keyword.")
     path, keep = log_path(path), kept_columns(keep)
     require_loggable(trainer)
     tokenizer = (
@@ -61,7 +62,7 @@ def log_exposures(
     logging = next((c for c in trainer.callback_handler.callbacks if isinstance(c, _Logging)), None)
     if logging and logging.log is None:
         raise RecencyError("This trainer already has a log. Call log_exposures once for a stage.")
-    (logging or _Logging(trainer)).prepare(path, tokenizer, stage, keep, watch)
+    (logging or _Logging(trainer)).prepare(path, tokenizer, stage, keep, watch, dataset)
 
 
 class _Logging(TrainerCallback):
@@ -70,7 +71,7 @@ class _Logging(TrainerCallback):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self.log: Any = None  # the ExposureLog of the latest stage
-        self._paired = any(kind.__name__ == "DPOTrainer" for kind in type(trainer).__mro__)
+        self._paired = any(kind.__name__.endswith("DPOTrainer") for kind in type(trainer).__mro__)
         self._lr: float | None = None
         self._watched: watching.Watched = {}
         self._watched_at = self._watched_tokens = 0
@@ -82,10 +83,12 @@ class _Logging(TrainerCallback):
         stage: str | None,
         keep: list[str],
         watch: bool,
+        unpacked: Any,
     ) -> None:
         """Set what the next stage is to log, and attach to the trainer if that is not done yet."""
         self._keep, self._watches = keep, watch
-        self._columns: dict[int, tuple[Any, examples.Columns]] = {}
+        self._unpacked = unpacked if isinstance(unpacked, list | tuple | None) else [unpacked]
+        self._columns: dict[int, tuple[Any, examples.KeptColumns]] = {}
         for data in (self._trainer.train_dataset, *self._evaluation_sets()):
             self._columns_of(data)
         self._open = functools.partial(ExposureLog, path, tokenizer, stage=stage, keep=keep)
@@ -127,11 +130,13 @@ class _Logging(TrainerCallback):
         given = self._trainer.eval_dataset
         return list(given.values()) if isinstance(given, dict) else [] if given is None else [given]
 
-    def _columns_of(self, data: Any) -> examples.Columns | None:
+    def _columns_of(self, data: Any) -> examples.KeptColumns | None:
         if not self._keep:
             return None
         if id(data) not in self._columns:
-            found = examples.Columns(self._trainer, data, self._keep, self._paired)
+            found = examples.KeptColumns(
+                self._trainer, data, self._keep, self._paired, self._unpacked
+            )
             self._columns[id(data)] = data, found
         return self._columns[id(data)][1]
 
@@ -151,6 +156,7 @@ class _Logging(TrainerCallback):
         self._train_columns = self._columns_of(trainer.train_dataset)
         start, data = trainer.state.global_step, examples.identity(trainer.train_dataset)
         self.log = self._open(start, _shuffles(trainer), model=trainer.model, data=data)
+        self.log.warn_unless_kept_outside(trainer.args.output_dir)
         self.log.hold_out(self._held_out())
         shared: list[watching.Watched] = [{}]
         if self._watches and trainer.is_world_process_zero():
@@ -193,8 +199,8 @@ class _Logging(TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if args.load_best_model_at_end and state.best_model_checkpoint:
-            with self.log.forgiving("the log goes on past the best step"):
-                self.log.rewind(int(state.best_model_checkpoint.rpartition("-")[2]))
+            with self.log.forgiving("the best step is not recorded"):
+                self.log.go_back(int(state.best_model_checkpoint.rpartition("-")[2]))
         self.log.saved(args.output_dir, last=True)
 
 

@@ -1,7 +1,8 @@
 """Know a model by a few of its weights, however it was saved, sharded, rounded or merged.
 
-A fingerprint holds 64 values from the start of every parameter. Rounding to half precision moves
-each value by a known share of itself, so the small values still tell two runs apart.
+A fingerprint holds 64 values from the start of every parameter, and one from each of the last
+rows of the tables of tokens, where added tokens are. Rounding to half precision moves each value by
+a known share of itself, so the small values still tell two runs apart.
 """
 
 import base64
@@ -9,10 +10,12 @@ import copy
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import safe_open
 
 _PLACES = np.arange(64) * 7919 % 2**14  # Tokens that are added to a vocabulary move none of them.
 _WRAPPERS = {
@@ -22,7 +25,8 @@ _WRAPPERS = {
 # The relative error of two roundings. That of float32 allows for another order of summation.
 _ROUNDING = {torch.bfloat16: 2.0**-7, torch.float16: 2.0**-10, torch.float32: 2.0**-16}
 _SUBNORMAL = 2.0**-13  # Below this, float16 has a fixed spacing.
-_RELATED = 0.15  # Fine-tunes of one model correlate near 1, and independent runs near 0.
+_LAST_BLOCKS = 16  # of 64 rows each, in a table of tokens
+_OF_LORA = ".lora_"
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,8 @@ class Fingerprint:
     """A sample of the weights that a model computes with.
 
     Attributes:
-        names: The parameters, without the names of any wrappers.
+        names: The parameters, without the names of any wrappers. A block of a table's rows is
+            named as in `embed_tokens.weight[64:128]`.
         values: Their sampled weights with any adapter merged in, (parameter, place).
         rounding: The relative error that each parameter's precision allows, (parameter,).
         adapted: The most that an adapter added to each parameter's values, (parameter,). Rounding
@@ -42,32 +47,43 @@ class Fingerprint:
     rounding: np.ndarray
     adapted: np.ndarray
 
-    def _shared(self, other: "Fingerprint") -> tuple[np.ndarray, np.ndarray] | None:
-        """Return the places in each of the parameters that both have, or None if those are few."""
-        _, ours, theirs = np.intersect1d(self.names, other.names, return_indices=True)
-        return (ours, theirs) if 2 * len(ours) > min(len(self.names), len(other.names)) else None
+    @property
+    def is_quantised(self) -> bool:
+        """Whether an adapter lay on layers whose own weights could not be read."""
+        return not {_adapted_weight(name) for name in self.names if _OF_LORA in name} <= {
+            *self.names
+        }
 
-    def distance(self, other: "Fingerprint") -> float:
-        """Return the mean gap between the weights, or infinity if rounding cannot explain it."""
-        if (shared := self._shared(other)) is None:
-            return np.inf
-        ours, theirs = shared
+    def _gaps(self, other: "Fingerprint") -> tuple[np.ndarray, np.ndarray]:
+        """Compare the parameters that both have. LoRA's own count only where it is not merged.
+
+        Returns:
+            Each one's mean gap, (parameter,), and whether rounding explains it, (parameter,). Both
+            are empty if the two share only constants, as any two new models do.
+        """
+        names, ours, theirs = np.intersect1d(self.names, other.names, return_indices=True)
+        shared = set(names)
+        used = [_OF_LORA not in name or _adapted_weight(name) not in shared for name in names]
+        ours, theirs = ours[used], theirs[used]
+        if not np.ptp(self.values[ours], axis=1).any():
+            return np.zeros(0), np.zeros(0, bool)
         gaps = np.abs(self.values[ours] - other.values[theirs])
         rounding = np.maximum(self.rounding[ours], other.rounding[theirs])[:, None]
         adapted = np.maximum(self.adapted[ours], other.adapted[theirs])[:, None]
         allowed = rounding * (np.abs(self.values[ours]) + 8 * adapted + _SUBNORMAL)
-        return float(gaps.mean()) if (gaps <= allowed).all() else np.inf
+        return gaps.mean(1), (gaps <= allowed).all(1)
 
-    def is_related(self, other: "Fingerprint") -> bool:
-        """Say whether one of the two models could have been fine-tuned from the other."""
-        if (shared := self._shared(other)) is None:
-            return False
-        ours, theirs = (
-            _centred_units(self.values[shared[0]]),
-            _centred_units(other.values[shared[1]]),
-        )
-        varied = ours.any(1) & theirs.any(1)
-        return bool((ours * theirs)[varied].sum() >= _RELATED * varied.sum())
+    def distance(self, other: "Fingerprint") -> float:
+        """Return the mean gap between the weights, or infinity if rounding cannot explain it."""
+        gaps, explained = self._gaps(other)
+        return float(gaps.mean()) if len(gaps) and explained.all() else np.inf
+
+    def is_mostly(self, other: "Fingerprint") -> bool:
+        """Say whether most whole parameters are equal, as when only a head was not restored."""
+        whole = [at for at, name in enumerate(self.names) if "[" not in name]
+        numbers = np.column_stack([self.values, self.rounding, self.adapted])[whole]
+        explained = self.of([self.names[at] for at in whole], numbers)._gaps(other)[1]
+        return bool(4 * explained.sum() > 3 * len(explained))
 
     def to_json(self) -> dict[str, Any]:
         """Return the fingerprint as plain values, with its numbers as base64 of float32."""
@@ -91,9 +107,8 @@ def same_weights(first: Fingerprint | None, second: Fingerprint | None) -> bool:
     return bool(first and second and first.distance(second) < np.inf)
 
 
-def _centred_units(rows: np.ndarray) -> np.ndarray:
-    centred = rows.astype(float) - rows.astype(float).mean(1, keepdims=True)
-    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
+def _adapted_weight(name: str) -> str:
+    return f"{name.partition(_OF_LORA)[0]}.weight"
 
 
 def is_sharded(model: torch.nn.Module) -> bool:
@@ -106,28 +121,48 @@ def fingerprint(model: torch.nn.Module) -> Fingerprint | None:
     """Sample the weights of `model`, or return None under FSDP 1, whose shards have no shapes."""
     if any(type(part).__name__ == "FullyShardedDataParallel" for part in model.modules()):
         return None
-    rows = {
-        ".".join(part for part in name.split(".") if part and part not in _WRAPPERS): row
-        for name, row in _rows(model, "")
-    }
-    return Fingerprint.of(list(rows), np.stack(list(rows.values()))) if rows else None
+    shapes = [getattr(p, "ds_shape", p.shape) for p in model.parameters() if _is_readable(p)]
+    tokens = max((shape[0] for shape in shapes if len(shape) == 2), default=0)
+    return _named(_rows(model, "", tokens))
 
 
-def _rows(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each parameter's name and numbers. A quantised layer shows its adapter's instead."""
-    if _is_adapter_layer(module) and all(map(_is_readable, module.parameters())):
-        yield from _merged_rows(module, prefix)
-        return
+def fingerprint_of_files(folder: Path) -> Fingerprint | None:
+    """Sample the weights in a model's folder without loading the model."""
+
+    def rows() -> Iterator[tuple[str, np.ndarray]]:
+        for path in folder.glob("model*.safetensors"):
+            with safe_open(path, "pt") as file:
+                for name in file.keys():  # noqa: SIM118, since the file is no mapping
+                    if _is_readable(weights := file.get_tensor(name)):
+                        yield from _rows_of(name, weights, weights, 0)
+
+    return _named(rows())
+
+
+def _named(rows: Iterator[tuple[str, np.ndarray]]) -> Fingerprint | None:
+    bare = {".".join(p for p in name.split(".") if p and p not in _WRAPPERS): r for name, r in rows}
+    return Fingerprint.of(list(bare), np.stack(list(bare.values()))) if bare else None
+
+
+def _rows(module: torch.nn.Module, prefix: str, tokens: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each parameter's name and numbers, where a table of tokens has `tokens` rows.
+
+    An adapted layer shows its merged weights, unless it is quantised, and LoRA's own beside them.
+    """
+    merges = _is_adapter_layer(module) and all(map(_is_readable, module.parameters()))
+    if merges:
+        yield from _merged_rows(module, prefix, tokens)
     for name, parameter in module.named_parameters(recurse=False):
-        if _is_readable(parameter):
-            values = _sampled(_whole(parameter))
-            yield f"{prefix}.{name}", _row(values, values)
+        if _is_readable(parameter) and not merges:
+            whole = _whole(parameter)
+            yield from _rows_of(f"{prefix}.{name}", whole, whole, tokens)
     for name, child in module.named_children():
-        if name != "original_module":  # PEFT keeps it beside the copy that it trains.
-            yield from _rows(child, f"{prefix}.{name}")
+        # PEFT keeps `original_module` beside the copy that it trains.
+        if name.startswith("lora_") if merges else name != "original_module":
+            yield from _rows(child, f"{prefix}.{name}", tokens)
 
 
-def _merged_rows(layer: Any, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
+def _merged_rows(layer: Any, prefix: str, tokens: int) -> Iterator[tuple[str, np.ndarray]]:
     """Let PEFT merge a float32 copy of one adapted layer, and sample that."""
     copies = {
         id(part): torch.nn.Parameter(_whole(part).to(torch.float32, copy=True), False)
@@ -135,13 +170,28 @@ def _merged_rows(layer: Any, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
     }
     merged = copy.deepcopy(layer, copies)
     base = merged.get_base_layer()
-    before = {name: _sampled(part) for name, part in base.named_parameters()}
     with warnings.catch_warnings(action="ignore"):  # It may be merged already.
         while _is_adapter_layer(merged):
             merged.merge()
             merged = merged.base_layer
-    for name, part in base.named_parameters():
-        yield f"{prefix}.{name}", _row(_sampled(part), before[name])
+    for name, stored in layer.get_base_layer().named_parameters():
+        yield from _rows_of(f"{prefix}.{name}", base.get_parameter(name), _whole(stored), tokens)
+
+
+def _rows_of(
+    name: str, weights: torch.Tensor, stored: torch.Tensor, tokens: int
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Sample one parameter, whose `weights` are those `stored` with any adapter merged in."""
+    places = {name: _PLACES % weights.numel()}
+    if weights.ndim == 2 and len(weights) == tokens:
+        for start in range(0, tokens, len(_PLACES))[-_LAST_BLOCKS:]:
+            rows = np.arange(start, min(start + len(_PLACES), tokens))
+            places[f"{name}[{start}:{rows[-1] + 1}]"] = (
+                np.resize(rows, len(_PLACES)) * weights.shape[1]
+            )
+    for part, chosen in places.items():
+        at = torch.from_numpy(chosen).to(weights.device)
+        yield part, _row(*(tensor.flatten()[at].float().cpu() for tensor in (weights, stored)))
 
 
 def _is_adapter_layer(module: torch.nn.Module) -> bool:
@@ -163,11 +213,6 @@ def _whole(parameter: Any) -> torch.Tensor:
         with deepspeed.zero.GatheredParameters(parameter):
             return parameter.detach().clone()
     return parameter.full_tensor() if hasattr(parameter, "full_tensor") else parameter.detach()
-
-
-def _sampled(weights: torch.Tensor) -> torch.Tensor:
-    places = torch.from_numpy(_PLACES % weights.numel()).to(weights.device)
-    return weights.flatten()[places].float().cpu()
 
 
 def _row(values: torch.Tensor, stored: torch.Tensor) -> np.ndarray:

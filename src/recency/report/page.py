@@ -5,7 +5,7 @@ import json
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,6 @@ from recency.report.terms import terms_in
 from recency.report.views import View
 
 TEXT_FILE = "report-text.js"
-# A path that is all of a text may have spaces in it, and one inside a sentence has none.
-_PATH = re.compile(
-    r"^(?:~|[A-Za-z]:|\\)?[/\\].*[/\\](?=[^/\\])|"
-    r"(?<![\w.:/…-])(?:~|[A-Za-z]:)?(?:[/\\][^\s/\\]+)+[/\\](?=\S)"
-)
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("page.js", "grid.js", "items.js", "curves.js", "centroids.js", "estimates.js")
 
@@ -105,6 +100,7 @@ def write_page(
         base64=_base64, embedded=_embedded, prose=_prose, terms=terms_in, unbroken=_unbroken
     )
     drawn = opening.picture or any(section.views for section in sections)
+    scripts = [Markup(vega()), *map(_asset, _SCRIPTS)] if drawn else [_asset("page.js")]
     page = environment.get_template("page.html").render(
         title=title,
         state=state,
@@ -115,21 +111,10 @@ def write_page(
         text_key=key,
         text_file=TEXT_FILE,
         style=_asset("page.css"),
-        scripts=[Markup(vega()), *map(_asset, _SCRIPTS)] if drawn else [],
+        scripts=scripts,
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
-
-
-def without_paths(value: Any) -> Any:
-    """Return nested values in which each absolute path is cut down to its last part."""
-    if isinstance(value, Mapping):
-        return {without_paths(key): without_paths(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(without_paths, value))
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **without_paths(vars(value)))
-    return _PATH.sub("…/", value) if isinstance(value, str) else value
 
 
 def _asset(name: str) -> Markup:

@@ -1,6 +1,5 @@
 """Put studies' verdicts into words, for the terminal and for the top of a report."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,16 +7,10 @@ from typing import Any
 from recency.evidence.declarations import Finding, Study
 from recency.evidence.seeds import Replication
 
-_WORDS = {
-    "names": {"an alias": "a name", "aliases": "names", "alias": "name", "Alias": "Name"},
-    "documents": {
-        "the alias": "the trained text",
-        "Alias": "Document",
-        "the answer": "the next token",
-        "an entity": "a document",
-        "entities": "documents",
-        "entity": "document",
-    },
+_SUBJECTS = {
+    "names": "In this run each alias is the entity's real name.",
+    "documents": "In this run an entity is a document, its alias is its trained text, and an "
+    "answer is the next token.",
 }
 
 
@@ -28,13 +21,11 @@ def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
         over = f"means and 95% intervals over {len(runs)} seeds"
     judged = [Replication(claim, runs) for claim in study.claims if claim.concerns(runs)]
     width = max((len(part.verdict) for part in judged), default=0)
-    lines = [
-        f"  {part.verdict:<{width}}  {worded(part.claim.text, runs)}: {part.estimate}"
-        for part in judged
-    ]
+    lines = [f"  {part.verdict:<{width}}  {part.claim.text}: {part.estimate}" for part in judged]
     return "\n".join(
         [
-            f"{name} on {runs[0]['stamp']['model']} ({worded(over, runs)})",
+            f"{name} on {runs[0]['stamp']['model']} ({over})",
+            *key_to_terms(runs),
             *lines,
             *headline(study, runs),
         ]
@@ -43,7 +34,7 @@ def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
 
 def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the study's opening sentence, if it has one. Several seeds get one each."""
-    return _numbered([worded(study.headline(m), runs) for m in runs] if study.headline else [])
+    return _numbered([study.headline(m) for m in runs] if study.headline else [])
 
 
 def opening(
@@ -91,15 +82,13 @@ def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[
         seeds = f"in {count} of {len(weightiest)} seeds, " if len(weightiest) > 1 else ""
         sentence, lead = f"{lead}{seeds}{text}.", ""
         sentences.append(sentence[0].upper() + sentence[1:])
-    return worded(" ".join(sentences), [run for runs in results.values() for run in runs])
+    return " ".join(sentences)
 
 
-def worded(text: str, runs: Sequence[Mapping[str, Any]]) -> str:
-    """Put a study's words about entities and aliases into those for documents or for real names."""
-    subjects = next((run.get("stamp", {}).get("subjects") for run in runs), None)
-    for usual, own in _WORDS.get(subjects or "", {}).items():
-        text = re.sub(rf"\b{usual}\b", own, text)
-    return text
+def key_to_terms(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Say what a study's words stand for, in a run on documents or on real names."""
+    subjects = {run.get("stamp", {}).get("subjects") for run in runs}
+    return [text for kind, text in _SUBJECTS.items() if kind in subjects]
 
 
 def _findings(

@@ -95,8 +95,9 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
     note = (
         "Each cell is a probe at one layer and token, and 0.5 is chance. The best cell is not the "
         "result, since the best of many is partly luck. The result chooses a cell without the "
-        "entities that it is then tested on, and dots mark its choices. Click a cell, or use the "
-        "arrow keys, to see its scores."
+        "entities that it is then tested on, and dots mark its choices. Grey cells come before "
+        "the entity is named, so they are the same for all and are not probed. The outline marks "
+        "the cell whose scores are shown: click another, or use the arrow keys."
     )
     return View("grid", "Probe accuracy by layer and token", note, data)
 

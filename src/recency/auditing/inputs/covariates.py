@@ -6,20 +6,26 @@ import numpy as np
 import pandas as pd
 
 from recency.plumbing.errors import RecencyError
+from recency.plumbing.paths import short_labels
 from recency.tables.cells import is_missing
 
+SOURCE = "source"  # the column that an audit reports by without being told to
 _FEW_LEVELS, _MOST_LEVELS = 12, 200
 
 
 def as_categories(texts: Sequence[str] | pd.Series) -> np.ndarray:
-    """Give all the spellings of a label that differ only in letter case one of those spellings."""
-    column = pd.Series(list(texts), dtype=object)
+    """Give all the spellings of a label that differ only in letter case one of those spellings.
+
+    A label that is a path is cut to its shortest distinct ending, since reports are sent on.
+    """
+    column = pd.Series(short_labels(texts), dtype=object)
     return column.groupby(column.str.casefold()).transform("max").to_numpy()
 
 
 def is_grouping(labels: pd.Series) -> bool:
     """Say whether a column sorts documents into a few groups, like a source and unlike an id."""
-    return labels.nunique() <= min(_MOST_LEVELS, len(labels) / 4)
+    share = 1 if labels.name == SOURCE else 0.25
+    return labels.nunique() <= min(_MOST_LEVELS, share * len(labels))
 
 
 def as_covariates(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:

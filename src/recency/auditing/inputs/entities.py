@@ -94,6 +94,7 @@ def read_entities(
         ranked if trained.all() else [NEVER, *ranked],
         clock,
         times,
+        np.full(len(times), np.nan),
         +dropped,
         covariates=as_covariates(covariates, [more for _, more, _ in kept]),
     )

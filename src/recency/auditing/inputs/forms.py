@@ -36,10 +36,17 @@ class Form:
     longest: int | None = None
 
 
-def _tokens(_: PreTrainedTokenizerBase, ids: Sequence[int], labels: Any, mask: Any) -> Sample:
+def _tokens(
+    _: PreTrainedTokenizerBase, ids: Sequence[int], labels: Any, real: Any, *masks: Any
+) -> Sample:
+    """Label tokens as TRL does, which heeds `completion_mask` only beside a completion's text."""
     if labels is not None:
         return Sample.of(ids, np.reshape(labels, len(ids)) != NO_LABEL)
-    return Sample.of(ids if mask is None else np.array(ids)[np.array(mask) != 0])
+    assistant, completed, prompt, completion = masks
+    used = [assistant, None if prompt is None or completion is None else completed]
+    flags = np.all([np.ones(len(ids)), *(mask for mask in used if mask is not None)], axis=0)
+    kept = slice(None) if real is None else np.array(real) != 0
+    return Sample.of(np.array(ids)[kept], flags[kept])
 
 
 def _chat(
@@ -70,37 +77,45 @@ def _conversation(tokenizer: PreTrainedTokenizerBase, *cells: Any) -> Sample:
 
 
 def _completed(
-    tokenizer: PreTrainedTokenizerBase, prompt: Any, completion: Any, tools: Any, settings: Any
+    tokenizer: PreTrainedTokenizerBase,
+    prompt: Any,
+    completion: Any,
+    tools: Any,
+    settings: Any,
+    text: Any,
 ) -> Sample:
     """Label the completion alone, with an EOS after plain text, as TRL does by default.
 
-    The completion begins at the first token that the prompt alone does not give.
+    The completion begins at the first token that the prompt alone does not give. Beside a column
+    `text`, TRL puts the EOS there instead.
     """
     if isinstance(prompt, list) or isinstance(completion, list):
         opening = _chat(tokenizer, prompt, tools, settings, opening=True)
         whole = _chat(tokenizer, prompt + completion, tools, settings)
     else:
-        end = tokenizer.eos_token or ""
-        text = f"{prompt}{str(completion).removesuffix(end)}{end}"
-        opening, whole = tokenizer([str(prompt), text], verbose=False)["input_ids"]
+        end = (tokenizer.eos_token or "") if text is None else ""
+        joined = f"{prompt}{str(completion).removesuffix(end)}{end}"
+        opening, whole = tokenizer([str(prompt), joined], verbose=False)["input_ids"]
     return Sample.of(whole, np.arange(len(whole)) >= len(os.path.commonprefix([opening, whole])))
 
 
 _OF_CHATS = ("tools", "chat_template_kwargs")
 LOGGED = Form(("input_ids", "labelled"), lambda _, ids, spans: Sample.spanned(ids, spans))
-_OTHERS = [
-    Form(("input_ids",), _tokens, ("labels", "attention_mask")),
+_MASKS = ("labels", "attention_mask", "assistant_masks", "completion_mask", "prompt", "completion")
+_OF_TRL = [  # in the order in which TRL prefers them
+    Form(("input_ids",), _tokens, _MASKS),
+    Form(("prompt", "completion"), _completed, (*_OF_CHATS, "text"), TRL_LENGTH),
     Form(("messages",), _conversation, _OF_CHATS, TRL_LENGTH),
     Form(("conversations",), _conversation, _OF_CHATS, TRL_LENGTH),
-    Form(("prompt", "completion"), _completed, _OF_CHATS, TRL_LENGTH),
 ]
 
 
-def candidates(text_column: str) -> list[Form]:
+def candidates(text_column: str | None, as_text: bool = False) -> list[Form]:
     """List the forms to look for, the preferred one first. A named column excludes the others."""
-    if text_column == "text":
-        return [LOGGED, Form(("text",)), *_OTHERS]
-    return [form for form in _OTHERS if form.columns == (text_column,)] or [Form((text_column,))]
+    plain = [Form((text_column or "text",))]
+    if as_text or text_column:
+        return [form for form in _OF_TRL if form.columns == (text_column,) and not as_text] or plain
+    return [LOGGED, *_OF_TRL, *plain]
 
 
 def parsed(cell: object, column: str) -> Any:

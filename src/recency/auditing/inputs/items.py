@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -35,17 +35,13 @@ class Clock(NamedTuple):
     source: str
 
 
-class Stage(NamedTuple):
-    """One run of fine-tuning in a log, with its first and last step and its claim to shuffle.
-
-    `rows` counts its samples if the logger wrote them all, and is otherwise 0.
-    """
+class Phase(NamedTuple):
+    """One stage of a log, with its first and last time, and whether it claims a random order."""
 
     name: str
     first: float
     last: float
     shuffled: bool
-    rows: int = 0
 
 
 class Texts(NamedTuple):
@@ -59,8 +55,9 @@ class Members(NamedTuple):
     """The stages that each document belongs to, with a row for each document and stage.
 
     Attributes:
-        rows: The columns `documents` (`TRAINED` or `HELD_OUT`), `document` (its place among those)
-            and `stage` (its place among the stages). A document's earlier stages come first.
+        rows: The columns `documents` (`TRAINED` or `HELD_OUT`), `document` (its place among those),
+            `stage` (its place among the stages) and `borrowed`, which says that an earlier stage
+            held this document out first. A document's earlier stages come first.
         labels: The text of each kept column and covariate in those rows; "" where it is missing.
     """
 
@@ -74,19 +71,7 @@ class Members(NamedTuple):
         return (rows["documents"] == TRAINED) & ~rows.duplicated(["documents", "document"])
 
 
-class Rates(NamedTuple):
-    """The learning rates at which the items were trained.
-
-    Attributes:
-        last: The rate at each item's last exposure, (item,).
-        doses: The sum of the rates of all its exposures, (item,). It is None if rows of one time
-            have different rates, since the rates then tell what the times do not.
-        source: Where the rates came from, in words.
-    """
-
-    last: np.ndarray
-    doses: np.ndarray | None
-    source: str
+_NO_TEXTS = Texts([], None)
 
 
 @dataclass(frozen=True)
@@ -98,19 +83,19 @@ class Items:
         cohorts: The groups that the probe tells apart.
         order: Those groups, oldest first, after `NEVER` if there is such a cohort.
         clock: What the times are.
-        times: What the test of order uses, which may be finer than cohorts; NaN for never seen.
+        times: Each item's last exposure, which may be finer than cohorts; NaN for never seen.
+        rates: The learning rate at each item's last exposure; NaN where it is not known.
         dropped: The number of rows that were left out, by reason.
         kind: `ENTITIES` or `DOCUMENTS`.
         covariates: Numbers or categories to adjust for, by name.
         groups: Ids that are equal for items that got their time from one document.
         blocks: Ids that are equal for items that must share a fold: names that share a document,
             and documents that are near-copies.
-        exposures: Every step at which each item was trained on; of an entity, the first and last.
+        starts: The time of each item's first exposure, if that may differ from its last.
         samples: Each document's trained tokens, unless it came as plain text.
         stages: The log's stages in turn. Any log has at least one, and a table of cohorts has none.
         since: The step at which the baseline model stands, if that is not the log's start.
-        rates: The learning rates, if they are known.
-        held_out: Documents of the same kind that were never trained on, if any were given.
+        held_out: Documents of the same kind that were never trained on,.
         general: Text of another kind that was never trained on.
         members: The stages and labels of the trained and the held-out documents.
     """
@@ -120,18 +105,18 @@ class Items:
     order: list[str]
     clock: Clock
     times: np.ndarray
+    rates: np.ndarray
     dropped: Counter[str]
     kind: str = ENTITIES
     covariates: dict[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
     blocks: np.ndarray | None = None
-    exposures: list[np.ndarray] | None = None
+    starts: np.ndarray | None = None
     samples: list[Sample] | None = None
-    stages: Sequence[Stage] = ()
+    stages: Sequence[Phase] = ()
     since: float = -np.inf
-    rates: Rates | None = None
-    held_out: Texts | None = None
-    general: Texts | None = None
+    held_out: Texts = _NO_TEXTS
+    general: Texts = _NO_TEXTS
     members: Members | None = None
 
     @property
@@ -140,51 +125,31 @@ class Items:
         return self.stages[-1].last if self.stages and self.clock.kind == "steps" else None
 
     @property
-    def starts(self) -> np.ndarray:
-        """The time of each item's first exposure."""
-        return np.array(list(map(np.min, self.exposures))) if self.exposures else self.times
+    def texts(self) -> tuple[Texts, Texts, Texts]:
+        """The trained documents, the held-out ones and the general text, as a reading has them."""
+        return Texts(self.names, self.samples), self.held_out, self.general
+
+    @property
+    def first_labels(self) -> pd.DataFrame:
+        """Each trained document's kept columns and any stage, as it was first trained on."""
+        if not self.members:
+            return pd.DataFrame(index=range(len(self.names)))
+        rows, labels = self.members
+        if len(self.stages) > 1:
+            labels = labels.assign(stage=[self.stages[place].name for place in rows["stage"]])
+        return labels[self.members.first_trained].reset_index(drop=True)
 
     @property
     def fresh(self) -> np.ndarray:
         """Whether each item has a time, and was first trained on after the baseline model."""
-        return np.isfinite(self.times) & (self.starts > self.since)
+        return np.isfinite(self.times) & (
+            (self.times if self.starts is None else self.starts) > self.since
+        )
 
     @property
     def last_stages(self) -> np.ndarray:
         """The place among the stages of each item's last exposure."""
         return np.searchsorted([stage.last for stage in self.stages[:-1]], self.times)
-
-    def until(self, step: float) -> "Items":
-        """Return the same cohorts, with the times and counts of exposure as they were at `step`.
-
-        An entity's mentions between its first and its last are not kept, so one that is mentioned
-        again after `step` has no time.
-        """
-        if self.exposures is None or self.kind == ENTITIES:
-            return replace(self, times=np.where(self.times <= step, self.times, np.nan), rates=None)
-        past = [steps[steps <= step] for steps in self.exposures]
-        times = np.array([steps.max() if len(steps) else np.nan for steps in past])
-        counts = {"exposures": np.array(list(map(len, past)))}
-        return replace(self, times=times, covariates=self.covariates | counts, rates=None)
-
-    def at_rates(
-        self, times: Sequence[np.ndarray], rates: Sequence[np.ndarray], source: str
-    ) -> "Items":
-        """Return these items with learning rates, unless a trained item lacks one.
-
-        Args:
-            times: For each item, the time of each of its exposures; NaN if it was never seen.
-            rates: The learning rate of each of those exposures.
-            source: Where they came from, in words.
-        """
-        every = pd.DataFrame({"time": np.concatenate(times), "rate": np.concatenate(rates)})
-        if every.dropna(subset="time")["rate"].isna().any():
-            return self
-        by_time = every.groupby("time")["rate"]
-        doses = np.array([part.sum() for part in rates])
-        last = np.array([part[at.argmax()] for at, part in zip(times, rates, strict=True)])
-        settled = by_time.min().equals(by_time.max())
-        return replace(self, rates=Rates(last, doses if settled else None, source))
 
 
 def check_cohorts(sizes: Mapping[str, int], where: object, kind: str) -> None:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recency.auditing.inputs import forms
-from recency.auditing.inputs.items import Clock, Stage
-from recency.auditing.inputs.steps import Course
+from recency.auditing.inputs.items import Clock, Phase
+from recency.auditing.inputs.steps import StepTracker
 from recency.auditing.inputs.timeline import Timeline
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress
@@ -29,7 +29,7 @@ class Columns:
     """The names of a log's columns.
 
     Attributes:
-        text: The column of texts. Under its usual name, tokens or conversations may stand in.
+        text: The column of texts. By default, tokens or conversations come before `text`.
         step: The column of steps. With neither this nor `date`, either usual name is looked for.
         date: The column of dates.
         covariates: The columns to adjust for, which the table must have.
@@ -37,7 +37,7 @@ class Columns:
         kept: Further columns to read where the table has them.
     """
 
-    text: str = "text"
+    text: str | None = None
     step: str | None = None
     date: str | None = None
     covariates: Sequence[str] = ()
@@ -81,26 +81,33 @@ class Log:
         columns: The names of its columns.
         timed: Whether to read steps or dates, if it has any. Never-trained documents have none.
         as_text: Whether only the column of text will do, and no other form.
+        until: The step after which rows are left out.
 
     Attributes:
         form: How it holds its documents.
         column: The name of its column of times, or "".
-        until: The step after which rows are left out, which the caller may set.
         rows: The number of rows yielded so far.
         dropped: The number of other rows, by reason.
         digest: The hash of the rows so far, as a run's record has it, if the logger wrote them.
         logged: Whether the logger wrote it, in format 2 or later.
         stages: Its stages, once it has been read.
+        stage_names: Without times, the values of its column `stage` as they first came, by key.
+        interleaved: Whether one of those came again after another.
     """
 
     def __init__(
-        self, source: TableLike, columns: Columns, timed: bool = True, as_text: bool = False
+        self,
+        source: TableLike,
+        columns: Columns,
+        timed: bool = True,
+        as_text: bool = False,
+        until: float = math.inf,
     ) -> None:
         if columns.step and (columns.date or columns.date_format):
             raise RecencyError("Name a column of steps or one of dates, and not both.")
         self._source, self.columns, named = source, columns, columns.step or columns.date
         self._clocks = [named] if named else ["date"] if columns.date_format else ["step", "date"]
-        self._forms = [forms.Form((columns.text,))] if as_text else forms.candidates(columns.text)
+        self._forms = forms.candidates(columns.text, as_text)
         self.table = table = self._open()
         table.require([*columns.covariates, *(self._clocks if len(self._clocks) == 1 else ())])
         self.form = self._form_among(table.columns) or self._forms[0]
@@ -108,10 +115,11 @@ class Log:
         self._dated = not columns.step and (bool(columns.date) or self.column == "date")
         self._timeline = Timeline(self._time_labels, columns.date_format, self._dated)
         self.logged = self._place("format_version") != _ABSENT != self._place("labelled")
-        self.until, self.rows, self.digest = math.inf, 0, 0
+        self.until, self.rows, self.digest = until, 0, 0
         self.dropped: Counter[str] = Counter()
-        self.stages: list[Stage] = []
-        self._remark = ""
+        self.stages: list[Phase] = []
+        self.stage_names: dict[str, str] = {}
+        self._remark, self.interleaved = "", False
 
     def _form_among(self, keys: list[str]) -> forms.Form | None:
         fits = (form for form in self._forms if {*map(column_key, form.columns)} <= {*keys})
@@ -124,7 +132,7 @@ class Log:
         return read_table(
             self._source,
             lambda keys: self._form_among(keys) is not None,
-            f"the column {self.columns.text} (--text-column names another)",
+            f"the column {self.columns.text or 'text'} (--text-column names another)",
             list(map(column_key, [*names, *self.columns.labels, *self._clocks, *_OPTIONAL])),
             any_length=True,
         )
@@ -147,26 +155,20 @@ class Log:
         source = f"the column {self.column}, read as numbers{self._remark}"
         return Clock("numbers" if self._dated else "steps", self.column.capitalize(), source)
 
-    def last_step(self) -> float | None:
-        """Go through the table once more for its greatest step; return None if it has no steps."""
-        place = self._place(self.column)
-        times = (self._time(row, place, line) for line, row in self._open().rows)
-        last = max((time for time in times if time is not None), default=None)
-        return last if self.clock.kind == "steps" else None
-
     def __iter__(self) -> Iterator[Row]:
-        path, course = self.table.path, Course(self.logged)
+        path, course = self.table.path, StepTracker(self.logged)
         tokens = self.form.columns if self.form.to_sample else ()
         cell_places = [(self._place(name), name) for name in (*tokens, *self.form.optional)]
         has_text = not tokens or self.form is forms.LOGGED
         text_at, clock_at = (
-            self._place(self.columns.text if has_text else ""),
+            self._place((self.columns.text or "text") if has_text else ""),
             self._place(self.column),
         )
         lr_at, long_lr_at, shuffled_at, version_at, stage_at, step_at = map(self._place, _OPTIONAL)
         label_places = list(map(self._place, self.columns.labels))
         logged_places = [(self._place(name), name) for name in forms.LOGGED.columns]
         by_step = column_key(self.column) == "step"
+        named = bool(self.column) and not self.logged  # whether a date's row may name its stage
         kind = ""  # of the clock, which the first time settles
         for line, row in progress(self.table.rows, "reading the log", unit=" rows"):
             if self.logged and self._number(row, version_at, line) > LOG_FORMAT:
@@ -189,8 +191,11 @@ class Log:
                 self.dropped[f"no {(' or '.join(tokens) or 'text') if empty else self.column}"] += 1
                 continue
             self.rows, stage = self.rows + 1, cell_text(row, stage_at)
+            if stage and not self.column:
+                self.stage_names.setdefault(stage.casefold(), stage)
+                self.interleaved |= next(reversed(self.stage_names)) != stage.casefold()
             shuffled = by_step and str(_cell(row, shuffled_at)).lower() == "true"
-            course.count(time, stage if stage and by_step else FIRST_STAGE, shuffled)
+            course.count(time, stage if stage and (by_step or named) else FIRST_STAGE, shuffled)
             rate = self._number(row, min(lr_at, long_lr_at), line)
             labels = tuple(cell_text(row, at) for at in label_places)
             yield Row(line, text, cells, time, rate, stage, labels)

@@ -108,6 +108,7 @@ def date_by_mentions(
         order if seen[kept].all() else [NEVER, *order],
         log.clock._replace(source=f"each entity's last mention, by {log.clock.source}"),
         times[kept],
+        rates[kept],
         log.dropped + Counter(dropped),
         covariates={
             "mentions": counts[kept],
@@ -115,9 +116,7 @@ def date_by_mentions(
         },
         groups=groups[kept],
         blocks=blocks[kept],
-        exposures=list(np.column_stack([first, times])[kept])
-        if log.clock.kind == "steps"
-        else None,
+        starts=first[kept],
         stages=log.stages,
-    ).at_rates(list(times[kept, None]), list(rates[kept, None]), "the log")
+    )
     return items, {"rows": log.rows, "mentions": int(counts.sum())}

@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise
 
-from recency.auditing.inputs.items import Stage
+from recency.auditing.inputs.items import Phase
 from recency.plumbing.errors import RecencyError
 from recency.recording.record import FIRST_STAGE
 from recency.tables.rows import Line
@@ -13,7 +13,7 @@ _MOST_RUNS = 1000
 _MOST_STAGES = 1000
 
 
-class Course:
+class StepTracker:
     """The stages of a log, and the runs of rows in which its steps rise.
 
     `logged` says whether the logger wrote it. In a user's own table, a stage's name may be in any
@@ -22,7 +22,7 @@ class Course:
 
     def __init__(self, logged: bool) -> None:
         self._logged = logged
-        self._stages: dict[str, Stage] = {}
+        self._stages: dict[str, Phase] = {}
         self._runs: list[tuple[Line, float, float, int]] = []  # line, low, high, distinct steps
         self._rows, self._sum = 0, 0.0
         self._total: Line | None = None  # the latest row, if its step is the sum of all before it
@@ -41,10 +41,9 @@ class Course:
         """Note a row that the audit takes into account."""
         key = stage if self._logged else stage.casefold()
         key = key if key in self._stages or len(self._stages) < _MOST_STAGES else ""
-        seen = self._stages.get(key) or Stage(stage, math.inf, -math.inf, True)
+        seen = self._stages.get(key) or Phase(stage, math.inf, -math.inf, True)
         first, last = min(seen.first, time), max(seen.last, time)
-        rows = seen.rows + 1 if self._logged else 0
-        self._stages[key] = Stage(seen.name, first, last, seen.shuffled and shuffled, rows)
+        self._stages[key] = Phase(seen.name, first, last, seen.shuffled and shuffled)
 
     @property
     def named(self) -> int:
@@ -75,7 +74,7 @@ class Course:
                     "stage's last step to the steps of the next. If it is one run, sort it by step."
                 )
 
-    def stages(self, path: object) -> list[Stage]:
+    def stages(self, path: object) -> list[Phase]:
         """Return the stages in turn. If a user's own overlap, that column means something else."""
         stages = sorted(self._stages.values(), key=lambda stage: stage.first)
         overlap = next((pair for pair in pairwise(stages) if pair[1].first <= pair[0].last), None)
@@ -87,4 +86,4 @@ class Course:
         if not overlap:
             return stages
         shuffled = all(stage.shuffled for stage in stages)
-        return [Stage(FIRST_STAGE, stages[0].first, max(s.last for s in stages), shuffled)]
+        return [Phase(FIRST_STAGE, stages[0].first, max(s.last for s in stages), shuffled)]

@@ -1,11 +1,14 @@
 """Run one model over an audit's items, for their losses and a cache of their activations."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 from recency.activations import live
@@ -15,6 +18,7 @@ from recency.activations.positions import Frame
 from recency.activations.prompts import SLOT, Prompt
 from recency.activations.staging import stage
 from recency.activations.store import Labelled, Labels, require_room, write_store
+from recency.auditing.running.answers import answer_spans
 from recency.auditing.running.target import Model, Target
 from recency.corpus.encoding import encode_spans
 from recency.models.anatomy import blocks
@@ -33,26 +37,21 @@ _STAGED = 2**24  # values in one staged file
 _ALIAS = 80  # characters of a document that label it
 
 
-@dataclass(frozen=True)
-class Losses:
-    """A model's losses on the items, each (item,).
+class Scored(NamedTuple):
+    """A model's losses on some texts.
 
     Attributes:
-        total: The sum over an item's scored tokens, in nats.
-        relative: The same, less each token's mean loss over all its uses. A token that only one
-            cohort uses then adds nothing to any difference between cohorts.
-        tokens: The number of scored tokens.
-        verbatim: The most scored tokens in a row that greedy decoding reproduces.
-        verbatim_end: The place among an item's tokens at which that stretch stops.
-        each: Unlike the others, the loss on every scored token of every item in turn, (token,).
+        losses: A row for each text. `total` is the sum in nats over its scored `tokens`, and
+            `answer_total` that over its `answer_tokens`. `right` is the share of its answers that
+            greedy decoding gives. `verbatim` is the most scored tokens in a row that it gives, and
+            `verbatim_end` the place at which that stretch stops.
+        each: The loss on every scored token of every text in turn, (token,).
+        cache: The activations, if they were asked for.
     """
 
-    total: np.ndarray
-    relative: np.ndarray
-    tokens: np.ndarray
-    verbatim: np.ndarray | None = None
-    verbatim_end: np.ndarray | None = None
-    each: np.ndarray | None = None
+    losses: pd.DataFrame
+    each: np.ndarray
+    cache: Cache | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Keep:
 
 def read_names(
     target: Target, model: Model, prompt: Prompt, names: Sequence[str], keep: Keep | None
-) -> tuple[Losses, Cache | None]:
+) -> Scored:
     """Return the loss on each name's tokens inside `prompt`, and the cache that `keep` asks for."""
     tokenizer, before = target.tokenizer, prompt.text.split(SLOT)[0]
     batch, cache = target.how.batch_size or live.BATCH, None
@@ -86,21 +85,26 @@ def read_names(
     for example in encode_spans(tokenizer, texts, prompt.bos):
         ids = example.tokens if example.alias.start else opening + example.tokens
         samples.append(Sample.of(ids, np.arange(len(ids)) >= example.alias.start))
-    return _losses(model, samples, batch, target), cache
+    return _losses(model, samples, batch, target)._replace(cache=cache)
 
 
 def read_samples(
-    target: Target, model: Model, samples: Sequence[Sample], keep: Keep | None
-) -> tuple[Losses, Cache | None]:
+    target: Target,
+    model: Model,
+    samples: Sequence[Sample],
+    keep: Keep | None,
+    answers: re.Pattern[str] | None = None,
+) -> Scored:
     """Return the loss on each document's labelled tokens, and the cache that `keep` asks for.
 
     The cache's token 0 is the mean state over a document, without its first token, and its token 1
     is the state at the last token of its text. Of several processes, the leader alone gets it.
+    `answers` finds the answers in a conversation's text.
     """
     longest = max(len(sample.ids) for sample in samples)
     batch = target.how.batch_size or max(1, _DOCUMENT_TOKENS // longest)
     if keep is None:
-        return _losses(model, samples, batch, target), None
+        return _losses(model, samples, batch, target, answers)
     depth, hidden = len(blocks(model)), model.config.get_text_config().hidden_size
     layers = select(keep.layers, depth, "layer")
     frame = Frame(depth, layers, [0, 1], ["[mean]", "[last]"], [True, True], 1)
@@ -111,12 +115,12 @@ def read_samples(
     ) as staging:
         lengths = [sample.body(target.tokenizer).stop for sample in samples]
         pooler = _Pooler(staging, layers, lengths, group.share(len(samples), batch))
-        losses = _losses(model, samples, batch, target, pooler)
+        losses = _losses(model, samples, batch, target, answers, pooler)
         aliases = [alias(sample.text(target.tokenizer)) for sample in samples]
         attributes = {"prompt": EACH_DOCUMENT, **_about(target)}
         labels = Labels(frame, aliases, keep.cohorts, attributes, None, keep.coordinates)
         group.from_leader(lambda: write_store(keep.path, staging, labels))
-    return losses, Cache.open(keep.path) if group.leads else None
+    return losses._replace(cache=Cache.open(keep.path) if group.leads else None)
 
 
 def alias(text: str) -> str:
@@ -183,30 +187,43 @@ def _losses(
     samples: Sequence[Sample],
     batch: int,
     target: Target,
+    answers: re.Pattern[str] | None = None,
     pooler: _Pooler | None = None,
-) -> Losses:
+) -> Scored:
     require_readable(model, [sample.ids for sample in samples])
     shares = target.how.group.gather(lambda: _own_losses(model, samples, batch, target, pooler))
     losses, greedy = np.concatenate([part for share in shares for part in share], axis=1)
     if not np.isfinite(losses).all():
-        raise RecencyError(f"The losses of {target.name} are not finite. Try --dtype float32.")
-    tokens = np.concatenate([sample.ids[sample.labelled] for sample in samples])
-    counts = np.array([sample.labelled.sum() for sample in samples])
-    usual = np.bincount(tokens, losses) / np.maximum(np.bincount(tokens), 1)
-    owner = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    total, expected = (np.bincount(owner, part, len(counts)) for part in (losses, usual[tokens]))
-    hits = np.split(greedy > 0, np.cumsum(counts)[:-1])
-    lengths, ends = np.array(list(map(_longest_stretch, samples, hits))).T
-    return Losses(total, total - expected, counts, lengths, ends, losses.copy())
+        raise RecencyError(
+            f"The losses of {target.name} are not finite. Either its training diverged, or it "
+            "needs --dtype float32."
+        )
+    edges = np.cumsum([sample.labelled.sum() for sample in samples])[:-1]
+    parts = zip(samples, np.split(losses, edges), np.split(greedy > 0, edges), strict=True)
+    rows = [_row(*part, answer_spans(part[0], target.tokenizer, answers)) for part in parts]
+    return Scored(pd.DataFrame(rows), losses.copy())
 
 
-def _longest_stretch(sample: Sample, greedy: np.ndarray) -> tuple[int, int]:
-    """Return the length and the stop of the longest run of scored tokens that are all `greedy`.
+def _row(
+    sample: Sample, losses: np.ndarray, greedy: np.ndarray, answers: list[list[int]]
+) -> dict[str, float]:
+    """Sum up the losses of a sample's scored tokens, and whether each was the likeliest.
 
-    Each of them is the likeliest after the true ones, so decoding from their start gives them all.
+    Where every token of a stretch is the likeliest after the true ones, greedy decoding from its
+    start gives them all, so no text needs to be generated.
     """
-    hits = sample.labelled.copy()
-    hits[sample.labelled] = greedy
-    return max(
-        ((stop - start, stop) for start, stop in Sample(sample.ids, hits).spans()), default=(0, 0)
-    )
+    hits, nats = sample.labelled.copy(), np.zeros(len(sample.ids))
+    hits[sample.labelled], nats[sample.labelled] = greedy, losses
+    stretches = ((stop - start, stop) for start, stop in Sample(sample.ids, hits).spans())
+    longest, end = max(stretches, default=(0, 0))
+    spans = [slice(*span) for span in answers if sample.labelled[slice(*span)].any()]
+    right = [hits[span][sample.labelled[span]].all() for span in spans]
+    return {
+        "total": nats.sum(),
+        "tokens": len(losses),
+        "answer_total": sum(nats[span].sum() for span in spans) if spans else np.nan,
+        "answer_tokens": sum(sample.labelled[span].sum() for span in spans) if spans else np.nan,
+        "right": float(np.mean(right)) if spans else np.nan,
+        "verbatim": longest,
+        "verbatim_end": end,
+    }

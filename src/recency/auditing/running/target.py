@@ -139,6 +139,7 @@ def find_target(
         raise RecencyError(f"{name} is a folder, which has no revisions. Leave out the revision.")
     folder, base = _find(name, revision, False)[1], None
     if loading.is_adapter(folder):
+        _require_one_adapter(folder)
         named = how.adapter_base
         base = _find(os.fspath(named), None, True)[1] if named else loading.adapter_base(folder)
     if not how.device_map and (base or folder).joinpath("config.json").is_file():
@@ -155,6 +156,17 @@ def find_target(
     if spare and own.get_vocab() == spare.get_vocab():
         own = spare  # Many checkpoints then need the memory of one.
     return Target(name, "" if local else folder.name, folder, weights, own, how, base)
+
+
+def _require_one_adapter(folder: Path) -> None:
+    """PEFT saves further adapters in subfolders. Of those, only TRL's `ref` is never active."""
+    names = {path.parent.name for path in folder.glob(f"*/{loading.ADAPTER_CONFIG}")} - {"ref"}
+    if others := sorted(name for name in names if not name.startswith("checkpoint-")):
+        raise RecencyError(
+            f"{folder} also holds the adapter {', '.join(others)}, and does not say which were "
+            "active. Merge the active ones and audit that model, or pass it loaded from Python. To "
+            "audit one alone, name its folder and move the others out of that."
+        )
 
 
 def _find(name: str, revision: str | None, weights: bool) -> tuple[str, Path]:

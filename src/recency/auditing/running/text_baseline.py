@@ -11,6 +11,7 @@ from sklearn.preprocessing import KBinsDiscretizer, StandardScaler
 from recency.evidence.folds import FOLDS, Task
 
 _PENALTIES = (0.1, 1.0, 10.0, 100.0)
+WORD = r"[^\W\u2e80-\u9fff]+|\S"  # In scripts with no spaces, each character is a word.
 
 
 def text_scores(
@@ -30,10 +31,8 @@ def text_scores(
     # The features use no label. Marks at both ends let n-grams see prefixes and suffixes.
     marked = [f"\x02{name}\x03" for name in names]
     grams = TfidfVectorizer(analyzer="char", ngram_range=(1, 4), lowercase=False, min_df=2)
-    if by_word:  # in scripts with no spaces, each character
-        grams = TfidfVectorizer(
-            token_pattern=r"[^\W\u2e80-\u9fff]+|\S", min_df=2, sublinear_tf=True
-        )
+    if by_word:
+        grams = TfidfVectorizer(token_pattern=WORD, min_df=2, sublinear_tf=True)
     sizes = np.column_stack([list(map(len, names)), [len(n.split()) for n in names], token_counts])
     binned = KBinsDiscretizer(12, strategy="uniform").fit_transform(np.vstack([sizes, [0, 0, 0]]))
     parts = [grams.fit_transform(marked), StandardScaler().fit_transform(sizes), binned[:-1]]

@@ -1,5 +1,6 @@
 """Say how a recipe differs from the paper's, and from the runs that its authors published."""
 
+from recency.plumbing.paths import short_settings
 from recency.settings.presets import find_preset
 from recency.settings.schema import Data, Probe, Recipe, Train
 
@@ -40,10 +41,10 @@ def differences(recipe: Recipe) -> list[str]:
     }
     pairs["mixed_epochs"] = recipe.mixed_epochs, Recipe.model_fields["mixed_epochs"].default
     listed = [
-        f"{key} is {ours} (the paper: {'none' if theirs is None else theirs})"
+        f"{key} is {short_settings(ours)} (the paper: {'none' if theirs is None else theirs})"
         for key, (ours, theirs) in pairs.items()
         if ours != theirs
     ]
     if not is_papers_model(recipe):
-        listed.insert(0, f"the model is {recipe.model} (the paper: Llama-3.2-1B)")
+        listed.insert(0, f"the model is {short_settings(recipe.model)} (the paper: Llama-3.2-1B)")
     return listed

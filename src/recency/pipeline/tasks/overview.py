@@ -19,8 +19,9 @@ from recency.pipeline.tasks.reference import nearest_shipped, reference_runs
 from recency.pipeline.workspace import current_graph
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
-from recency.report.page import Opening, Section, without_paths, write_page
-from recency.report.summary import answer, opening, worded
+from recency.plumbing.paths import short_settings
+from recency.report.page import Opening, Section, write_page
+from recency.report.summary import answer, key_to_terms, opening
 from recency.report.views import View, estimates_view, views_of, without_text
 
 _ONE_SEED = (
@@ -90,13 +91,13 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
         f"Not run: {', '.join(waiting)}.{advice}",
         [_not_run(graph, name, studies[name], preset, columns[:3]) for name in waiting],
     )
-    notes = []
+    notes = key_to_terms([run for runs in results.values() for run in runs])
     if seeds == 1:
         own = f"Your numbers are from one seed, with 95% intervals over entities. {_CONTROLS}"
-        notes.append(worded(own, [run for runs in results.values() for run in runs]))
+        notes.append(own)
     elif seeds > 1:
         notes.append(f"Your numbers are means over {seeds} seeds, with 95% intervals over seeds.")
-    title = f"Does {without_paths(recipe.model)} know when it learned something?"
+    title = f"Does {short_settings(recipe.model)} know when it learned something?"
     private = {"views": texts} if texts else None
     sections += broken
     write_page(path, title, notes, columns, sections, first_screen, private, page_state(graph))
@@ -115,13 +116,12 @@ def _asides(
     graph: Graph, studies: Sequence[str], grounds: Sequence[str], seeds: int
 ) -> dict[str, Sequence[str]]:
     recipe, data, train = graph.recipe, graph.recipe.data, graph.recipe.train
-    subjects = f"entities ({data.source}), {data.aliases} aliases and {data.templates} templates"
+    source = short_settings(data.documents or data.source)
+    subjects = f"entities ({source}), {data.aliases} aliases and {data.templates} templates"
     if data.aliases == "none":
-        subjects = f"entities ({data.source}) under their real names"
+        subjects = f"entities ({source}) under their real names"
     if data.documents:
-        subjects = (
-            f"documents ({data.documents}), with {data.document_tokens} tokens of each trained"
-        )
+        subjects = f"documents ({source}), with {data.document_tokens} tokens of each trained"
     setting = (
         f"This recipe has {data.entities:,} {subjects}. It uses {train.method} training from "
         f"{train.init} weights, with the {train.softmax} softmax."
@@ -135,7 +135,7 @@ def _asides(
     )
     done = [
         _OF_DOCUMENTS if data.documents else _DESIGN.format(named=named),
-        without_paths(setting),
+        setting,
     ]
     if rows := dict.fromkeys(
         row for name in studies for row in graph.outlines[name].trains(recipe)
@@ -148,7 +148,7 @@ def _asides(
     }
     if seeds == 1:
         asides["What the intervals leave out"] = [_ONE_SEED]
-    if changed := without_paths(differences(recipe)):
+    if changed := differences(recipe):
         caveats = [SINGLE_WORDS] if data.aliases == "words" else []
         asides["This is not the paper's recipe"] = [
             f"Here {'; '.join(changed)}.",
@@ -181,7 +181,7 @@ def _rows(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> list
         theirs, ours = Replication(claim, shipped), Replication(claim, runs)
         beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
         yours = (ours.estimate, ours.verdict) if runs else ("", NOT_RUN)
-        rows.append((worded(claim.text, runs), claim.paper, beside, *yours))
+        rows.append((claim.text, claim.paper, beside, *yours))
     return rows
 
 
@@ -217,17 +217,9 @@ def _section(
     if len(runs) > 1 or not (views or drawn):
         views = [*estimates_view(study.claims, runs), *views]
     record = {"metrics": runs[0] if len(runs) == 1 else runs, "recipe": graph.ingredients(name)}
-    details = json.dumps(without_paths(record), indent=2, ensure_ascii=False)
-    rows, question = _rows(name, study, runs, preset), worded(study.question, runs)
-    views = [_worded_view(view, runs) for view in views]
+    details = json.dumps(short_settings(record), indent=2, ensure_ascii=False)
+    rows, question = _rows(name, study, runs, preset), study.question
     return Section(name, question, rows, note, figures if drawn else [], details, views=views)
-
-
-def _worded_view(view: View, runs: Sequence[Metrics]) -> View:
-    """Put a view's title, note and headings into the words for documents or for real names."""
-    columns = [(key, worded(title, runs)) for key, title in view.data.get("columns", ())]
-    data = {**view.data, "columns": columns} if columns else view.data
-    return View(view.kind, worded(view.title, runs), worded(view.note, runs), data)
 
 
 def _explored(name: str, stamps: Sequence[Metrics]) -> list[View]:

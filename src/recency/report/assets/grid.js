@@ -104,6 +104,7 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, colours, cells, scores }) => {
   });
 
   const [result, readout] = [element("p", { class: "readout result" }), element("p", { class: "readout cell", "aria-live": "polite" })];
+  const bestCell = element("p", { class: "readout best" });
   const onchange = ({ target }) => choose(at(target.value, chosen.layer, chosen.column) ?? usual(target.value));
   const options = sources.map(([value, text]) => element("option", { value }, text));
   const select = element("label", {}, "Show ", element("select", { onchange }, ...options));
@@ -119,7 +120,9 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, colours, cells, scores }) => {
     if (!cell) return;
     chosen = cell;
     const means = own().slice(0, 6).map((row) => `${fixed(row.mean)} for ${row.cohort}`).join(", ");
+    const best = fitted.filter((other) => other.source === cell.source).reduce((a, b) => (b.accuracy > a.accuracy ? b : a));
     result.textContent = `Result: ${cell.nested}`;
+    bestCell.textContent = `Best cell: layer ${best.layer}, token ${best.label}, with ${fixed(best.accuracy)}`;
     readout.textContent = `Layer ${cell.layer}, token ${cell.label}: accuracy ${cell.shown}.`
       + (cohorts.length <= 6 ? ` Mean scores: ${means}.` : "");
     grid.set({ source: cell.source, chosen: [cell.layer, cell.column] });
@@ -127,7 +130,7 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, colours, cells, scores }) => {
   }
 
   stage.append(
-    element("div", { class: "controls" }, ...(sources.length > 1 ? [select] : []), result),
+    element("div", { class: "controls" }, ...(sources.length > 1 ? [select] : []), result, bestCell),
     element("div", { class: "pair" }, grid.element, element("div", {}, readout, histogram.element)),
   );
   choose(chosen);

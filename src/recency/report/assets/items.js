@@ -8,6 +8,7 @@ VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, d
   if (named) columns = columns.filter(([key]) => key !== x); // It would only repeat the cohort.
   const { shade = "", rows: texts = [] } = privateText()?.views[own] ?? {};
   rows.forEach((row, id) => {
+    OPENERS.set(row[name], () => open(row));
     Object.assign(row, texts[id], { id });
     if (row.lengths) row[name] = opening(row);
   });
@@ -115,17 +116,19 @@ VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, d
     lines.replaceChildren(...some.map((row) => element(
       "tr", { "data-id": row.id, "aria-current": row === chosen ? "" : null, onclick: () => open(row) },
       element("td", {}, written("button", row[name])),
-      ...columns.slice(1).map(([key]) => written("td", shown(row, key))),
+      ...columns.slice(1).map(([key, title]) => written("td", shown(row, key), { "data-column": title })),
     )));
   }
 
-  // A search finds whole words, and parts of words only if no row has the whole.
-  function found(sought) {
-    const pattern = sought.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+");
-    const letter = "[\\p{Lu}\\p{Ll}\\p{N}]"; // Scripts with no case may have no spaces either.
-    const among = (expression) => rows.filter((row) => expression.test(row.lengths ? row[text] : `${row[name]}\n${row[text] ?? ""}`));
-    const whole = sought ? among(new RegExp(`(?<!${letter})${pattern}(?!${letter})`, "iu")) : [...rows];
-    return whole.length ? whole : among(new RegExp(pattern, "iu"));
+  // A search ignores case and accents. The very name comes first, then whole words, then parts of words.
+  const folded = (words) => words.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/\s+/g, " ");
+  function found(typed) {
+    if (!typed) return [...rows];
+    const sought = folded(typed);
+    const whole = new RegExp(`(?<![\\p{L}\\p{N}])${sought.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")}(?![\\p{L}\\p{N}])`, "u");
+    const hits = rows.filter((row) => (row.folded ??= folded(row.lengths ? row[text] : `${row[name]} ${row[text] ?? ""}`)).includes(sought));
+    const rank = (row) => (folded(row[name]) === sought ? 0 : whole.test(row.folded) ? 1 : 2);
+    return hits.map((row) => [rank(row), row]).sort((a, b) => a[0] - b[0]).map(([, row]) => row);
   }
 
   const collator = new Intl.Collator(undefined, { numeric: true, ignorePunctuation: true });
@@ -152,7 +155,7 @@ VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, d
   let typing;
   const oninput = () => {
     refresh();
-    choose(matching.find((row) => row[name] === search.value.trim()) ?? (matching.includes(chosen) ? chosen : matching[0]));
+    choose(search.value.trim() ? found(search.value.trim())[0] : chosen ?? matching[0]);
     clearTimeout(typing);
     typing = setTimeout(() => chart.draw(), 250);
   };

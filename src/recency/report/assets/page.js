@@ -2,6 +2,7 @@
 "use strict";
 
 const VIEWS = {}; // For each kind of view, the function that builds it from its stage and data.
+const OPENERS = new Map(); // For each item's name without its text, the function that shows it.
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
 function element(tag, attributes = {}, ...children) {
@@ -10,6 +11,8 @@ function element(tag, attributes = {}, ...children) {
     if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
     else if (value !== null) made.setAttribute(name, value);
   }
+  // After Back, a browser would put an old choice into a control without telling its picture.
+  if (made.form !== undefined) made.setAttribute("autocomplete", "off");
   made.append(...children);
   return made;
 }
@@ -50,12 +53,18 @@ function cohortColour(cohorts, colours, legend = {}) {
   };
 }
 
+const REACH = 24; // pixels
+
 // A Vega-Lite chart that is drawn again when its width or the colour scheme changes.
 class Chart {
   constructor(specify, { renderer = "svg", onclick = null, attributes = {} } = {}) {
     Object.assign(this, { specify, renderer, onclick, queue: Promise.resolve() });
     this.element = element("div", { class: "chart", ...attributes });
     this.element.chart = this;
+    this.element.addEventListener("click", (event) => {
+      const datum = this.onclick && this.view && this.nearest(event);
+      if (datum) this.onclick(datum);
+    });
     dark.addEventListener("change", () => this.draw());
     new ResizeObserver(() => this.fit()).observe(this.element);
   }
@@ -97,9 +106,29 @@ class Chart {
     this.view?.finalize();
     this.element.replaceChildren(holder);
     this.view = view;
-    view.addEventListener("click", (_, item) => item?.datum && this.onclick?.(item.datum));
+  }
+
+  // The datum of the first layer's mark that is nearest to a click, since a finger misses a point.
+  nearest({ clientX, clientY }) {
+    const box = this.element.querySelector("svg, canvas").getBoundingClientRect();
+    const [[left, top], padding] = [this.view.origin(), this.view.padding()];
+    const [x, y] = [clientX - box.x - left - padding.left, clientY - box.y - top - padding.top];
+    const marks = (item) => (item.role === "mark" && item.marktype !== "group" ? [item] : (item.items ?? []).flatMap(marks));
+    let [best, least] = [null, REACH];
+    for (const item of marks(this.view.scenegraph().root)[0]?.items ?? []) {
+      const gap = item.bounds.contains(x, y) && item.width ? 0 : Math.hypot(item.x - x, item.y - y);
+      if (gap < least) [best, least] = [item.datum, gap];
+    }
+    return best;
   }
 }
+
+// Paper cannot be unfolded, so caveats and further claims are opened for printing.
+addEventListener("beforeprint", () => {
+  const folded = [...document.querySelectorAll("details:not([open], :has(> pre))")];
+  folded.forEach((details) => (details.open = true));
+  addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)), { once: true });
+});
 
 // Views are built one at a time from the top, so that a long report opens quickly and still prints
 // whole. One that comes near the window does not wait for its turn.
@@ -108,7 +137,12 @@ addEventListener("DOMContentLoaded", async () => {
   for (const note of document.querySelectorAll("[data-text]")) note.hidden = (note.dataset.text === "shown") !== Boolean(text);
   for (const cell of text ? document.querySelectorAll(".verdicts tbody th") : []) {
     const own = text.cells?.[cell.closest("section")?.id]?.[cell.textContent];
-    if (own) cell.replaceChildren(written("div", own, { class: "text" }));
+    const name = cell.textContent;
+    const onclick = () => {
+      build(document.querySelector('.view[data-kind="items"]'));
+      OPENERS.get(name)?.();
+    };
+    if (own) cell.replaceChildren(written("button", own, { class: "text link", onclick }));
   }
 
   const waiting = new Set(document.querySelectorAll(".view"));

@@ -7,7 +7,6 @@ chance differences between early and late items.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +14,7 @@ from scipy.stats import rankdata
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.extmath import randomized_svd
 
+from recency.auditing.running.text_baseline import WORD
 from recency.evidence import permutation
 
 LEVEL = 0.01
@@ -22,38 +22,23 @@ _FEATURES, _THEMES = 5000, 10
 _COMMON = 8  # the items that a word must be in to count by itself
 
 
-class Shift(NamedTuple):
-    """The result of the test.
-
-    Attributes:
-        differs: Whether content clearly depends on the items' positions.
-        themes: The main directions in which the texts vary, (item, theme). A drift that is too
-            slight to be found is likeliest to lie along them, so they serve as covariates.
-    """
-
-    differs: bool
-    themes: np.ndarray
-
-
-def shift(
+def differs(
     texts: Sequence[str],
-    by_word: bool,
     positions: np.ndarray,
     numbers: Sequence[np.ndarray],
     strata: np.ndarray,
     seed: int,
-) -> Shift:
-    """Test whether items differ in content by their positions. Every array is (item,).
+) -> bool:
+    """Test whether documents differ in content by their positions. Every array is (item,).
 
     Args:
-        texts: The documents or names.
-        by_word: Whether the features are words, as for documents, or runs of characters.
+        texts: The documents.
         positions: Each item's time, or whether it was trained on.
         numbers: Facts that training cannot change, such as the length and the baseline's loss.
         strata: Numbers that are equal for the items that are compared with each other.
         seed: The seed of the permutations.
     """
-    words, apart = _features(texts, by_word), np.unique(strata)[None] == strata[:, None]
+    words, apart = _features(texts), np.unique(strata)[None] == strata[:, None]
     progress = permutation.progress_within(positions, strata)
     waves = (
         [np.cos(np.pi * turns * progress) for turns in (2, 3)] if len(set(positions)) > 2 else []
@@ -79,13 +64,11 @@ def shift(
     orders = [np.arange(len(texts))[None]], permutation.permutations(strata, seed)
     drawn = np.hstack([statistics(block) for part in orders for block in part])
     rarest = rankdata(-drawn.round(9), "max", axis=1).min(0)
-    return Shift(bool((rarest <= rarest[0]).mean() <= LEVEL), themes)
+    return bool((rarest <= rarest[0]).mean() <= LEVEL)
 
 
-def _features(texts: Sequence[str], by_word: bool) -> sparse.csr_array:
-    how = {"analyzer": "char", "ngram_range": (1, 3), "lowercase": False}
-    if by_word:  # in scripts with no spaces, each character
-        how = {"token_pattern": r"[^\W\u2e80-\u9fff]+|\S", "sublinear_tf": True}
+def _features(texts: Sequence[str]) -> sparse.csr_array:
+    how = {"token_pattern": WORD, "sublinear_tf": True}
     marked = [f"\x02{text}\x03" for text in texts]  # so that some feature is in every text
     return sparse.csr_array(
         TfidfVectorizer(min_df=2, max_features=_FEATURES, **how).fit_transform(marked)

@@ -1,0 +1,1 @@
+"""Turn the losses that an audit read into its findings, with one module for each question."""

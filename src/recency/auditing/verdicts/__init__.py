@@ -1,1 +1,0 @@
-"""What an audit concludes from its readers, by the rules of `recency.evidence`."""

@@ -1,0 +1,42 @@
+"""Shorten paths for a page that will be sent to others, so that it names none of one's folders."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_ROOTED = re.compile(r"(~|\.{1,2}|[A-Za-z]:|\w+:/)?[/\\]")
+_NESTED = re.compile(r"[/\\].*([^\W\d].*[/\\]|\.[A-Za-z]\w*$)")
+
+
+def is_path(value: str) -> bool:
+    """Say whether a whole value is a path. A hub id, a date and N/A are not."""
+    return bool(_ROOTED.match(value) or ("\n" not in value and _NESTED.search(value)))
+
+
+def endings(paths: Iterable[str]) -> dict[str, str]:
+    """Map each path to its shortest ending that no other has, such as `wiki/train.jsonl`."""
+    parts = {path: tuple(re.findall(r"[^/\\]+", path)) or (path,) for path in paths}
+    counts = Counter(own[at:] for own in set(parts.values()) for at in range(len(own)))
+    return {
+        path: "/".join(
+            next((own[at:] for at in range(len(own))[::-1] if counts[own[at:]] == 1), own)
+        )
+        for path, own in parts.items()
+    }
+
+
+def short_labels(labels: Iterable[str]) -> list[str]:
+    """Return the values of one column, with those that are paths cut to their distinct endings."""
+    labels = list(labels)
+    short = endings(filter(is_path, set(labels)))
+    return [short.get(label, label) for label in labels]
+
+
+def short_settings(value: Any) -> Any:
+    """Return nested settings in which each value that is a path is cut to its last part."""
+    if isinstance(value, Mapping):
+        return {key: short_settings(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(short_settings, value))
+    return short_labels([value])[0] if isinstance(value, str) else value
