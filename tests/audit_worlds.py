@@ -312,8 +312,7 @@ def no_log_but_a_column_of_stages(world):
 
 @slip("model", "plan", plan=planned(stages=1, adapter=False, resumed=False, schedule="constant"))
 def a_rate_at_which_training_diverges(world):
-    world.model = world.train("run", scale=300)
-    world.reference["diverged"] = True
+    world.model = world.train("run", scale=1000)
 
 
 def draw(seed, folder, base, tokenizer):
@@ -351,6 +350,9 @@ def table_faults(world, metrics, scores):
     if baseline := world.options.get("baseline_model"):
         change = now - plain_losses(baseline, world, scores["text"])
         cells.append(("the change", whole["change"] and whole["change"]["value"], change))
+        worse = stats.ttest_1samp(change, 0, alternative="greater").pvalue < 0.025
+        if world.recorded and baseline == world.base and worse != ("worse" in metrics.summary()):
+            yield f"the headline, for a change of {change.mean():.4f}"
     ends = [world.base, *(world.folder / f"run{stage}" for stage in range(world.stages))]
     placed = world.recorded or world.options.get("checkpoints") == ends[1:-1]
     if placed and world.model == ends[-1] and (world.recorded or baseline == world.base):
@@ -409,10 +411,8 @@ def judge(world):
     if verdict["log"] == "matches" and not world.recorded:
         faults.append("matches")
     exact = world.recorded and not world.sequential and world.schedule == "constant"
-    if verdict["order"] and (not exact or "diverged" in world.reference):
+    if verdict["order"] and (not exact or "made this model worse" in metrics.summary()):
         faults.append("a verdict on order from a test that is not exact")
-    if "diverged" in world.reference and world.options.get("baseline_model") == world.base:
-        faults += ["the headline"] * ("made this model worse" not in metrics.summary())
     wrong += ["reversed"] * (verdict["order"] == "reversed")
     if (
         imprint

@@ -14,11 +14,8 @@ def own_inputs(values: Mapping[str, Any]) -> dict[str, str]:
 
     `values` are those of params.yaml or of a recipe. They need not have been validated.
     """
-    data: Mapping[str, Any]
-    vision: Mapping[str, Any]
-    data, vision = (
-        values[key] if isinstance(values.get(key), Mapping) else {} for key in ("data", "vision")
-    )
+    sections = {key: part for key, part in values.items() if isinstance(part, Mapping)}
+    data, vision = sections.get("data", {}), sections.get("vision", {})
     given = {
         "model": (values.get("model"), ()),
         "data.source": (data.get("source"), ("generated", "cvdb")),
