@@ -31,6 +31,7 @@ except RecencyError as error:
 SIZES = {
     "cpu": "the default preset",
     "smollm2": "the smollm2-135m preset",
+    "paper-cpu": "the paper-cpu preset",
     "paper": "Llama-3.2-1B's shape with random weights and a small tokenizer",
     "tiny": "the same, shrunk for tests",
 }
@@ -69,8 +70,8 @@ def preset(name: str, entities: int | None = None, **train: Any) -> Recipe:
 
 def workload(size: str, entities: int | None = None) -> Workload:
     torch.manual_seed(0)
-    if size in ("cpu", "smollm2"):
-        recipe = preset("pythia-14m" if size == "cpu" else "smollm2-135m", entities)
+    if name := {"cpu": "pythia-14m", "smollm2": "smollm2-135m", "paper-cpu": "paper-cpu"}.get(size):
+        recipe = preset(name, entities)
         folder = base_folder(recipe.base)
         tokenizer, model = load_tokenizer(folder), load_model(folder).to(DEVICE)
     else:

@@ -1,8 +1,10 @@
 """A training step in bf16 against the same step in float32, with the entities-cpu recipe.
 
 At this learning rate any change of rounding sends a run its own way, so bf16 follows float32's
-curve: each step starts from float32's weights, and its loss and gradient are compared. Then bf16
-runs `--memory` more steps, cut to one block, and its memory must stay flat.
+curve: each step starts from float32's weights, and its loss and gradient are compared. So is the
+gradient of transformers' model under plain autocast, and ours must not be the worse of the two at
+its worst step. Then bf16 runs `--memory` more steps, cut to one block, and its memory must stay
+flat.
 """
 
 import argparse
@@ -13,8 +15,9 @@ from statistics import median
 
 import numpy as np
 import psutil
+import torch
 from common import DEVICE, Workload, finish, summary, timed
-from train import batches_of, ours, relative
+from train import Plain, batches_of, ours, relative
 
 from recency.corpus.build import build_corpus
 from recency.corpus.encoding import Example
@@ -43,8 +46,17 @@ def training(work: Workload, name: str, batches: Batches) -> Iterator[Stepper]:
 
 def follow(work: Workload, batches: Batches) -> Iterator[dict[str, float]]:
     """Each step's seconds in both precisions, and bf16's relative errors."""
+    plain = Plain(work, None, "bf16")
+
+    def rows(whole: torch.Tensor, compact: torch.Tensor) -> slice | list[int] | None:
+        return slice(None) if whole.shape == compact.shape else work.vocabulary
+
     with training(work, "bf16", batches) as low, training(work, "float32", batches) as full:
         for batch in batches:
+            with torch.no_grad():
+                for theirs, ours_now in zip(plain.model.parameters(), full.weights, strict=True):
+                    theirs[rows(theirs, ours_now)] = ours_now
+            plain.step(batch)
             low.runner.model.load_state_dict(full.runner.model.state_dict())
             seconds, loss = timed(low.step, batch, work.recipe.train.lr)
             plain_seconds, expected = timed(full.step, batch, work.recipe.train.lr)
@@ -54,6 +66,10 @@ def follow(work: Workload, batches: Batches) -> Iterator[dict[str, float]]:
                 "float32": plain_seconds,
                 "loss": relative([(loss, expected)]),
                 "gradient": relative((a.grad, b.grad) for a, b in pairs),
+                "autocast": relative(
+                    (a.grad[rows(a, b)], b.grad)
+                    for a, b in zip(plain.model.parameters(), full.weights, strict=True)
+                ),
             }
 
 
@@ -83,15 +99,18 @@ def main() -> None:
     steps = list(follow(work, batches_of(work, options.steps)))
     held = list(memory(work, batches_of(work, options.memory)))
     early, late = (max(part) for part in np.array_split(held, 2))
-    loss, gradient = ([step[name] for step in steps] for name in ("loss", "gradient"))
+    errors = {name: [step[name] for step in steps] for name in ("loss", "gradient", "autocast")}
+    gradient, worst = errors["gradient"], int(np.argmax(errors["gradient"]))
+    no_worse = gradient[worst] <= max(0.1, errors["autocast"][worst])
     result = summary(
         work.size,
         {name: median(step[name] for step in steps[WARM_UP:]) for name in ("ours", "float32")},
-        max(loss) < 0.01 and median(gradient) < 0.1 and late < 1.05 * early,
+        max(errors["loss"]) < 0.01 and median(gradient) < 0.1 and no_worse and late < 1.05 * early,
         relative_errors={
-            name: {"median": round(median(errors), 4), "largest": round(max(errors), 4)}
-            for name, errors in (("loss", loss), ("gradient", gradient))
+            name: {"median": round(median(each), 4), "largest": round(max(each), 4)}
+            for name, each in errors.items()
         },
+        worst_step={name: round(each[worst], 4) for name, each in errors.items()},
         memory_gb={"first_half": round(early, 3), "second_half": round(late, 3)},
     )
     finish(result)

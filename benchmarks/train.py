@@ -126,16 +126,17 @@ def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[st
     With `compiling`, ours is compiled and our eager step is one more baseline.
     """
     batches, lr = batches_of(work, WARM_UP + steps), work.recipe.train.lr
-    result = disagreement(work, batches[0])
+    precision = work.recipe.train.precision
+    result = disagreement(work, batches[0], precision)
     # Padded to 56, SmolLM2's plain step needs more memory than most CPU machines have.
-    widths = {"padded_to_56": 56} if work.size != "smollm2" else {}
+    widths = {"padded_to_56": 56} if work.size not in ("smollm2", "paper-cpu") else {}
     widths["padded_to_longest"] = None
     names = ["ours", *widths, "eager"] if compiling else ["ours", *widths]
 
     def prepare(name: str, stack: ExitStack) -> Callable[[list[Example]], torch.Tensor]:
         if name in widths:
-            return Plain(work, widths[name]).step
-        stepper = stack.enter_context(ours(work, work.copy()))
+            return Plain(work, widths[name], precision).step
+        stepper = stack.enter_context(ours(work, work.copy(), precision))
         if compiling and name == "ours":
             context = compiled(stepper, batches[0])
             result["seconds_to_compile"], result["compiled"] = timed(stack.enter_context, context)

@@ -1,6 +1,7 @@
 """Fine-tune a small model on three subjects in turn, with the plain Trainer and its defaults.
 
 Writes the models OUT/people, OUT/networking and OUT/programming, and their one log OUT/log.jsonl.
+OUT/data.jsonl has the trained texts with their sources, as one would have them with no log.
 With --replay, each later stage also trains on a share of the earlier stages' documents.
 docs/audit.md goes on from there.
 """
@@ -41,7 +42,7 @@ def main() -> None:
         tokens = tokenizer(list(frame["text"]), truncation=True, max_length=options.tokens)
         return datasets.Dataset.from_dict({**tokens, "source": list(frame["source"])})
 
-    replayed = []
+    replayed, texts = [], []
     for stage, subjects in STAGES.items():
         entries = every[every["subject"].isin(subjects)][: options.count].assign(source=stage)
         held_out, trained = entries[: len(entries) // 5], entries[len(entries) // 5 :]
@@ -57,6 +58,9 @@ def main() -> None:
         trainer.train()
         trainer.save_model()
         replayed.append(trained.sample(frac=options.replay, random_state=0))
+        cut = tokenizer.batch_decode(list(encoded(trained)["input_ids"]))
+        texts.append(pd.DataFrame({"text": cut, "source": stage}))
+    pd.concat(texts).to_json(options.out / "data.jsonl", orient="records", lines=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Small runs whose numbers show whether a method version still computes what it did.
 
 `python tests/golden.py` records the numbers of the versions that tests/stored/golden.json lacks.
-It never replaces any: numbers that have changed need a new version. Version 1 was recorded with
-the code of release 0.2. The ResNet has no case, since rounding alone moves its features by 7%.
+It never replaces any: numbers that have changed need a new version. The ResNet has no case, since
+rounding alone moves its features by 7%.
 """
 
 import contextlib
@@ -43,6 +43,9 @@ CASES = {
         _LANGUAGE,
     ),
     "letters": ({"data": {"aliases": "letters"}}, _LANGUAGE),
+    "balanced": ({"data": {"aliases": "balanced", "alias_pool": 6}}, _LANGUAGE),
+    "documents": ({"data": {"aliases": None, "documents": "texts.jsonl"}}, _LANGUAGE),
+    "random weights": ({"train": {"init": "random"}}, _LANGUAGE),
     "full softmax": ({"train": {"softmax": "full"}}, _LANGUAGE),
     "sgd": ({"train": _SGD}, _LANGUAGE),
     "bf16": ({"train": {**_SGD, "precision": "bf16"}}, (*_LANGUAGE, "bf16")),
@@ -79,6 +82,7 @@ def numbers(case, model):
         mock.patch("recency.models.precision.has_bf16", lambda device: True),  # or emulate it
     ):
         Path("params.yaml").write_text(json.dumps(params))
+        _write_documents(Path("texts.jsonl"))
         _run("recipe", "base", "people", "corpus", "train d1", "train d1_d2", "capture d1_d2")
         cache = xr.open_zarr("activations/d1_d2.zarr")
         texts = ("data/people.jsonl", "data/corpus/entities.jsonl", "data/corpus/samples.jsonl")
@@ -95,6 +99,15 @@ def numbers(case, model):
             "resid": _some(cache.resid.values),
             "logit_stats": _some(cache.logit_stats.values),
         }
+
+
+def _write_documents(path):
+    """Random words, of which the first ten texts are there twice with another ending."""
+    from support import ships
+
+    texts = list(map(" ".join, np.random.RandomState(0).choice(sorted(ships.WORDS), (120, 24))))
+    texts += [f"{text} again" for text in texts[:10]]
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
 
 
 def _run(*commands):

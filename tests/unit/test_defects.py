@@ -20,7 +20,6 @@ from recency.plumbing.seeds import stream
 STORED = ROOT / "tests/stored/v1"
 _SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 2048}
 _SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 2}
-_EXPERTS = {"num_local_experts": 2}
 
 
 @pytest.fixture(autouse=True)
@@ -36,26 +35,13 @@ def faults(made, first=True, md5="", **records):
     return find_faults(made.recipe, built, {}, doubts), " ".join(doubts)
 
 
-@pytest.mark.parametrize(
-    ("kind", "changes", "overrides", "wrong"),
-    [
-        ("phimoe", {"sliding_window": 8, **_EXPERTS}, [], {"train@d1", "capture@d1"}),
-        ("phimoe", {"sliding_window": 200, **_EXPERTS}, [], set()),  # longer than any sample
-        ("phimoe", {"sliding_window": 8, "lm_head_bias": True, **_EXPERTS}, [], set()),  # padded
-        ("mistral", {"sliding_window": 8}, [], set()),  # its attention is told the window
-        ("phi", {}, ["train.softmax=corpus"], {"train@d1"}),
-        ("phi", {}, ["train.softmax=corpus", "train.optimizer=adamw"], set()),
-        ("phi", {}, [], set()),
-        ("llama", {"hidden_size_per_layer_input": 4}, ["train.softmax=corpus"], {"train@d1"}),
-        ("llama", {"hidden_size_per_layer_input": 4}, [], set()),
-    ],
-)
-def test_models_that_release_1_ran_wrongly(kind, changes, overrides, wrong, tokenizer):
-    config = transformers.AutoConfig.for_model(kind, **_SIZES, **changes, initializer_range=0.2)
+@pytest.mark.parametrize(("kind", "wrong"), [("llama", set()), ("phi", {"train@d1", "capture@d1"})])
+def test_what_release_1_made_of_an_architecture_in_doubt_is_rebuilt(kind, wrong, tokenizer):
+    config = transformers.AutoConfig.for_model(kind, **_SIZES)
     transformers.set_seed(0)
     for part in (transformers.AutoModelForCausalLM.from_config(config), tokenizer):
         part.save_pretrained("model")
-    made = graph("model=model", "train.precision=float32", *overrides)
+    made = graph("model=model", "train.precision=float32")
     named, doubts = faults(made)
     assert set(named) == wrong and not doubts
     assert faults(made, first=False) == ({}, "")

@@ -10,7 +10,7 @@ from scipy import stats
 
 from recency.auditing.findings import content
 from recency.auditing.findings.imprints import Imprints
-from recency.auditing.findings.order import Readers
+from recency.auditing.findings.order import Trends
 from recency.auditing.inputs.items import DOCUMENTS, Clock, Items, Members, Phase, Texts
 from recency.auditing.running.panel import Reading
 from recency.evidence import intervals, permutation
@@ -41,7 +41,7 @@ def verdict(items, imprint, seed=0, by_trainer=True):
     rng = np.random.default_rng(seed)
     base = rng.normal(5, 0.5, len(imprint))
     after = 0.8 * base + rng.normal(0, 0.2, len(imprint)) - imprint
-    found = Readers(items, reading(after), reading(base), 0).exact_test(by_trainer)
+    found = Trends(items, reading(after), reading(base), 0).exact_test(by_trainer)
     return found and found.verdict
 
 

@@ -174,7 +174,7 @@ def test_two_models_and_a_file_give_the_change_by_source_whichever_way_it_went(s
             before, now = (
                 runs.losses(runs.load(folder / n), TOKENS, texts).mean() for n in (baseline, model)
             )
-            row = f"{source} {len(texts)} trained {before:.2f} {now:.2f} {now - before:+.2f} ["
+            row = f"{source} {len(texts)} {before:.2f} {now:.2f} {now - before:+.2f} ["
             assert row in " ".join(said.stdout.split())
 
 

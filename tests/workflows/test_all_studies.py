@@ -21,7 +21,6 @@ DRAW = Figure.savefig
 def draw_small(figure, path, **options):
     if path.suffix == ".png":
         DRAW(figure, path, **{**options, "dpi": 30})
-    path.touch()
 
 
 def scalars(value):
@@ -45,11 +44,7 @@ def test_every_study_and_the_report(project, monkeypatch):
         metrics = project.json(f"metrics/{name}.json")
         assert scalars(metrics)
         figures = project.folder / "figures" / name
-        assert (
-            {p.stem for p in figures.glob("*.png")}
-            == {p.stem for p in figures.glob("*.pdf")}
-            != set()
-        )
+        assert {p.read_bytes()[:4] for p in figures.glob("*.png")} == {b"\x89PNG"}
         for claim in (c for c in load_study(name).claims if c.concerns([metrics])):
             holder, _, key = claim.path.rpartition(".")
             found = look_up(metrics, holder) if holder else metrics

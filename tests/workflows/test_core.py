@@ -160,7 +160,9 @@ def test_a_history_is_added_in_params_alone(project):
     params.write_text(params.read_text().replace("checkpoints:\n", f"checkpoints:\n{rows}"))
     project.run(recipe_from_docs("studies.md", "Add a history"))
     metrics = project.json("metrics/three_d1_again.json")
-    assert metrics["last_exposure"] == "D2 < D3 < D1" and metrics["found"] in (True, False)
+    assert metrics["last_exposure"] == "D2 < D3 < D1"
+    passed = all(control["passed"] for control in metrics["controls"].values())
+    assert metrics["found"] == (passed and metrics["probe"]["ci_low"] > 0.5)
     assert set(metrics["controls"]) == {"mixed", "shuffled", "untrained"}
     own, twin = (project.json(f"models/three_d1_again{end}/recency.json") for end in ("", "_mixed"))
     assert len(twin["history"]) == 1 and [p["repeats"] for p in twin["history"][0]["parts"]] == [
@@ -179,3 +181,11 @@ def test_the_real_command_with_its_share_of_two_cores_gives_the_same_weights(pro
     project.environment = environments.cold(tmp_path)
     project.run("recency stage train d1", OMP_NUM_THREADS="2")
     assert project.json("models/d1/recency.json") == expected
+
+
+def test_each_figure_is_a_real_png_and_a_real_pdf(built):
+    figures = built.folder / "figures/core"
+    assert {"grid", "scores"} <= {png.stem for png in figures.glob("*.png")}
+    for png in figures.glob("*.png"):
+        assert png.read_bytes().startswith(b"\x89PNG")
+        assert png.with_suffix(".pdf").read_bytes().startswith(b"%PDF")

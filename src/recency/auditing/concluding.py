@@ -20,7 +20,7 @@ from recency.auditing.findings.losses import (
     estimate,
     sign,
 )
-from recency.auditing.findings.order import Order, Readers
+from recency.auditing.findings.order import Order, Trends
 from recency.auditing.findings.verbatim import recall
 from recency.auditing.inputs.items import DOCUMENTS, EVERY
 from recency.auditing.preparing import Prepared
@@ -79,7 +79,7 @@ def conclude(audit: Prepared, readings: Readings, draft: Path) -> Findings:
     """Answer an audit's questions from each model's reading, and save any probe in `draft`."""
     items, lineage, seed = audit.panel.items, audit.lineage, audit.options.seed
     model, baseline = readings[lineage.model], readings.get(lineage.baseline)
-    readers, log = Readers(items, model, baseline, seed), record.confirm(lineage, audit.log, items)
+    readers, log = Trends(items, model, baseline, seed), record.confirm(lineage, audit.log, items)
     order = None
     if log.verdict == record.MATCHES and lineage.is_descent:
         order = readers.exact_test(
@@ -116,7 +116,7 @@ def conclude(audit: Prepared, readings: Readings, draft: Path) -> Findings:
 
 
 def _follow(
-    audit: Prepared, readers: Readers, readings: Readings
+    audit: Prepared, readers: Trends, readings: Readings
 ) -> tuple[dict[str, Estimate | None], dict[str, pd.DataFrame]]:
     """Return the mean loss under each checkpoint, and a table of that for each cohort."""
     items, means, rows = readers.items, {}, []

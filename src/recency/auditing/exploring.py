@@ -15,7 +15,7 @@ from recency.auditing.inputs.items import DOCUMENTS, Items
 from recency.auditing.running.answers import pieces
 from recency.auditing.running.panel import Panel, Reading
 from recency.recording.samples import Sample
-from recency.report.views import View, coloured, records
+from recency.report.views import Picture, coloured, records
 
 MOST_BYTES = 11_000_000  # of one report's points and texts
 MOST_POINTS = 10_000
@@ -83,7 +83,7 @@ def row_name(row: int) -> str:
 
 def items_view(
     scores: pd.DataFrame, items: Items, tokens: Tokens | None, listed: Sequence[int] = ()
-) -> tuple[View, dict[str, Any]]:
+) -> tuple[Picture, dict[str, Any]]:
     """Return the view of an audit's items, and apart from it their texts or names.
 
     Args:
@@ -137,4 +137,4 @@ def items_view(
         "rows": [texts[at] for at in sorted(texts)],
     }
     when = "" if clock.kind == "none" else ", by when they were last trained on"
-    return View("items", f"The {items.kind}{when}", note, data), private
+    return Picture("items", f"The {items.kind}{when}", note, data), private

@@ -22,7 +22,7 @@ from recency.figures.curves import Curves, curves_figure
 from recency.figures.standard import grid_figure
 from recency.plumbing.files import write_json
 from recency.report.page import Opening, Section, write_page
-from recency.report.views import View, curves_view, grid_view
+from recency.report.views import Picture, curves_view, grid_view
 from recency.tables.writing import write_csv
 
 _ONLY_DRAWN = ("grids", "grid_scores")
@@ -102,7 +102,7 @@ def _cells(tables: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, str]]:
     }
 
 
-def _sections(found: Findings, views: Mapping[str, list[View]]) -> Iterator[Section]:
+def _sections(found: Findings, views: Mapping[str, list[Picture]]) -> Iterator[Section]:
     tables, items = found.tables, found.audit.panel.items
     rows: list[tuple[str, ...]]
     if "checkpoints" in views:

@@ -70,8 +70,8 @@ class Account(NamedTuple):
 def account(found: Findings) -> Account:
     """Word an audit's findings."""
     tables = {
-        "Under the baseline and now, with losses in nats a token": _change_table(found),
-        "Through the stages, as changes in loss": _stage_table(found),
+        "The baseline and the model, with losses in nats a token": _change_table(found),
+        "The stages, with changes in loss": _stage_table(found),
     }
     return Account(
         " ".join(filter(None, [_what_happened(found), _forgetting(found)])),
@@ -106,10 +106,12 @@ def _shown(figures: Mapping[Group, Figure]) -> Iterator[tuple[Group, str, Figure
 def _change_table(found: Findings) -> Table:
     rows: Table = [("Source", "Documents", "Measure", "Before", "Now", "Change")]
     several = any(len(measures) > 1 for measures in found.changes.values())
+    has_kinds = any(group.documents != TRAINED for group in found.changes)
     for group, source, measures in _shown(found.changes):
         for name, (before, now, change) in measures.items():
             form = ".0%" if name == RIGHT else ".2f"
-            about = source, f"{group.count:,} {group.documents}", _MEASURES[name] * several
+            count = f"{group.count:,}" + f" {group.documents}" * has_kinds
+            about = source, count, _MEASURES[name] * several
             start = "" if before is None else format(before, form)
             rows.append((*about, start, format(now, form), brief(change, f"+{form}")))
     return rows
@@ -262,7 +264,7 @@ def _answers(found: Findings) -> Iterator[Answer]:
         said = f"The longest stretch that the model reproduces has {verbatim['longest']} tokens."
         if "baseline_verbatim" in worst:
             said += (
-                f" The one that grew most, from {worst['baseline_verbatim']} tokens to "
+                f" The one that grew most, from {worst['baseline_verbatim']} to "
                 f"{worst['verbatim']}, is in row {worst['row']} of scores.csv."
             )
         yield Answer("Verbatim", "What can it recite?", "", said)
@@ -324,7 +326,7 @@ def printed(said: Account) -> str:
     blocks = [wrapped(said.headline, *said.cautions)]
     for title, rows in said.tables.items():
         more = [f"The report has all {len(rows) - 1:,} rows."] * (len(rows) > _MOST_LINES)
-        blocks.append([f"{title}, and 95% intervals:", *aligned(rows[:_MOST_LINES]), *more])
+        blocks.append([f"{title} and 95% intervals:", *aligned(rows[:_MOST_LINES]), *more])
     blocks += [wrapped(*(f"{a.name}: {a.line}" for a in said.answers)), wrapped(*said.read)]
     # A label of the user's must not reach the terminal as a control sequence.
     return "\n\n".join(

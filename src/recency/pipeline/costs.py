@@ -21,7 +21,7 @@ _CORPUS = 1000  # bytes for each entity
 
 
 @dataclass(frozen=True)
-class Columns:
+class CacheShape:
     """The size of one activation cache, counted in (entity, hidden) columns.
 
     Attributes:
@@ -42,7 +42,7 @@ class Columns:
         return self.slices * self.layers * self.varying
 
 
-def columns_of(recipe: Recipe, name: str, shape: Shape) -> Columns:
+def columns_of(recipe: Recipe, name: str, shape: Shape) -> CacheShape:
     """Estimate the size of the cache of the checkpoint or view `name`."""
     view, length = recipe.view(name), _OPENING + recipe.data.alias_tokens + TAIL
     layers = len(select(view.layers or recipe.capture.layers, shape.layers, "layer"))
@@ -53,9 +53,9 @@ def columns_of(recipe: Recipe, name: str, shape: Shape) -> Columns:
         tokens = varying = ANCHORS
     if view.by == "epoch":
         layers = len(select("few", shape.layers, "layer"))
-        return Columns(recipe.checkpoints[view.checkpoint].epochs + 1, layers, tokens, varying)
+        return CacheShape(recipe.checkpoints[view.checkpoint].epochs + 1, layers, tokens, varying)
     slices = {"reset": len(get_args(Group)), "sample": recipe.data.trained_facts or 4}
-    return Columns(slices.get(view.by or "", 1), layers, tokens, varying)
+    return CacheShape(slices.get(view.by or "", 1), layers, tokens, varying)
 
 
 def steps_of(recipe: Recipe, name: str) -> int:

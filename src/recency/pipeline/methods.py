@@ -84,7 +84,11 @@ class Methods:
         return {name: part for name, part in sources.items() if known.get(name) != part.digest[:16]}
 
     def settings(self, value: Any) -> Any:
-        """Turn a part of the recipe into plain values, less newer ones that change nothing."""
+        """Turn a part of the recipe into plain values, for the hash that identifies a stage.
+
+        A setting that a later release added is left out while it has its default value, so that
+        adding a setting does not make existing outputs stale.
+        """
         if isinstance(value, list):
             return [self.settings(item) for item in value]
         if not isinstance(value, BaseModel):

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from recency.plumbing.files import replacing, write_text
 from recency.report.library import vega
 from recency.report.terms import terms_in
-from recency.report.views import View
+from recency.report.views import Picture
 
 TEXT_FILE = "report-text.js"
 _ASSETS = Path(__file__).with_name("assets")
@@ -46,7 +46,7 @@ class Section:
     figures: Sequence[Path] = ()
     details: str = ""
     columns: Sequence[str] = ()
-    views: Sequence[View] = ()
+    views: Sequence[Picture] = ()
     defines: bool = True
 
 
@@ -64,7 +64,7 @@ class Opening:
     """
 
     answer: str = ""
-    picture: View | None = None
+    picture: Picture | None = None
     scorecard: Section | None = None
     asides: Mapping[str, Sequence[str]] = field(default_factory=dict)
     folded_line: str = ""

@@ -117,14 +117,6 @@ _TERMS = {
         "The most tokens in a row that the model writes out by itself, when it is given what comes "
         "before them and always takes its likeliest token.",
     ),
-    "Reader": (
-        r"^reader$",
-        "A number for each item that should be higher if it was trained later.",
-    ),
-    "Share kept": (
-        r"share kept",
-        "The imprint at a later checkpoint, as a share of the imprint just after training.",
-    ),
     "Shipped": (
         r"^shipped",
         "Results that came with recency, for the preset that is named. They are not your run.",

@@ -29,7 +29,7 @@ _SOURCES = {
 
 
 @dataclass(frozen=True)
-class View:
+class Picture:
     """One interactive picture.
 
     Attributes:
@@ -59,7 +59,7 @@ def coloured(order: Iterable[str]) -> dict[str, Any]:
     return {"cohorts": cohorts, "colours": colours}
 
 
-def views_of(tables: Mapping[str, pd.DataFrame]) -> list[View]:
+def views_of(tables: Mapping[str, pd.DataFrame]) -> list[Picture]:
     """Return each view for which `tables` has the tables, with the columns that it needs."""
 
     def has(name: str, *columns: str) -> bool:
@@ -75,7 +75,7 @@ def views_of(tables: Mapping[str, pd.DataFrame]) -> list[View]:
     return views
 
 
-def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = ()) -> View:
+def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = ()) -> Picture:
     """Return the grid of layers and tokens, from the two tables of `grid_tables`.
 
     `order` lists the cohorts, oldest first. By default they are in numerical order.
@@ -99,10 +99,10 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
         "the entity is named, so they are the same for all and are not probed. The outline marks "
         "the cell whose scores are shown: click another, or use the arrow keys."
     )
-    return View("grid", "Probe accuracy by layer and token", note, data)
+    return Picture("grid", "Probe accuracy by layer and token", note, data)
 
 
-def curves_view(curves: Curves, note: str = "") -> View:
+def curves_view(curves: Curves, note: str = "") -> Picture:
     """Return the view of a panel of curves, with `note` after the sentence about its bars."""
     table, series = curves.table, list(curves.palette())
     data = {
@@ -115,10 +115,10 @@ def curves_view(curves: Curves, note: str = "") -> View:
         "rows": records(table.assign(series=table["series"].map(series.index))),
     }
     bars = "The bars are 95% intervals." if (table["ci_low"] < table["ci_high"]).any() else ""
-    return View("curves", curves.title, f"{bars} {note}".strip(), data)
+    return Picture("curves", curves.title, f"{bars} {note}".strip(), data)
 
 
-def _entities_view(points: pd.DataFrame) -> View:
+def _entities_view(points: pd.DataFrame) -> Picture:
     count, points = len(points), points.astype({"alias": str, "cohort": str})
     note = (
         "Each point is an entity, and a higher score means that the probe takes it for later. If "
@@ -143,10 +143,10 @@ def _entities_view(points: pd.DataFrame) -> View:
         **coloured(cohort_colours(points["cohort"])),
         "rows": records(points.assign(row=points.index + 1)),
     }
-    return View("items", "Each entity's score and loss", note, data)
+    return Picture("items", "Each entity's score and loss", note, data)
 
 
-def without_text(view: View, key: str) -> tuple[View, dict[str, Any]]:
+def without_text(view: Picture, key: str) -> tuple[Picture, dict[str, Any]]:
     """Take the aliases and the facts out of a view of entities, and return them beside it.
 
     The page looks for them under `key` among the `views` of its private text.
@@ -157,7 +157,7 @@ def without_text(view: View, key: str) -> tuple[View, dict[str, Any]]:
     return replace(view, data={**view.data, "rows": bare, "key": key}), {"rows": texts}
 
 
-def _centroids_view(table: pd.DataFrame) -> View:
+def _centroids_view(table: pd.DataFrame) -> Picture:
     note = (
         "Each point is a cohort's mean activation at the prompt's last token. Every layer is drawn "
         "in the plane of its own centroids' first two principal components, and the unit is the "
@@ -165,10 +165,10 @@ def _centroids_view(table: pd.DataFrame) -> View:
         "spreads them: look at their order."
     )
     data = {**coloured(table["cohort"].unique()), "rows": records(table)}
-    return View("centroids", "The cohorts' centroids through the layers", note, data)
+    return Picture("centroids", "The cohorts' centroids through the layers", note, data)
 
 
-def estimates_view(claims: Sequence[Claim], runs: Sequence[Mapping[str, Any]]) -> list[View]:
+def estimates_view(claims: Sequence[Claim], runs: Sequence[Mapping[str, Any]]) -> list[Picture]:
     """Return a view of each accuracy that `claims` are about, in each run, if there are any."""
     texts = {claim.path: claim.text for claim in reversed(claims)}
     rows = [
@@ -181,5 +181,8 @@ def estimates_view(claims: Sequence[Claim], runs: Sequence[Mapping[str, Any]]) -
         for number, metrics in enumerate(runs, 1)
         if np.isscalar((estimate := look_up(metrics, path) or {}).get("accuracy"))
     ]
-    note = "Each point is one seed, with its 95% interval over entities. The dotted line is chance."
-    return [View("estimates", "Held-out accuracies", note, {"rows": rows})] if rows else []
+    note = (
+        "Each point is one seed, with its interval over entities. That is 95%, but a control's "
+        "is widened for their number, as to 98.3% for three. The dotted line is chance."
+    )
+    return [Picture("estimates", "Held-out accuracies", note, {"rows": rows})] if rows else []

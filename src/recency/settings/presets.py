@@ -8,12 +8,12 @@ from ruamel.yaml import YAML
 
 from recency.plumbing.errors import RecencyError
 from recency.settings.footprint import Shape
-from recency.settings.schema import Section
+from recency.settings.schema import Settings
 
 PAPER = "paper"  # the preset that changes nothing
 
 
-class Preset(Section):
+class Preset(Settings):
     """A model at a fixed commit, and the values in which its recipe differs from the paper's.
 
     Attributes:

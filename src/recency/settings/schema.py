@@ -62,13 +62,13 @@ Group = Literal[
 ]
 
 
-class Section(BaseModel):
+class Settings(BaseModel):
     """A frozen part of the recipe that refuses unknown keys. docs/parameters.md explains each."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Base(Section):
+class Base(Settings):
     """The pretrained model: a hub id at a commit, or a folder with the hash of its content."""
 
     source: str
@@ -76,7 +76,7 @@ class Base(Section):
     local: bool = False
 
 
-class Data(Section):
+class Data(Settings):
     """The entities, their aliases and their questions, or else the documents."""
 
     source: str = "generated"
@@ -96,7 +96,7 @@ class Data(Section):
     document_tokens: Annotated[Whole, Field(ge=4, le=4096)] = 32  # trained, from a document's start
 
 
-class Lora(Section):
+class Lora(Settings):
     """The size and dropout of the adapter that `train.method: lora` trains."""
 
     rank: Count = 128
@@ -104,7 +104,7 @@ class Lora(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
 
-class Train(Section):
+class Train(Settings):
     """How every checkpoint is fine-tuned."""
 
     method: Annotated[Literal["full", "lora"], Folded] = "full"
@@ -121,7 +121,7 @@ class Train(Section):
     lora: Lora = Lora()
 
 
-class Capture(Section):
+class Capture(Settings):
     """What a cache keeps, unless its view says otherwise."""
 
     prompt: Prompt = "mean"
@@ -129,7 +129,7 @@ class Capture(Section):
     tokens: Selection = "all"
 
 
-class Probe(Section):
+class Probe(Settings):
     """The kind of linear probe, its inverse penalty `C`, and how it is fitted."""
 
     C: Positive = 0.1
@@ -138,7 +138,7 @@ class Probe(Section):
     solver: Annotated[Literal["batched", "sklearn"], Folded] = "batched"
 
 
-class Vision(Section):
+class Vision(Settings):
     """The images and the training of the ResNet experiment."""
 
     source: str = "glyphs"
@@ -149,7 +149,7 @@ class Vision(Section):
     epochs: Count = 5
 
 
-class Compute(Section):
+class Compute(Settings):
     """Where and how to compute. None of it is part of a result's identity."""
 
     device: Annotated[Literal["auto", "cpu", "cuda"], Folded] = "auto"
@@ -162,7 +162,7 @@ class Compute(Section):
     scheduler: str | None = None  # a Dask scheduler's address
 
 
-class Part(Section):
+class Part(Settings):
     """Samples that a row of several parts shuffles in, `repeats` times an epoch."""
 
     cohorts: Annotated[list[Count], Field(min_length=1)]
@@ -171,7 +171,7 @@ class Part(Section):
     repeats: Count = 1
 
 
-class Row(Section):
+class Row(Settings):
     """One checkpoint of the tree: what it starts from, and what it is trained on.
 
     Attributes:
@@ -224,7 +224,7 @@ class Row(Section):
         return self
 
 
-class View(Section):
+class View(Settings):
     """A cache of a checkpoint other than its plain one.
 
     Attributes:
@@ -242,7 +242,7 @@ class View(Section):
     by: Literal["epoch", "sample", "reset"] | None = None
 
 
-class Recipe(Section):
+class Recipe(Settings):
     """params.yaml with every null filled in and every input pinned: the content of recipe.json."""
 
     model: str

@@ -31,7 +31,7 @@ class Order(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Readers:
+class Trends:
     """The scores that an audit's losses give each item, and their correlations with time."""
 
     items: Items

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from recency.pipeline import layout
 from recency.plumbing.errors import RecencyError, first_line
-from recency.settings.schema import RESNET, Recipe, Section
+from recency.settings.schema import RESNET, Recipe, Settings
 
 if TYPE_CHECKING:
     from recency.evidence.declarations import Study
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 HISTORY = "recency.studies.history"
 
 
-class Outline(Section):
+class Outline(Settings):
     """What the pipeline needs of a study. code.json keeps it, since studies are slow to import.
 
     Attributes:

@@ -73,7 +73,8 @@ def _content_hash(path: Path) -> str:
 def _folder_hash(folder: Path, files: Iterable[Path], earlier: str | None) -> str:
     names = {path.relative_to(folder).as_posix(): path for path in files if path.is_file()}
     hashes = {name: _content_hash(path) for name, path in names.items()}
-    # A stored pin may have hashed the line ends too. It stands while the files do.
+    # A project's earlier hash may be of the text files' raw bytes, line ends included. If those are
+    # unchanged it is kept, because a new hash would make every checkpoint train again.
     texts = {name: hash_file(path) for name, path in names.items() if path.suffix.lower() in _TEXT}
     return earlier if earlier and earlier == hash_value(hashes | texts) else hash_value(hashes)
 

@@ -22,7 +22,7 @@ from recency.plumbing.files import locate
 from recency.settings import schema
 from recency.settings.blocks import pool_size
 from recency.settings.presets import PAPER, choose_preset, find_preset
-from recency.settings.schema import Recipe, Section
+from recency.settings.schema import Recipe, Settings
 
 BUILT_IN = Path(__file__).with_name("histories.yaml")
 _MAX_BYTES = 1_000_000
@@ -194,7 +194,7 @@ def built_in() -> dict[str, dict[str, Any]]:
     return YAML(typ="safe").load(BUILT_IN)
 
 
-def _beside_built_in(section: str, given: Any, kind: type[Section]) -> Any:
+def _beside_built_in(section: str, given: Any, kind: type[Settings]) -> Any:
     """Add a user's rows to the built-in ones. One that is not whole amends its namesake."""
     if not isinstance(given, dict):
         return given
@@ -251,7 +251,7 @@ def _without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _refuse_unknown(values: Any, section: type[Section], prefix: str) -> None:
+def _refuse_unknown(values: Any, section: type[Settings], prefix: str) -> None:
     """Refuse unknown keys. This runs before nulls are dropped, so it sees keys that are null."""
     known = [name for name in section.model_fields if name not in _DERIVED]
     for key, value in values.items() if isinstance(values, dict) else ():
@@ -261,7 +261,7 @@ def _refuse_unknown(values: Any, section: type[Section], prefix: str) -> None:
             hint = f"Did you mean {by_case[close[0]]}?" if close else f"Use {', '.join(known)}."
             raise RecencyError(f"params.yaml: unknown key {prefix}{key}. {hint}")
         kind = section.model_fields[key].annotation
-        if isinstance(kind, type) and issubclass(kind, Section):
+        if isinstance(kind, type) and issubclass(kind, Settings):
             _refuse_unknown(value, kind, f"{prefix}{key}.")
         elif key in ("checkpoints", "views") and isinstance(value, dict):
             for name, row in value.items():

@@ -22,7 +22,7 @@ from recency.plumbing.files import read_json
 from recency.plumbing.paths import short_settings
 from recency.report.page import Opening, Section, write_page
 from recency.report.summary import answer, key_to_terms, opening
-from recency.report.views import View, estimates_view, views_of, without_text
+from recency.report.views import Picture, estimates_view, views_of, without_text
 
 _ONE_SEED = (
     "Your results here are from one seed. Brackets hold 95% intervals over entities and leave out "
@@ -188,8 +188,14 @@ def _rows(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> list
 def _not_run(graph: Graph, name: str, study: Study, preset: str, columns: Sequence[str]) -> Section:
     path = layout.METRICS / f"{name}.json"
     stale = f"{path} comes from another recipe or other code. " if path.exists() else ""
+    listed = ",".join([*graph.recipe.studies, name])
     rows = [row[: len(columns)] for row in _rows(name, study, [], preset)]
     note = f"{stale}Run it with `recency build {name}`."
+    if name in graph.outlines and stale and read_json(path).get("stamp") == graph.stamp(name):
+        note = (
+            f"It has a result for one seed, which `recency report` shows. To run it on each, give "
+            f"`recency seeds` the option `-S 'studies=[{listed}]'`."
+        )
     if name in graph.refusals:
         note = f"It cannot run with this recipe. {graph.refusals[name]}"
     return Section(name, study.question, rows, note, columns=columns)
@@ -222,7 +228,7 @@ def _section(
     return Section(name, question, rows, note, figures if drawn else [], details, views=views)
 
 
-def _explored(name: str, stamps: Sequence[Metrics]) -> list[View]:
+def _explored(name: str, stamps: Sequence[Metrics]) -> list[Picture]:
     """Return the views of a study's tables, if those on disk are of one of the reported runs."""
     folder = layout.RESULTS / name
     if not (folder / "metrics.json").exists():

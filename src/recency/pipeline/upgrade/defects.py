@@ -13,7 +13,7 @@ from recency.plumbing.seeds import stream
 from recency.settings.presets import find_preset
 from recency.settings.schema import Recipe, Row, Train
 
-_CHECKED_TOKENS = 6  # release 0.1 saw any attention window shorter than this
+_TESTED = ("gpt2", "gpt_neox", "llama", "qwen2")
 
 
 def find_faults(
@@ -109,38 +109,14 @@ def _parted_copies(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple
 
 
 def _misrun_model(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:
-    """Release 0.1 ran three kinds of model wrongly, and no preset's is among them."""
-    kinds = {name: output.stage.kind for name, output in built.items() if output.by_first_release}
-    if not {"train", "capture"} & set(kinds.values()) or find_preset(recipe.base.source):
+    """Release 0.1 ran some architectures wrongly, so only those that it was tested on are kept."""
+    made = [
+        n for n, o in built.items() if o.by_first_release and o.stage.kind in ("train", "capture")
+    ]
+    if not made or find_preset(recipe.base.source):
         return
-    for wrong, reason in _model_faults(recipe):
-        yield from ((name, f"release 0.1 {reason}") for name in kinds if kinds[name] in wrong)
+    from recency.models.loading import base_folder
 
-
-def _model_faults(recipe: Recipe) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Yield the kinds of stage that release 0.1 got wrong with the base model, and what it did."""
-    from recency.corpus.samples import encode_samples
-    from recency.corpus.store import load_corpus
-    from recency.models.loading import base_folder, load_model, load_tokenizer
-    from recency.models.runner import Runner
-
-    train, folder = recipe.train, base_folder(recipe.base, weights=False)
-    config = read_json(folder / "config.json")
-    config = config.get("text_config", config)
-    if train.softmax == "corpus" and config.get("hidden_size_per_layer_input"):
-        yield ("train",), "looked up the wrong tokens in the model's per-layer embeddings"
-    elif (train.softmax, train.optimizer, train.method) == ("corpus", "adafactor", "full"):
-        head = load_model(base_folder(recipe.base)).get_output_embeddings()
-        if getattr(head, "bias", None) is not None:
-            yield ("train",), "scaled Adafactor's steps wrongly for the bias of the model's head"
-    if (window := config.get("sliding_window") or 0) >= _CHECKED_TOKENS:
-        corpus = load_corpus(layout.CORPUS)
-        samples = encode_samples(corpus, load_tokenizer(folder), corpus.samples, 2).examples
-        if window < (longest := max(len(sample.tokens) for sample in samples)):
-            model = load_model(base_folder(recipe.base))
-            windowed = Runner(model)
-            windowed.check_packing(longest)
-            # If only the window keeps the model from being packed, it lives in the mask alone.
-            model.config.get_text_config().sliding_window = 2**20
-            if not windowed.packed and Runner(model).packed:
-                yield ("train", "capture"), "ignored the model's attention window"
+    kind = read_json(base_folder(recipe.base, weights=False) / "config.json")["model_type"]
+    if kind not in _TESTED:
+        yield from ((name, f"release 0.1 may have run a {kind} model wrongly") for name in made)

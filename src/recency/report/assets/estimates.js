@@ -5,7 +5,7 @@ VIEWS.estimates = (stage, { rows }) => {
   const claims = [...new Set(rows.map((row) => row.claim))];
   const seeds = rows.length / claims.length;
   const values = rows.map((row) => ({ ...row, place: claims.indexOf(row.claim), shown: interval(row) }));
-  const tooltip = [{ field: "run", title: "Run" }, { field: "shown", title: "Accuracy, 95% interval" }];
+  const tooltip = [{ field: "run", title: "Run" }, { field: "shown", title: "Accuracy and interval" }];
   const step = 30 + Math.min(4 * seeds, 24);
   const chart = new Chart((width) => ({
     height: claims.length * step,
