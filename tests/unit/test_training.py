@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from recency.corpus.encoding import Example
-from recency.models import precision
+from recency.models import packing, precision
 from recency.models.packing import along_paths, pack
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
@@ -210,6 +210,17 @@ def test_bf16_gives_nearly_the_float32_gradient(kind, answer_only, bf16):
     if kind == "gpt_neox":  # as in Pythia, all logits share a large offset
         model.get_output_embeddings().weight.data += 30
     assert 1e-4 < gradient_error(model, {"answer_only": answer_only}) < 0.05
+
+
+@pytest.mark.parametrize("window", [3, 32])
+def test_short_rows_attend_by_products_as_by_the_fused_kernel(window):
+    paths = torch.tensor([[0, 1, 2, 3, 4], [0, 1, 5, 6, 7]])
+    states = [torch.randn(1, heads, 8, 4) for heads in (4, 2, 2)]
+    ours, fused = (
+        attend(states, paths, torch.float32, window, None, 0.0)
+        for attend in (packing._by_products, packing._fused)
+    )
+    torch.testing.assert_close(ours, fused)
 
 
 def test_bf16_on_a_cpu_uses_few_shapes_and_auto_is_float32(bf16):

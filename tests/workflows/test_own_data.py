@@ -128,6 +128,19 @@ def test_what_documents_cannot_do_is_refused_before_training(rows, overrides, me
         graph(f"data.documents={path}", *overrides)
 
 
+def test_short_documents_are_counted_and_too_many_rows_are_refused(tmp_path, capsys, monkeypatch):
+    frame = pd.concat([documents(100), pd.DataFrame({"text": ["Too short."] * 900})])
+    path, data = (
+        save(frame, tmp_path / "mine.jsonl"),
+        Data(documents="mine.jsonl", entities=60, aliases="none"),
+    )
+    choose_documents(path, data, 0)
+    assert "Read 100 documents. Dropped 900 rows" in capsys.readouterr().err
+    monkeypatch.setattr("recency.tables.rows.MAX_ROWS", 500)
+    with pytest.raises(RecencyError, match="has over 500 rows"):
+        choose_documents(path, data, 0)
+
+
 def test_real_names_of_any_length_are_kept(project):
     frame = documents(200)
     people = pd.DataFrame({"name": frame["title"].str.title(), "birth": range(1700, 1900)})

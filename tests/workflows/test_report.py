@@ -79,6 +79,33 @@ def test_the_first_screen_and_the_grid(report, built):
 
 
 @pytest.mark.xdist_group("report")
+def test_going_back_printing_dark_figures_and_the_best_cell(report, built):
+    grid = pd.read_csv(built.folder / "results/core/grid.csv")
+    best = grid.loc[grid["accuracy"].idxmax()]
+    with browser.opened(report, color_scheme="dark") as page:
+        view = browser.view(page, "grid")
+        assert f"with {best['accuracy']:.3f}" in view.locator(".best").inner_text()
+        assert "Grey cells" in view.inner_text() and "The outline" in view.inner_text()
+        result = view.locator(".result").inner_text()
+        view.locator("select").select_option("mixed")
+        page.goto("about:blank")
+        page.go_back()
+        view = browser.view(page, "grid")
+        chosen, shown = view.locator("select").input_value(), view.locator(".result").inner_text()
+        assert (chosen == "probe") == (shown == result)
+        filters = page.locator("img").evaluate_all(
+            "all => all.map(i => getComputedStyle(i).filter)"
+        )
+        assert set(filters) == {"none"}
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert (
+            page.locator(".asides details[open]").count()
+            == page.locator(".asides details").count()
+            > 2
+        )
+
+
+@pytest.mark.xdist_group("report")
 def test_an_entity_in_a_narrow_dark_window(report, built):
     entities = pd.read_json(built.folder / "data/corpus/entities.jsonl", lines=True)
     samples = pd.read_json(built.folder / "data/corpus/samples.jsonl", lines=True, dtype=False)

@@ -83,7 +83,7 @@ class Checkpoint:
 
 def _same_draws(drawn: Fingerprint | None, recorded: Fingerprint) -> bool:
     """Each kind of CPU rounds a normal draw in its own way, by a share of the whole spread."""
-    if drawn is None or drawn.names != recorded.names:
+    if drawn is None or (drawn := drawn.without_blocks()).names != recorded.names:
         return False
     spread = np.abs(recorded.values).max(1, keepdims=True)
     return bool((np.abs(drawn.values - recorded.values) <= _DRAW_ROUNDING * spread).all())

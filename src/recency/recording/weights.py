@@ -78,11 +78,15 @@ class Fingerprint:
         gaps, explained = self._gaps(other)
         return float(gaps.mean()) if len(gaps) and explained.all() else np.inf
 
+    def without_blocks(self) -> "Fingerprint":
+        """Return just the values from the start of each parameter."""
+        kept = [at for at, name in enumerate(self.names) if "[" not in name]
+        numbers = np.column_stack([self.values, self.rounding, self.adapted])[kept]
+        return self.of([self.names[at] for at in kept], numbers)
+
     def is_mostly(self, other: "Fingerprint") -> bool:
         """Say whether most whole parameters are equal, as when only a head was not restored."""
-        whole = [at for at, name in enumerate(self.names) if "[" not in name]
-        numbers = np.column_stack([self.values, self.rounding, self.adapted])[whole]
-        explained = self.of([self.names[at] for at in whole], numbers)._gaps(other)[1]
+        explained = self.without_blocks()._gaps(other)[1]
         return bool(4 * explained.sum() > 3 * len(explained))
 
     def to_json(self) -> dict[str, Any]:

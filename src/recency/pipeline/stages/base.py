@@ -45,5 +45,5 @@ def _weights(recipe: Recipe) -> dict[str, Any]:
     if recipe.train.init != "random":
         return {"weights": weights_hash(base_folder(recipe.base))}
     drawn = fingerprint(random_model(base_folder(recipe.base, weights=False), recipe.seed))
-    record = {"seed": recipe.seed, "fingerprint": drawn and drawn.to_json()}
+    record = {"seed": recipe.seed, "fingerprint": drawn and drawn.without_blocks().to_json()}
     return {"weights": hash_value(record), "drawn": record}

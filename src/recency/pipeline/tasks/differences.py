@@ -13,7 +13,8 @@ _SHOWN = {
 AUTHORS = (
     "The authors' public configurations add up two batches of 128 for each step, so the paper's "
     "recipe as its text gives it takes twice their steps; `-S train.batch_size=256` gives their "
-    "batch. Their code also counts padding in the loss, and recency does not."
+    "batch. Their code also counts padding in the loss, trains five facts of six on 7,200 entities "
+    "a cohort, words some answers differently, and takes activations in bf16."
 )
 SINGLE_WORDS = (
     "Most words of these aliases belong to one alias, so the signal can be the recency of single "
