@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from pathlib import Path
 
 import datasets
@@ -12,7 +13,7 @@ import pytest
 import torch
 import transformers
 import trl
-from support import logs, toys
+from support import logs, runs, toys
 from support.forks import in_two_processes
 
 import recency
@@ -300,6 +301,17 @@ def test_a_stored_log_of_two_stages_is_still_confirmed_by_its_record(tmp_path):
     assert metrics["verdict"]["log"] == "matches" and metrics["kept"]["held_out"] == 40
     first = metrics["stages"]["first"]["by"]["source"]["a"]["trained"]
     assert first["count"] == 24 and first["learned"]["value"] == pytest.approx(0.2271, abs=1e-3)
+
+
+@pytest.mark.parametrize(("version", "model", "stages"), [(3, "second", 3), (4, "model", 2)])
+def test_a_stored_log_goes_on_with_a_new_stage(version, model, stages, tmp_path):
+    folder = shutil.copytree(STORED / "logs", tmp_path / "logs") / f"v{version}"
+    tokens, log = transformers.AutoTokenizer.from_pretrained(folder / model), folder / "log.jsonl"
+    frame = runs.documents(np.random.default_rng(9), 12)
+    runs.train(runs.load(folder / model), tokens, folder / "next", frame, log=log)
+    metrics = recency.audit(folder / "next", documents=log, losses_only=True)
+    assert metrics["verdict"]["log"] == "matches" and len(metrics["stages"]) == stages
+    assert list(metrics["stages"].values())[-1]["has_start"]
 
 
 def test_a_later_format_is_refused(tokenizer):

@@ -23,7 +23,6 @@ from recency.evidence.permutation import REVERSED, SUPPORTED
 from recency.evidence.verdicts import WITHHELD, show
 
 _WIDTH = 100
-_MOST_LINES = 40  # of a table in a terminal
 _MEASURES = {
     LOSS: "loss",
     ANSWERS: "answers' loss",
@@ -324,9 +323,7 @@ def printed(said: Account) -> str:
         return [line for text in paragraphs for line in wrapper.wrap(text)]
 
     blocks = [wrapped(said.headline, *said.cautions)]
-    for title, rows in said.tables.items():
-        more = [f"The report has all {len(rows) - 1:,} rows."] * (len(rows) > _MOST_LINES)
-        blocks.append([f"{title} and 95% intervals:", *aligned(rows[:_MOST_LINES]), *more])
+    blocks += [[f"{title} and 95% intervals:", *aligned(t)] for title, t in said.tables.items()]
     blocks += [wrapped(*(f"{a.name}: {a.line}" for a in said.answers)), wrapped(*said.read)]
     # A label of the user's must not reach the terminal as a control sequence.
     return "\n\n".join(
