@@ -209,7 +209,7 @@ def _cautions(found: Findings) -> Iterator[str]:
     if lineage.place and lineage.place.weights and lineage.place.weights.is_quantised:
         yield (
             "This adapter was trained on a quantised model. Each model is read as its files load, "
-            "so unless those are quantised, its losses differ a little from the training's."
+            "so unless those are quantised, its losses differ from the training's."
         )
     stages = audit.panel.items.stages[:-1] if found.courses else ()
     if gone := [stage.name for n, stage in enumerate(stages, 1) if n not in audit.moments]:

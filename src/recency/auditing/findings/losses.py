@@ -60,9 +60,9 @@ class Course(NamedTuple):
 
 
 def estimate(values: np.ndarray) -> Estimate | None:
-    """Return the mean of the values that are known. That of a single one has no interval."""
+    """Return the mean of the values that are known. If they are all one, it has no interval."""
     known = values[np.isfinite(values)]
-    if len(known) > 1:
+    if len(set(known)) > 1:
         return intervals.mean(known)
     return {"value": known[0], "ci_low": None, "ci_high": None} if len(known) else None
 
