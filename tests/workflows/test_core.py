@@ -185,7 +185,7 @@ def test_the_real_command_with_its_share_of_two_cores_gives_the_same_weights(pro
 
 def test_each_figure_is_a_real_png_and_a_real_pdf(built):
     figures = built.folder / "figures/core"
-    assert {"grid", "scores"} <= {png.stem for png in figures.glob("*.png")}
+    assert {"grid", "controls"} <= {png.stem for png in figures.glob("*.png")}
     for png in figures.glob("*.png"):
         assert png.read_bytes().startswith(b"\x89PNG")
         assert png.with_suffix(".pdf").read_bytes().startswith(b"%PDF")

@@ -80,7 +80,7 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
         assert [row["mean"], row["ci_high"]] == pytest.approx(
             [sum(values) / 2, min(sum(values) / 2 + half, 1)], abs=1e-4
         )
-    fresh.run("recency compare", TOY_DRAWS="pdf")
+    fresh.run("recency compare --study d1", TOY_DRAWS="pdf")
     assert (fresh.folder / "comparison/comparison.pdf").read_bytes().startswith(b"%PDF")
     assert (
         recency.open_activations("d1", repo=fresh.folder, rev=names[0]).resid[:, 0, -1].values.any()

@@ -19,6 +19,11 @@ from recency.figures.style import cohort_colours, token_labels, words
 from recency.probes.tabulating import PROBE
 
 MOST_POINTS = 4_000
+_HEADINGS = {
+    "aliases": ("Alias", "the alias", "the answer"),
+    "names": ("Name", "the name", "the answer"),
+    "documents": ("Document", "the trained text", "the next token"),
+}
 _SOURCES = {
     PROBE: "The probe",
     "mixed": "Control: mixed training",
@@ -59,8 +64,11 @@ def coloured(order: Iterable[str]) -> dict[str, Any]:
     return {"cohorts": cohorts, "colours": colours}
 
 
-def views_of(tables: Mapping[str, pd.DataFrame]) -> list[Picture]:
-    """Return each view for which `tables` has the tables, with the columns that it needs."""
+def views_of(tables: Mapping[str, pd.DataFrame], subjects: str = "aliases") -> list[Picture]:
+    """Return each view for which `tables` has the tables, with the columns that it needs.
+
+    `subjects` says whether the run is on "aliases", real "names" or "documents".
+    """
 
     def has(name: str, *columns: str) -> bool:
         return name in tables and set(columns) <= set(tables[name])
@@ -69,7 +77,7 @@ def views_of(tables: Mapping[str, pd.DataFrame]) -> list[Picture]:
     if has("grids", "source", "nested") and has("grid_scores", "counts"):
         views.append(grid_view(tables["grids"], tables["grid_scores"]))
     if has("points", "alias", "cohort", "score", "alias_loss", "answer_entropy", "facts"):
-        views.append(_entities_view(tables["points"]))
+        views.append(_entities_view(tables["points"], subjects))
     if has("layer_centroids", "layer", "cohort", "x", "y", "share"):
         views.append(_centroids_view(tables["layer_centroids"]))
     return views
@@ -118,7 +126,7 @@ def curves_view(curves: Curves, note: str = "") -> Picture:
     return Picture("curves", curves.title, f"{bars} {note}".strip(), data)
 
 
-def _entities_view(points: pd.DataFrame) -> Picture:
+def _entities_view(points: pd.DataFrame, subjects: str) -> Picture:
     count, points = len(points), points.astype({"alias": str, "cohort": str})
     note = (
         "Each point is an entity, and a higher score means that the probe takes it for later. If "
@@ -127,12 +135,13 @@ def _entities_view(points: pd.DataFrame) -> Picture:
     if count > MOST_POINTS:
         points = points.sample(MOST_POINTS, random_state=0).sort_index()
         note += f" These are a random {MOST_POINTS:,} of {count:,} entities."
+    name, read, following = _HEADINGS[subjects]
     columns = {
-        "alias": "Alias",
+        "alias": name,
         "cohort": "Cohort",
         "score": "Held-out score",
-        "alias_loss": "Loss on the alias, nats",
-        "answer_entropy": "Entropy of the answer, nats",
+        "alias_loss": f"Loss on {read}, nats",
+        "answer_entropy": f"Entropy of {following}, nats",
         "exposures": "Exposures",
     }
     data = {

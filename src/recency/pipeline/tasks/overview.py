@@ -234,4 +234,5 @@ def _explored(name: str, stamps: Sequence[Metrics]) -> list[Picture]:
     if not (folder / "metrics.json").exists():
         return []
     result = load_result(folder)
-    return views_of(result.tables) if result.metrics.get("stamp") in stamps else []
+    stamp = result.metrics.get("stamp", {})
+    return views_of(result.tables, stamp.get("subjects", "aliases")) if stamp in stamps else []
