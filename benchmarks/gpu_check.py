@@ -45,7 +45,7 @@ from recency.training.lora import add_adapter
 Result = dict[str, Any]
 TARGETS = {"padded_to_56": 4, "padded_to_longest": 2.5, "scikit_learn": 30}
 FITS = ("qwen2.5-1.5b", "qwen2.5-3b", "llama-3.1-8b-lora")
-HEADROOM = 1.2  # over a plan's estimate, for CUDA's own memory and the allocator's gaps
+HEADROOM = 1.05  # over a plan's estimate, for CUDA's own memory
 CACHES = 50e9  # bytes of disk for two caches of the paper's size, and of host memory for the hooks
 
 

@@ -312,7 +312,7 @@ def no_log_but_a_column_of_stages(world):
 
 @slip("model", "plan", plan=planned(stages=1, adapter=False, resumed=False, schedule="constant"))
 def a_rate_at_which_training_diverges(world):
-    world.model = world.train("run", scale=1000)
+    world.model = world.train("run", scale=300)
 
 
 def draw(seed, folder, base, tokenizer):
