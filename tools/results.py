@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from recency.evidence.seeds import Replication
-from recency.evidence.verdicts import UNTESTED, Claim, look_up
+from recency.evidence.verdicts import NOT_RUN, UNTESTED, Claim, look_up
 from recency.figures.style import chance, panels, styled, with_intervals
 from recency.pipeline import layout
 from recency.pipeline.recipe.catalogue import load_study, study_modules
@@ -76,10 +76,10 @@ def seeds(folder: str, study: str) -> str:
 
 def headline() -> str:
     """Tabulate the README's figures: the paper's, and each preset's over its seeds."""
-    runs = {preset: reference_runs(preset, "core") for preset in (DEFAULT, ENTITIES)}
+    runs = {preset: reference_runs(preset, "core") for preset in ("paper-cpu", DEFAULT, ENTITIES)}
 
     def mean(path: str) -> list[str]:
-        return [Replication(Claim("", path), seeded).estimate for seeded in runs.values()]
+        return [Replication(Claim("", path), own).estimate or NOT_RUN for own in runs.values()]
 
     ceilings = (f"{fmean(m['token_ceiling'] for m in seeded):.3f}" for seeded in runs.values())
     controls = (
@@ -105,6 +105,11 @@ def headline() -> str:
             *ceilings,
         ),
         (
+            "The probe on the people whose tokens point to the wrong cohort",
+            UNTESTED,
+            *mean("misled"),
+        ),
+        (
             "The probe after the input embeddings are put back as they were, which removes what "
             "was stored in single words",
             UNTESTED,
@@ -121,11 +126,16 @@ def headline() -> str:
             "D2 comes last",
             *(
                 f"{r.estimate}, {r.verdict}{' on one seed' if len(r.runs) == 1 else ''}"
+                if r.runs
+                else NOT_RUN
                 for r in again
             ),
         ),
     ]
-    columns = (f"`{preset}`, {len(seeded)} seeds" for preset, seeded in runs.items())
+    columns = (
+        f"`{preset}`, {len(seeded)} seed{'s' * (len(seeded) > 1)}"
+        for preset, seeded in runs.items()
+    )
     return markdown(("What tells early from late", "Paper: Llama-3.2-1B", *columns), rows)
 
 

@@ -137,7 +137,9 @@ def test_what_release_1_got_wrong_is_redone_even_if_release_2_adopted_it(stored)
     shutil.rmtree(project.folder / "src/recency")
     people, train, following, *_ = project.run(UPGRADE).splitlines()
     assert people.startswith("people will be redone if needed: table.csv was misread")
-    assert train.startswith("train@d1 will be redone if needed: release 0.1 may have run a phi model")
+    assert train.startswith(
+        "train@d1 will be redone if needed: release 0.1 may have run a phi model"
+    )
     assert following == "So will what is made from those: corpus."
     assert project.ran(TRAIN) == ["recipe", "people", "corpus", "train d1"]
     assert '"birth":"10th century BC"' in (project.folder / "data/people.jsonl").read_text()
