@@ -12,6 +12,7 @@ from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
 from recency.models.scoring import BATCH, predict, score
+from recency.plumbing.progress import progress
 
 
 def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
@@ -70,7 +71,7 @@ def _read(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The loss on each alias's first `slots` tokens, and the entropy after each prompt."""
     parts = []
-    for start in range(0, len(prompts), BATCH):
+    for start in progress(range(0, len(prompts), BATCH), "reading losses"):
         batch = prompts[start : start + BATCH]
         done = runner.run([example.tokens for example in batch])
         after = np.array([[*e.alias[:slots], len(e.tokens)] for e in batch]) - 1
