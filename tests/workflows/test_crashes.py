@@ -96,25 +96,23 @@ def test_a_stage_that_cannot_fit_on_the_disk_refuses(project, stage, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("stage", "writer", "error"),
+    ("stage", "error", "words"),
     [
-        (
-            "train d1",
-            "recency.training.resume.save_file",
-            SafetensorError("No space left on device"),
-        ),
-        ("capture d1_d2", "zarr.consolidate_metadata", OSError(errno.ENOSPC, "full")),
+        ("train d1", SafetensorError("No space left on device"), "The disk is full"),
+        ("train d1", SafetensorError("I/O error: File too large (os error 27)"), "ulimit -f"),
+        ("capture d1_d2", OSError(errno.ENOSPC, "full"), "The disk is full"),
     ],
 )
 def test_a_disk_that_fills_is_an_error_and_spoils_nothing(
-    project, stage, writer, error, monkeypatch
+    project, stage, error, words, monkeypatch
 ):
     def fail(*args, **kwargs):
         raise error
 
     monkeypatch.chdir(project.folder)
-    monkeypatch.setattr(writer, fail)
+    writers = {"train": "recency.training.resume.save_file", "capture": "zarr.consolidate_metadata"}
+    monkeypatch.setattr(writers[stage.split()[0]], fail)
     result = CliRunner().invoke(main, ["stage", *stage.split()])
-    assert result.exit_code == 1 and "The disk is full" in result.output
+    assert result.exit_code == 1 and words in result.output
     project.run("recency verify models/d1 && recency verify activations/d1_d2.zarr")
     assert not list(project.folder.glob("*/.draft-*"))
