@@ -7,12 +7,13 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-# Where on the page a chart draws the data's point (x, y); for a cell, its middle.
+# Where on the page a chart draws the data's point (x, y). A grid counts its rows from the top.
 _PLACE = """async (element, [x, y]) => {
+  if (element.chart.onScreen) return ["x", "y"].map((key) => element.chart.onScreen(x, y)[key]);
   await element.chart.queue;
   const view = element.chart.view;
   const box = element.querySelector("svg, canvas").getBoundingClientRect();
-  const along = (name, at) => view.scale(name)(at) + (view.scale(name).bandwidth?.() ?? 0) / 2;
+  const along = (name, at) => view.scale(name)(at);
   const [left, top] = view.origin(), padding = view.padding();
   return [box.x + left + padding.left + along("x", x), box.y + top + padding.top + along("y", y)];
 }"""
@@ -61,7 +62,7 @@ def point_at(figure, x, y, click=False):
 
 
 def tooltip(page):
-    tip = page.locator("#vg-tooltip-element.visible")
+    tip = page.locator("#vg-tooltip-element.visible, .tip:visible")
     tip.wait_for()
     return tip.inner_text()
 

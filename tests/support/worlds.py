@@ -93,6 +93,13 @@ def six_cohorts(shifts=STEPS, **changes):
     return {name: planted(shifts, seed=seed) for seed, name in enumerate(names)} | changes
 
 
+def corners():
+    """Each of six cohorts lies along an axis of its own, so no direction orders them."""
+    resid = noise(1200, 0)
+    resid[np.arange(1200), -1, -1, np.arange(1200) % 6] += 2
+    return as_cache(resid, cohorts(1200, 6))
+
+
 def washout(gaps=(3, 2, 1), first_gap=3, **changes):
     """The last epoch is the core study's world."""
     resid = np.stack([shifted([0, gap], 4000, 5) for gap in gaps], axis=1)
@@ -141,11 +148,11 @@ def statistics(scale=1.05, shift=0):
     return {"cache": as_cache(resid, cohorts(6000, 2))}
 
 
-def balancing(signal="direction", count=4000):
+def balancing(signal="direction", count=4000, confidence=0.2):
     """`signal` is none, a direction that no statistic shares, or the family that holds it all."""
     rng, late = np.random.default_rng(0), np.arange(count) % 2
     resid = noise(count, 1, layers=1, tokens=2) + 3
-    shared = rng.standard_normal((count, 1))
+    shared = rng.standard_normal((count, 1)) + confidence * late[:, None]
     values = {name: rng.standard_normal((count, 2)) for name in ("backward", "forward")}
     values["logit"] = shared + 0.1 * rng.standard_normal((count, 7))  # they go together
     if signal == "activation":
@@ -321,6 +328,8 @@ WORLDS = {
             "difference_of_means.middle_rank_correlation": {"shifts": (0, 1.2, 0.6, 2.4, 1.8, 3)},
             "distance_effect": {"shifts": (0, 0, 0, 3, 3, 3)},
             "weakest_transfer": lambda: {"who": null(6)},
+            "straightness": lambda: {"cache": corners()},
+            "cosine_with_disjoint_probes": lambda: {"cache": corners()},
         },
     ),
     "three_cohorts": (
@@ -329,7 +338,10 @@ WORLDS = {
             "before_d3": planted(before),
         },
         {
-            **_under(("every_probe", "after_d3.logistic.D1_D3"), _three("after")),
+            **_under(
+                ("every_probe", "difference_of_means.every_probe", "after_d3.logistic.D1_D3"),
+                _three("after"),
+            ),
             "before_d3.logistic.D1_D2.last_gap": {"before": (1, 1, 0)},  # seen, and no more
             "before_d3.logistic.D1_D2.older_gap": {"before": (0, 2, 0)},
         },
@@ -384,14 +396,18 @@ WORLDS = {
         {
             **_under(("norms.last_token", "norms"), {"percent": {"scale": 1}}),
             "pca.probe_on_first_two": {"shift": 1.5},
+            "cosines.excess": {"shift": 4},
         },
     ),
     "balancing": (
         balancing,
         {
-            f"{family}.{way}.loss {family}.{way}.tolerated_loss": {"signal": family}
-            for family in ("activation", "logit", "backward", "forward")
-            for way in ("binned", "residualised", "matched")
+            **{
+                f"{family}.{way}.loss {family}.{way}.tolerated_loss": {"signal": family}
+                for family in ("activation", "logit", "backward", "forward")
+                for way in ("binned", "residualised", "matched")
+            },
+            "logit.alone": {"confidence": 0},
         },
     ),
     "datapoints": (datapoints, {"before_mixing": {"before": 0}, "after_mixing": {"after": 0.5}}),

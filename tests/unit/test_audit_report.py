@@ -111,7 +111,8 @@ def test_cohorts_keep_their_labels_as_text_and_the_figures_colours(audited, tmp_
 
 def test_the_grid_gives_the_result_with_the_digits_of_the_metrics():
     accuracy = 258 / 396  # This is 0.6515 in the metrics, which is just below the half.
-    grids = pd.DataFrame([{"source": "probe", "token": 0, "token_text": "a", "nested": accuracy}])
+    cell = {"layer": 0, "token": 0, "token_text": "a", "accuracy": 0.7}
+    grids = pd.DataFrame([{"source": "probe", **cell, "nested": accuracy}])
     view = grid_view(grids, pd.DataFrame([{"cohort": "D1", "counts": "1 2"}]))
     stored = plain({"accuracy": accuracy, "ci_low": 0.5, "ci_high": 0.7})
     assert view.data["cells"][0]["nested"] == show(stored).split()[0]
@@ -255,14 +256,26 @@ def test_tokens_that_make_one_character_are_shaded_as_one(tokenizer):
     assert shaded["nats"][0] is None and sum(shaded["nats"][1:]) == 100 * nats.sum()
 
 
-def test_an_axis_that_reaches_ten_has_plain_numbers(tmp_path):
-    values = dict.fromkeys(("value", "ci_low", "ci_high"), (1.5, 10.5))
-    picture = curves_view(
-        Curves("Loss", "x", "y", pd.DataFrame({"series": "", "x": [0, 1], **values}))
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_curve_on_a_dark_phone_keeps_its_labels_as_text_and_gives_its_values(dated, tmp_path):
+    x = [1.6e9, 1.7e9] if dated else [0, 1]
+    rows = pd.DataFrame(
+        {"series": HOSTILE, "x": x, "value": [1.5, 10.5], "ci_low": 1, "ci_high": 11}
     )
+    ticks = () if dated else ["<b>古: #1b1b1b\x01", "</svg><img src=x>"]
+    picture = curves_view(Curves("Loss", "When", "Loss", rows, ticks, dated))
     write_page(tmp_path / "page.html", "A page", [], (), [], Opening(picture=picture))
-    with browser.opened(tmp_path / "page.html") as page:
-        assert "10" in browser.view(page, "curves").locator("svg text").all_text_contents()
+    phone = {"viewport": {"width": 390, "height": 700}, "color_scheme": "dark"}
+    with browser.opened(tmp_path / "page.html", **phone) as page:
+        curve = browser.view(page, "curves")
+        assert {"10", *ticks} <= set(curve.locator("svg text").all_text_contents())
+        point = curve.locator("use[style*='fill: light-dark(#0072b2']").last
+        assert point.evaluate("point => getComputedStyle(point).fill") == "rgb(86, 180, 233)"
+        point.hover(force=True)
+        when = "2023-11-14" if dated else ticks[1]
+        assert browser.tooltip(page) == f"{HOSTILE}\nWhen: {when}\nLoss: 10.5 [1, 11]"
+        assert not page.locator("img, b").count() and browser.overflow(page) <= 0
+        assert curve.locator(".chart").evaluate("e => e.scrollWidth <= e.clientWidth")
 
 
 def test_the_legend_of_many_cohorts_covers_no_curve():

@@ -1,5 +1,7 @@
 """The studies' numbers and verdicts on planted arrays. test_claims.py covers each claim alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -23,7 +25,7 @@ from recency.pipeline.recipe.catalogue import load_study
 from recency.plumbing.errors import RecencyError
 from recency.probes import confounds
 from recency.probes.grid import Prober
-from recency.report.summary import answer, opening
+from recency.report.summary import answer, opening, summarise
 from recency.studies import balancing, history, origin, statistics, three_cohorts
 
 PROBER = Prober()
@@ -108,11 +110,43 @@ def test_six_cohorts_out_of_order_and_a_prompt_without_the_signal():
     assert verdicts[7] != FOUND and verdicts[8:13] == verdicts[1:6]
 
 
+def test_noise_makes_the_probe_of_the_ends_the_most_typical_but_gives_it_no_cosine():
+    from recency.studies import six_cohorts
+
+    found, typical = 0, []
+    for seed in range(30):
+        cache = as_cache(noise(600, seed, hidden=64), cohorts(600, 6))
+        directions = six_cohorts._pairs(PROBER, cache.column(cache.cells[-1]), cache)[1]
+        found += six_cohorts._disjoint_cosine(directions)["ci_low"] > 0
+        whole = np.stack([fits[-1] for fits in directions.values()])
+        typical.append(list(directions)[(whole @ whole.T).sum(1).argmax()])
+    assert found <= 2 and typical.count("D1-D6") >= 20
+
+
+def test_the_excess_cosine_is_that_of_table_3():
+    cosines = run("statistics", **worlds.statistics(shift=4))[0]["cosines"]
+    wanted = (cosines["within_d1"] + cosines["within_d2"]) / 2 - cosines["between"]
+    assert cosines["excess"]["value"] == pytest.approx(wanted, abs=2e-4) and wanted > 0.02
+
+
+def test_a_study_shows_its_leading_claims_and_names_a_control_that_fails():
+    study = load_study("core")
+    metrics = {**run("core", **worlds.core(base=planted([0, 1])))[0], "stamp": {"model": "m"}}
+    _, *claims, controls, _ = summarise("core", study, metrics).splitlines()
+    assert [line.split()[0] for line in claims] == [INCONCLUSIVE] * 3
+    assert "2 of 3 passed. Control: the model before fine-tuning reads 0.6" in controls
+    plain_study = replace(study, leads=())
+    assert [claim.path for claim in plain_study.leading] == ["probe", "probe", "misled"]
+    for leads in (["probe", "misled", "matched", "fixed_cell"], ["nothing"], "probe"):
+        with pytest.raises(ValueError, match="leads should"):
+            replace(study, leads=leads)
+
+
 def test_three_cohorts():
     def verdicts(after, before):
         return run("three_cohorts", after_d3=after, before_d3=before)[1]
 
-    assert verdicts(planted([0, 1, 2]), planted([1, 2, 0])) == [FOUND] * 12
+    assert verdicts(planted([0, 1, 2]), planted([1, 2, 0])) == [FOUND] * 14
     swapped = [NOT_FOUND, FOUND, NOT_FOUND, FOUND, FOUND, NOT_FOUND]
     assert verdicts(planted([0, 2, 1]), planted([0, 2, 1]))[:2] == swapped[:2]
     assert verdicts(planted([0, 2, 1]), planted([0, 2, 1]))[4:8] == [*swapped[4:], *swapped[:2]]
@@ -282,10 +316,12 @@ def test_a_report_opens_with_what_its_studies_support_together():
 
 def test_statistics():
     resid = noise(3000, 0) + 3
-    assert run("statistics", cache=as_cache(resid, cohorts(3000, 2)))[1] == [NOT_FOUND, FOUND] * 2
+    assert (
+        run("statistics", cache=as_cache(resid, cohorts(3000, 2)))[1][:4] == [NOT_FOUND, FOUND] * 2
+    )
     resid[1::2, -1, -1] *= 1.25
     metrics, verdicts = run("statistics", cache=as_cache(resid, cohorts(3000, 2)))
-    assert verdicts == [FOUND, NOT_FOUND] * 2 and metrics["norms"]["tokens_that_differ"] == 1
+    assert verdicts[:4] == [FOUND, NOT_FOUND] * 2 and metrics["norms"]["tokens_that_differ"] == 1
     assert metrics["norms"]["last_token"]["percent"]["value"] == pytest.approx(-20, abs=1)
 
 
@@ -333,7 +369,7 @@ def test_balancing_removes_a_signal_that_is_only_norm():
     metrics, verdicts = run("balancing", **worlds.balancing("activation"))
     assert metrics["activation"]["full"]["ci_low"] > 0.6
     assert verdicts[1:3] == [NOT_FOUND] * 2 and verdicts[0] != FOUND
-    assert verdicts[3:12] == verdicts[15:] == [FOUND] * 9  # the other statistics are bystanders
+    assert verdicts[3:12] == verdicts[15:24] == [FOUND] * 9  # the other statistics are bystanders
     coarse = metrics["activation"]["three_quantile_bins"]
     assert coarse["balanced"] < coarse["random"]
 
@@ -361,7 +397,7 @@ def test_balancing_keeps_an_independent_signal_and_reports_empty_bins():
     metrics, sweep = plain(result.metrics), result.tables["sweep"]
     assert metrics["activation"]["three_quantile_bins"]["balanced"] > 0.8
     assert sweep.loc[sweep["rows"] < 40, "balanced"].isna().all() and (sweep["rows"] < 40).any()
-    assert set(run("balancing", **worlds.balancing("none", 1000))[1]) == {NOT_APPLICABLE}
+    assert set(run("balancing", **worlds.balancing("none", 1000))[1][:24]) == {NOT_APPLICABLE}
 
 
 def test_balanced_rows_are_training_rows_with_equal_cohorts_in_each_bin():

@@ -1,5 +1,7 @@
 import html
+import re
 import shutil
+from base64 import b64decode
 
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from support.projects import ROOT
 from recency.cli.main import main
 from recency.evidence.verdicts import look_up
 from recency.pipeline.recipe.catalogue import load_study, study_modules
+from recency.pipeline.tasks.reference import reference_figures, strongest_shipped
 from recency.report.library import vega
 
 STUDIES = list(study_modules())
@@ -61,11 +64,11 @@ def test_every_study_and_the_report(project, monkeypatch):
     project.set({"probe.C": 3})
     project.run("recency report")
     page = (project.folder / "report.html").read_text()
-    assert (
-        "<img" not in page
-        and "<figure" not in page
-        and page.count("comes from another recipe") == len(STUDIES)
-    )
+    assert "<figure" not in page and page.count("comes from another recipe") == len(STUDIES)
+    shipped = [png for name in STUDIES for png in reference_figures(strongest_shipped(name), name)]
+    pictures = re.findall('base64,(.*?)">', page)
+    assert sorted(map(b64decode, pictures)) == sorted(png.read_bytes() for png in shipped) != []
+    assert 'id="folded" open' in page
 
     table = pd.read_csv(project.folder / "results/six_cohorts/layer_centroids.csv")
     with browser.opened(everything) as page:
@@ -74,7 +77,11 @@ def test_every_study_and_the_report(project, monkeypatch):
         centroids = browser.view(page, "centroids")
         centroids.locator("input").press("Home")
         first = table[table["layer"] == table["layer"].min()]
-        assert browser.drawn(centroids.locator(".chart"), "x") == pytest.approx(list(first["x"]))
+        points = centroids.locator('[data-part^="layer"] use:visible')
+        for row, point in zip(first.itertuples(), points.all(), strict=True):
+            wanted, box = browser.place(centroids, row.x, row.y), point.bounding_box()
+            middle = [box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]
+            assert middle == pytest.approx(wanted, abs=1)
         assert ", ".join(first.sort_values("x")["cohort"]) in centroids.inner_text()
 
 

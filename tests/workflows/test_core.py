@@ -23,7 +23,7 @@ from recency.settings.presets import find_preset
 def test_the_core_study_keeps_its_contracts(built):
     trained = sorted(stage for stage in stages_in(built.output) if stage.startswith("train"))
     assert trained == ["train d1", "train d1_d2", "train mixed"]
-    assert "Training order:" in built.output and "Control: the model before" in built.output
+    assert "Training order:" in built.output and "Controls: " in built.output
     assert "core: probe.accuracy" in built.compared
     for work in ("Training d1", "Capturing mixed", "Measuring readers of d1_d2"):
         assert re.search(f"^{work} on .*CPU.*, in float32", built.output, re.M | re.I)

@@ -1,5 +1,6 @@
 """A project's report, used in a browser, and the notebook, run in a colleague's clone."""
 
+import re
 import shutil
 
 import nbformat
@@ -40,6 +41,12 @@ def test_the_first_screen_and_the_grid(report, built):
             expect(page.locator(part)).to_be_in_viewport(ratio=1)
         assert "which entities it learned first" in page.inner_text("#answer")
         assert show(metrics["probe"]) in page.inner_text("#scorecard")
+        assert page.locator("#scorecard tbody tr").count() == 3
+        assert re.search(r"Controls: \d of 3 passed", page.inner_text("#scorecard"))
+        control = page.locator("#core").get_by_text("Control: shuffled labels").first
+        expect(control).to_be_hidden()
+        page.locator("#core .further summary").click()
+        expect(control).to_be_visible()
         assert "best cell is not the result" in grid.inner_text()
         assert page.inner_text("body").lower().count("not run") == 1
         assert page.inner_text("#folded summary code >> nth=0") == "recency build"
@@ -54,9 +61,10 @@ def test_the_first_screen_and_the_grid(report, built):
             wanted = show(intervals.accuracy(fitted.task, fitted.at(cell)))
             grid.locator("select").select_option(source)
             column = list(probed.cache.values("token")).index(cell.token)
-            browser.point_at(grid, column, cell.layer)
+            row = max(probed.cache.values("layer")) - cell.layer
+            browser.point_at(grid, column, row)
             assert wanted in browser.tooltip(page)
-            browser.point_at(grid, column, cell.layer, click=True)
+            browser.point_at(grid, column, row, click=True)
             expect(grid.locator(".cell")).to_contain_text(f"Layer {cell.layer}, token {cell.token}")
             assert wanted in grid.inner_text()
             assert f"Result: {plain(probed.accuracy):.3f}" in grid.inner_text()
@@ -71,8 +79,10 @@ def test_the_first_screen_and_the_grid(report, built):
             assert above.to_dict() == {
                 name: (fitted.at(cell)[probed.labels == name] > 0).sum() for name in ("D1", "D2")
             }
-            scales.append(chart.evaluate("chart => chart.chart.view.scale('color').domain()"))
-        assert scales[0] == scales[1]
+            texts = chart.locator("text").all_text_contents()
+            assert f"{fitted.task.accuracy(fitted.at(cell)):.2f}" in texts
+            scales.append(chart.locator('[data-part="axes_2"] text').all_text_contents())
+        assert scales[0] == scales[1] != []
         chart.focus()
         page.keyboard.press("ArrowUp")
         expect(grid.locator(".cell")).to_contain_text(f"Layer {cell.layer + 1}, token {cell.token}")
@@ -97,6 +107,8 @@ def test_going_back_printing_dark_figures_and_the_best_cell(report, built):
             "all => all.map(i => getComputedStyle(i).filter)"
         )
         assert set(filters) == {"none"}
+        label = view.locator("text", has_text="layer").first
+        assert label.evaluate("text => getComputedStyle(text).fill") == "rgb(232, 232, 232)"
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert (
             page.locator(".asides details[open]").count()

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from recency.evidence.results import Result
 
+_MOST_LEADING = 3
+
 
 @dataclass(frozen=True, init=False)
 class Measurement:
@@ -85,6 +87,8 @@ class Study:
             again when their content changes. Those under src/studies count without being named.
         summary: The few metrics that DVC's own commands compare, as dotted keys by plain names. By
             default they are the values of its first claims.
+        leads: The `path` of up to three claims, which the terminal and the report show. The others
+            stand behind a fold of the report. By default the first three that are no control lead.
     """
 
     question: str
@@ -100,6 +104,15 @@ class Study:
     finding: Callable[[Mapping[str, Any]], Finding] | None = None
     files: Sequence[str | Path] | str | Path = ()
     summary: Mapping[str, str] | None = None
+    leads: Sequence[str] = ()
+
+    @property
+    def leading(self) -> list[Claim]:
+        """The claims that the study leads with. Of two with one path, that is the first."""
+        if self.leads:
+            return [next(c for c in self.claims if c.path == path) for path in self.leads]
+        proper = [claim for claim in self.claims if claim.rule != "control"]
+        return list(proper or self.claims)[:_MOST_LEADING]
 
     def summarised(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
         """Return the values of `summary`, or the point values of up to ten of the claims."""
@@ -119,6 +132,8 @@ class Study:
             isinstance(claim, Claim) for claim in self.claims
         ):
             raise TypeError("claims should be a list of Claim")
+        if len(self.leads) > _MOST_LEADING or not set(self.leads) <= {c.path for c in self.claims}:
+            raise ValueError(f"leads should list the paths of up to {_MOST_LEADING} of the claims")
         try:
             inspect.signature(self.analyse).bind("prober", **self.needs)
         except TypeError as error:

@@ -1,13 +1,17 @@
-"""Declare a panel of curves once, so that a figure and a page draw it alike."""
+"""Declare a panel of curves, and draw it for a figure or for a page."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from recency.figures import style
+
+_MOST_TICKS = 20
+_LONGEST = 20  # characters of a tick's label
 
 
 @dataclass(frozen=True)
@@ -52,24 +56,32 @@ class Curves:
         }
 
 
+def curves_panel(axes: Axes, curves: Curves) -> None:
+    """Draw the curves, with no title and no legend."""
+    palette, labelled = curves.palette(), set()
+    for (series, dashed), part in curves.table.groupby(["series", "dashed"], sort=False):
+        x = pd.to_datetime(part["x"], unit="s") if curves.dated else part["x"]
+        look = {"fmt": "o--" if dashed else "o-", "color": palette[str(series)]}
+        if series and series not in labelled:
+            look["label"] = style.legend_label(str(series))
+            labelled.add(series)
+        style.with_intervals(axes, x.to_numpy(), part.astype({"value": float}), "value", **look)
+    if curves.reference is not None:
+        style.chance(axes, curves.reference)
+    if curves.ticks:
+        step = -(-len(curves.ticks) // _MOST_TICKS)
+        labels = [t if len(t) <= _LONGEST else f"…{t[1 - _LONGEST :]}" for t in curves.ticks]
+        axes.set_xticks(range(0, len(labels), step), labels[::step])
+    if curves.ticks or curves.dated:
+        style.slant(axes)
+    axes.set(xlabel=curves.x_title, ylabel=curves.y_title)
+
+
 def curves_figure(panels: Sequence[Curves]) -> Figure:
     """Draw panels one above the other."""
     figure, all_axes = style.panels(len(panels), 1, (6.4, 3.2))
     for axes, curves in zip(all_axes, panels, strict=True):
-        palette, labelled = curves.palette(), set()
-        for (series, dashed), part in curves.table.groupby(["series", "dashed"], sort=False):
-            x = pd.to_datetime(part["x"], unit="s") if curves.dated else part["x"]
-            look = {"fmt": "o--" if dashed else "o-", "color": palette[str(series)]}
-            if series and series not in labelled:
-                look["label"] = style.legend_label(str(series))
-                labelled.add(series)
-            style.with_intervals(axes, x.to_numpy(), part.astype({"value": float}), "value", **look)
-        if curves.reference is not None:
-            style.chance(axes, curves.reference)
-        if curves.ticks:
-            axes.set_xticks(range(len(curves.ticks)), curves.ticks)
-        if curves.ticks or curves.dated:
-            style.slant(axes)
-        axes.set(title=curves.title, xlabel=curves.x_title, ylabel=curves.y_title)
+        curves_panel(axes, curves)
+        axes.set_title(curves.title)
         style.legend_beside(axes)
     return figure

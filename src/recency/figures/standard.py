@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from recency.activations.cache import Cache, Cell
 from recency.figures import style
@@ -26,16 +27,34 @@ def projections(scores: np.ndarray, cohorts: np.ndarray, **labels: str) -> pd.Da
     return pd.DataFrame({**labels, "cohort": cohorts, "score": scores})
 
 
-def grid_figure(grid: pd.DataFrame) -> Figure:
-    """Draw a heat map of a table with the columns `layer`, `token`, `token_text` and `accuracy`."""
+def grid_size(grid: pd.DataFrame) -> tuple[float, float]:
+    """Return the width and height, in inches, that `grid_panel` needs for a table."""
+    return max(5, 2 + 0.38 * grid["token"].nunique()), 2 + 0.2 * grid["layer"].nunique()
+
+
+def grid_panel(axes: Axes, grid: pd.DataFrame, top: float | None = None) -> None:
+    """Draw a heat map of a table with the columns `layer`, `token`, `token_text` and `accuracy`.
+
+    Its colours run from chance to `top`, which is by default the highest accuracy.
+    """
     table = grid.pivot(index="layer", columns="token", values="accuracy").iloc[::-1]
-    figure, (axes,) = panels(size=(max(5, 2 + 0.4 * table.shape[1]), 2 + 0.24 * len(table)))
-    top = max(0.6, grid["accuracy"].max())
+    top = max(0.6, top or grid["accuracy"].max())
     labelled = table.rename(columns=style.token_labels(grid))
     style.heat_map(axes, labelled, "held-out accuracy", vmin=0.5, vmax=top)
+    if "folds" in grid:  # A dot in its corner marks each cell that some fold chose.
+        chosen = grid[grid["folds"] > 0]
+        x, y = table.columns.get_indexer(chosen["token"]), table.index.get_indexer(chosen["layer"])
+        axes.plot(x + 0.4, y - 0.28, "o", color="w", markeredgecolor="k", markersize=4)
     style.slant(axes)
     grey = " (grey: the same for all entities)" if grid["accuracy"].isna().any() else ""
-    axes.set(xlabel=f"token{grey}", ylabel="layer", title="Probe accuracy by layer and token")
+    axes.set(xlabel=f"token{grey}", ylabel="layer")
+
+
+def grid_figure(grid: pd.DataFrame) -> Figure:
+    """Draw `grid_panel` as a figure of its own."""
+    figure, (axes,) = panels(size=grid_size(grid))
+    grid_panel(axes, grid)
+    axes.set_title("Probe accuracy by layer and token")
     return figure
 
 
@@ -140,6 +159,18 @@ def layer_centroids(cache: Cache, token: int, order: list[str]) -> pd.DataFrame:
     return pd.concat(parts)
 
 
+def centroid_path(axes: Axes, means: pd.DataFrame) -> list[Line2D]:
+    """Draw a point for each row of `x` and `y`, oldest first, and return all that was drawn.
+
+    The table's index names the cohorts, and a line joins them in its order.
+    """
+    drawn = axes.plot(means["x"], means["y"], color="0.5", linewidth=0.8)
+    for name, colour in style.cohort_colours(means.index, ordered=True).items():
+        look: Any = {"color": colour, "label": name, "markeredgecolor": "0.5", "zorder": 3}
+        drawn += axes.plot(*means.loc[name, ["x", "y"]], "o", **look)
+    return drawn
+
+
 def centroid_figure(table: pd.DataFrame, order: list[str]) -> Figure:
     """Draw the centroids of the cohorts in `order`, from the table of `centroid_planes`."""
     from scipy.stats import gaussian_kde
@@ -149,14 +180,13 @@ def centroid_figure(table: pd.DataFrame, order: list[str]) -> Figure:
         points = table[table["plane"] == plane]
         mesh = np.meshgrid(*(style.span(points[k], 0.01, 60) for k in "xy"))
         means = points.groupby("cohort")[["x", "y"]].mean().loc[order]
-        axes.plot(means["x"], means["y"], color="0.4", linewidth=0.8)
+        centroid_path(axes, means)
         for name, colour in style.cohort_colours(order, ordered=True).items():
             cloud = points.loc[points["cohort"] == name, ["x", "y"]].to_numpy().T
             density = gaussian_kde(cloud)
             heights = density(np.reshape(mesh, (2, -1))).reshape(mesh[0].shape)
             half = [np.median(density(cloud[:, :500]))]
             axes.contour(*mesh, heights, half, colors=[colour], linewidths=0.9)
-            axes.plot(*means.loc[name], "o", color=colour, label=name, markeredgecolor="k")
         axes.set(xlabel=xlabel, ylabel=ylabel)
     all_axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     figure.suptitle("Centroids; each contour holds half of a cohort")

@@ -21,6 +21,7 @@ Figures = dict[str, Figure]
 # Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 NEVER_SEEN = "never seen"
+EMPTY = "#e6e6e6"  # the colour of a heat map's cells that have no value
 _LEGEND_ROWS = 14
 _STYLE: Any = {
     "text.parse_math": False,  # a token may hold $
@@ -147,11 +148,14 @@ def chance(axes: Axes, level: float = 0.5) -> None:
 def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> None:
     """Draw a table as a heat map with empty cells in grey, and print the values if they are few.
 
-    `label` names the colour bar, and `colours` (such as `vmin` or `cmap`) go to `imshow`.
+    `label` names the colour bar, and `colours` (such as `vmin` or `cmap`) go to `pcolormesh`.
     """
     values = table.to_numpy(float)
-    axes.set_facecolor("0.9")
-    image = axes.imshow(values, aspect="auto", **{"cmap": "viridis", **colours})
+    axes.set_facecolor(EMPTY)
+    rows, columns = (np.arange(count + 1) - 0.5 for count in values.shape)
+    colours = {"cmap": "viridis", "edgecolors": "face", "linewidth": 0.2, **colours}
+    image = axes.pcolormesh(columns, rows, values, **colours)
+    axes.invert_yaxis()
     axes.set_xticks(range(table.shape[1]), list(map(str, table.columns)))
     axes.set_yticks(range(table.shape[0]), list(map(str, table.index)))
     if values.size <= 240:

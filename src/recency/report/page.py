@@ -19,7 +19,7 @@ from recency.report.views import Picture
 
 TEXT_FILE = "report-text.js"
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("page.js", "grid.js", "items.js", "curves.js", "centroids.js", "estimates.js")
+_SCRIPTS = ("page", "drawing", "grid", "items", "curves", "centroids", "estimates")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Section:
         columns: The table's headings, if they are not the page's.
         views: Interactive pictures.
         defines: Whether terms in the first column get definitions. A user's text gets none.
+        further: More rows of the table, which stay folded until the reader opens them.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Section:
     columns: Sequence[str] = ()
     views: Sequence[Picture] = ()
     defines: bool = True
+    further: Sequence[Sequence[str]] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Opening:
         scorecard: The main verdicts. Its question is its heading.
         asides: Caveats and grounds as paragraphs, each folded under its title.
         folded_line: One line about what was not run.
-        folded: The sections that open under that line.
+        folded: The sections under that line. They are open from the start if there are no others.
     """
 
     answer: str = ""
@@ -100,7 +102,9 @@ def write_page(
         base64=_base64, embedded=_embedded, prose=_prose, terms=terms_in, unbroken=_unbroken
     )
     drawn = opening.picture or any(section.views for section in sections)
-    scripts = [Markup(vega()), *map(_asset, _SCRIPTS)] if drawn else [_asset("page.js")]
+    scripts = [_asset("page.js")]
+    if drawn:
+        scripts = [Markup(vega()), *(_asset(f"{name}.js") for name in _SCRIPTS)]
     page = environment.get_template("page.html").render(
         title=title,
         state=state,

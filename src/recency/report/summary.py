@@ -6,6 +6,7 @@ from typing import Any
 
 from recency.evidence.declarations import Finding, Study
 from recency.evidence.seeds import Replication
+from recency.evidence.verdicts import PASSED
 
 _SUBJECTS = {
     "names": "In this run each alias is the entity's real name.",
@@ -15,11 +16,11 @@ _SUBJECTS = {
 
 
 def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
-    """Return a line for each claim and then the headline, from one seed's metrics or several."""
+    """Return the leading claims, the controls and the headline, from one seed or several."""
     over = "one seed; 95% intervals over entities"
     if len(runs) > 1:
         over = f"means and 95% intervals over {len(runs)} seeds"
-    judged = [Replication(claim, runs) for claim in study.claims if claim.concerns(runs)]
+    judged = [Replication(claim, runs) for claim in study.leading if claim.concerns(runs)]
     width = max((len(part.verdict) for part in judged), default=0)
     lines = [f"  {part.verdict:<{width}}  {part.claim.text}: {part.estimate}" for part in judged]
     return "\n".join(
@@ -27,9 +28,23 @@ def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
             f"{name} on {runs[0]['stamp']['model']} ({over})",
             *key_to_terms(runs),
             *lines,
+            *(f"  {line}" for line in controls(study, runs)),
             *headline(study, runs),
         ]
     )
+
+
+def controls(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return a sentence on the study's controls, if it has any. It names each that did not pass."""
+    checks = [Replication(claim, runs) for claim in study.claims if claim.rule == "control"]
+    passes = [sum(check.claim.verdict(run) == PASSED for run in runs) for check in checks]
+    others = "".join(
+        f" {check.claim.text} reads {check.estimate}: {check.verdict}."
+        for check, count in zip(checks, passes, strict=True)
+        if count < len(runs)
+    )
+    total = len(checks) * len(runs)
+    return [f"Controls: {sum(passes)} of {total} passed.{others}"] if total else []
 
 
 def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -71,7 +86,7 @@ def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[
     findings = _findings(studies, results)
     weightiest = [max(parts) for parts in zip(*findings.values(), strict=True)]
     if not weightiest:
-        firsts = (Replication(c, results[name]) for name, s in studies.items() for c in s.claims)
+        firsts = (Replication(c, results[name]) for name, s in studies.items() for c in s.leading)
         first = next(firsts, None)
         return f"{first.claim.text}: {first.verdict}, at {first.estimate}." if first else ""
     answers = Counter(part.answer or f"the results support {part.supports}" for part in weightiest)

@@ -1,24 +1,30 @@
 """Turn a study's tables and metrics into the data of a report's interactive pictures.
 
-A view's `kind` names the function of the page's scripts that draws it. The names of a study's
-tables decide which views it gets, so a user's study gets them too.
+A view's `kind` names the function of the page's scripts that builds it. Grids, curves and centroids
+are drawn by `recency.figures`, and those scripts only make them answer to a pointer. The names of a
+study's tables decide which views it gets, so a user's study gets them too.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
 from recency.evidence.results import plain
 from recency.evidence.verdicts import Claim, look_up
-from recency.figures.curves import Curves
+from recency.figures.curves import Curves, curves_panel
+from recency.figures.standard import centroid_path, grid_panel, grid_size
 from recency.figures.style import cohort_colours, token_labels, words
 from recency.probes.tabulating import PROBE
+from recency.report.drawing import drawing
 
 MOST_POINTS = 4_000
+_DAY = 86_400  # seconds; matplotlib's axes count dates in days
 _HEADINGS = {
     "aliases": ("Alias", "the alias", "the answer"),
     "names": ("Name", "the name", "the answer"),
@@ -93,8 +99,14 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
     nested = [f"{plain(accuracy):.3f}" for accuracy in grids["nested"]]
     cells = grids.assign(label=grids["token"].map(labels), nested=nested).drop(columns="token_text")
     counts = [list(map(int, text.split())) for text in scores["counts"]]
+    top, size = grids["accuracy"].max(), grid_size(grids)  # All sources share one scale.
+    drawn = {
+        source: drawing(partial(grid_panel, grid=part, top=top), size)
+        for source, part in grids.groupby("source", sort=False)
+    }
     data = {
-        "sources": [[name, _SOURCES.get(name, words(name))] for name in grids["source"].unique()],
+        "sources": [[name, _SOURCES.get(str(name), words(name))] for name in drawn],
+        "drawn": drawn,
         "tokens": labels.tolist(),
         **coloured(order or cohort_colours(scores["cohort"])),
         "cells": records(cells),
@@ -112,18 +124,32 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
 
 def curves_view(curves: Curves, note: str = "") -> Picture:
     """Return the view of a panel of curves, with `note` after the sentence about its bars."""
-    table, series = curves.table, list(curves.palette())
+    table, light, dark = curves.table, curves.palette(), curves.palette("dark")
+    swaps = {to_hex(light[name]): to_hex(dark[name]) for name in light}
+    drawn = drawing(partial(curves_panel, curves=curves), (5.2, 3.3), swaps)
+    unit = _DAY if curves.dated else 1
     data = {
-        "titles": {"x": curves.x_title, "y": curves.y_title},
-        "series": series,
-        "colours": {s: list(map(to_hex, curves.palette(s).values())) for s in ("light", "dark")},
-        "ticks": list(curves.ticks),
-        "dated": curves.dated,
-        "reference": curves.reference,
-        "rows": records(table.assign(series=table["series"].map(series.index))),
+        "drawn": drawn,
+        "marks": [
+            {"x": row["x"] / unit, "y": row["value"], "tip": _tip(curves, row)}
+            for row in records(table)
+        ],
+        "legend": [[name, to_hex(light[name]), to_hex(dark[name])] for name in light if name],
     }
     bars = "The bars are 95% intervals." if (table["ci_low"] < table["ci_high"]).any() else ""
     return Picture("curves", curves.title, f"{bars} {note}".strip(), data)
+
+
+def _tip(curves: Curves, row: Mapping[str, Any]) -> list[str]:
+    """Return the lines that a point of a curve shows when it is pointed at."""
+    place = f"{row['x']:.1f}".removesuffix(".0")
+    if curves.ticks:
+        place = curves.ticks[round(row["x"])]
+    elif curves.dated:
+        place = str(pd.Timestamp(row["x"], unit="s").date())
+    bar = f" [{row['ci_low']:.3g}, {row['ci_high']:.3g}]" if row["ci_low"] < row["ci_high"] else ""
+    series = [row["series"] + ", held out" * row["dashed"]] if row["series"] else []
+    return [*series, f"{curves.x_title}: {place}", f"{curves.y_title}: {row['value']:.3g}{bar}"]
 
 
 def _entities_view(points: pd.DataFrame, subjects: str) -> Picture:
@@ -173,7 +199,22 @@ def _centroids_view(table: pd.DataFrame) -> Picture:
         "spread of entities within a cohort. The plane is fitted to these means, so noise alone "
         "spreads them: look at their order."
     )
-    data = {**coloured(table["cohort"].unique()), "rows": records(table)}
+    reach = 1.15 * table[["x", "y"]].abs().max(axis=None)
+
+    def draw(axes: Axes) -> None:
+        """Draw every layer, of which the page shows one at a time."""
+        for layer, part in table.groupby("layer"):
+            means = part.set_index("cohort")
+            names = [
+                axes.annotate(f" {row.Index}", (row.x, row.y), va="bottom", in_layout=False)
+                for row in means.itertuples()
+            ]
+            for number, artist in enumerate([*centroid_path(axes, means), *names]):
+                artist.set_gid(f"layer{layer}-{number}")
+        axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        axes.set(xlabel="first component", ylabel="second component")
+
+    data = {"drawn": drawing(draw, (4.6, 4.4)), "rows": records(table)}
     return Picture("centroids", "The cohorts' centroids through the layers", note, data)
 
 

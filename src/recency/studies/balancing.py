@@ -1,5 +1,6 @@
 """Appendix D: does the signal survive once simple statistics no longer differ between cohorts?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
 from recency.evidence.declarations import Measurement, Study
-from recency.evidence.folds import Task
+from recency.evidence.folds import FOLDS, Task
 from recency.evidence.results import Result
 from recency.evidence.verdicts import FOUND, MARGIN, UNTESTED, Claim, judge
 from recency.figures import style
@@ -35,6 +36,7 @@ _NAMES = {
 }
 _KEPT = 0.25  # of the training rows, by the bins that the verdict rests on
 _SHOWN = ("quantile", 3)  # coarse enough to keep rows, and unlike uniform bins, never one full bin
+Way = tuple[str, int]  # a binning and a number of bins
 ByCell = dict[Cell, np.ndarray]  # (entity, statistic) values at each cell that some fold reads
 
 
@@ -65,6 +67,7 @@ def analyse(prober: Prober, cache: Cache, context: Arrays) -> Result:
                 shown = sweep.set_index(["binning", "bins"]).loc[_SHOWN]
                 metrics[family] = {
                     **conditions,
+                    "alone": intervals.accuracy(task, confounds.reader_scores(values, task)),
                     "binned": _binned(prober, cache, here, {cell: values}),
                     "three_quantile_bins": {k: shown[k] for k in ("balanced", "random", "rows")},
                 }
@@ -101,33 +104,42 @@ def _kept(
 
 
 def _balance(
-    prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, binning: str, bins: int
-) -> tuple[float, list[np.ndarray]]:
-    """Return how many training rows balancing keeps, and scores from those and from random rows.
+    prober: Prober, column: np.ndarray, values: np.ndarray, task: Task, ways: Sequence[Way]
+) -> list[tuple[float, list[np.ndarray]]]:
+    """For each way, return how many training rows it keeps, and scores from those and random rows.
 
-    There are no scores where too few remain. Test rows are untouched.
+    There are no scores where too few remain. Test rows are untouched. All the probes are fitted
+    together, which shares the solver's preparation of the column.
     """
-    rng, trains = stream(prober.seed, "balancing", binning, bins), task.masks()
-    kept = _kept(values, task, binning, bins, rng)
-    sizes = [int(mask.sum()) for mask in kept]
-    if min(sizes) < FEWEST_ROWS:
-        return float(np.mean(sizes)), []
-    chance = [
-        confounds.random_rows(task.late, train, size, rng)
-        for train, size in zip(trains, sizes, strict=True)
-    ]
-    scores = prober.fit(column, task.late, np.stack(kept + chance)).scores(column[None])[0]
-    return float(np.mean(sizes)), [task.held_out(half) for half in np.split(scores, 2)]
+    sizes, masks = [], {}
+    for way in ways:
+        rng = stream(prober.seed, "balancing", *way)
+        kept = _kept(values, task, *way, rng)
+        counts = [int(mask.sum()) for mask in kept]
+        sizes.append(float(np.mean(counts)))
+        if min(counts) >= FEWEST_ROWS:
+            masks[way] = kept + [
+                confounds.random_rows(task.late, train, count, rng)
+                for train, count in zip(task.masks(), counts, strict=True)
+            ]
+    scores = {}
+    if masks:
+        fits = prober.fit(column, task.late, np.concatenate(list(masks.values())))
+        by_way = fits.scores(column[None]).reshape(len(masks), 2, FOLDS, -1)
+        scores = {
+            way: list(map(task.held_out, two)) for way, two in zip(masks, by_way, strict=True)
+        }
+    return [(size, scores.get(way, [])) for way, size in zip(ways, sizes, strict=True)]
 
 
 def _sweep(prober: Prober, column: np.ndarray, values: np.ndarray, task: Task) -> pd.DataFrame:
-    rows = []
-    for binning, bins in product(BINNINGS, BINS):
-        kept, scores = _balance(prober, column, values, task, binning, bins)
+    rows, ways = [], list(product(BINNINGS, BINS))
+    fitted = _balance(prober, column, values, task, ways)
+    for (binning, bins), (kept, scores) in zip(ways, fitted, strict=True):
         row = {"binning": binning, "bins": bins, "rows": kept}
         if scores:
             balanced, random = scores
-            shortfall = intervals.advantage(task, random, balanced, len(BINNINGS) * len(BINS))
+            shortfall = intervals.advantage(task, random, balanced, len(ways))
             row |= {"balanced": task.accuracy(balanced), "random": task.accuracy(random)}
             row["shortfall_low"] = shortfall["ci_low"]
         rows.append(row)
@@ -153,7 +165,10 @@ def _binned(prober: Prober, cache: Cache, grid: Grid, values: ByCell) -> dict[st
         )
 
     bins = max((n for n in BINS if all(keeps_enough(n, c) for c in values)), default=BINS[0])
-    fits = {c: _balance(prober, cache.column(c), values[c], task, "quantile", bins) for c in values}
+    fits = {
+        c: _balance(prober, cache.column(c), values[c], task, [("quantile", bins)])[0]
+        for c in values
+    }
     if not all(scores for _, scores in fits.values()):
         return None
     balanced, random = grid.where_chosen(lambda cell: np.column_stack(fits[cell][1])).T
@@ -296,7 +311,16 @@ STUDY = Study(
     question="Does the signal survive balancing simple statistics?",
     needs={"cache": "d1_d2", "context": Measurement("context", "d1_d2")},
     analyse=analyse,
-    claims=(*_CLAIMS, *at_chosen_cell(_CLAIMS)),
+    claims=(
+        *_CLAIMS,
+        *at_chosen_cell(_CLAIMS),
+        Claim(
+            "With no probe, the logit statistics tell the cohorts apart",
+            "logit.alone",
+            paper="their histograms differ",
+        ),
+    ),
+    leads=("activation.binned.loss", "logit.binned.loss", "logit.alone"),
     figures=figures,
     place=7,
 )

@@ -74,7 +74,9 @@ STUDY = Study(
     analyse=analyse,
     claims=(
         *explanations.claims(
-            "Training order: a probe tells the early cohort, D1, from the late one, D2", "0.897"
+            "Training order: a probe tells the early cohort, D1, from the late one, D2",
+            "0.897",
+            "0.5",
         ),
         Claim(
             "The probe works at the paper's fixed cell",
@@ -97,6 +99,7 @@ STUDY = Study(
             for name, (_, text) in _PARTS.items()
         ),
     ),
+    leads=("probe", "misled", "matched"),
     figures=figures,
     headline=explanations.sentence,
     finding=lambda metrics: explanations.finding(metrics, "after D1 and then D2"),

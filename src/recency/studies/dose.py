@@ -259,6 +259,7 @@ STUDY = Study(
             )
         ),
     ),
+    leads=("time.probe", "time.misled", "time.matched"),
     figures=figures,
     headline=lambda metrics: finding(metrics).sentence,
     finding=finding,

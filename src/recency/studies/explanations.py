@@ -197,9 +197,11 @@ def sentence(metrics: Mapping[str, Any]) -> str:
     return finding(metrics).sentence
 
 
-def claims(headline: str, paper: str = UNTESTED) -> tuple[Claim, ...]:
-    """Return the claim `headline`, its controls, and those that tell the explanations apart."""
-    chance = UNTESTED if paper == UNTESTED else "0.5"
+def claims(headline: str, paper: str = UNTESTED, chance: str = UNTESTED) -> tuple[Claim, ...]:
+    """Return the claim `headline`, its controls, and those that tell the explanations apart.
+
+    `paper` and `chance` are what the paper reports for the headline and for the controls.
+    """
     return (
         Claim(headline, "probe", controls=CONTROLS, paper=paper),
         *(

@@ -1,12 +1,8 @@
-"""Do six centroids lie on one line, and is it the same line across prompts and training runs?
+"""Do six centroids lie on one line, and is it the same line across prompts and training runs?"""
 
-Noise bends centroids and shortens cosines. So entities are dealt into slices, and every product of
-two centroids takes them from different slices, where their noise is independent.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,22 +10,21 @@ import pandas as pd
 from recency.activations.cache import Cache
 from recency.evidence import intervals
 from recency.evidence.declarations import Study
-from recency.evidence.folds import FOLDS, make_folds
+from recency.evidence.folds import FOLDS
 from recency.evidence.results import Result
-from recency.evidence.verdicts import FOUND, Claim, judge
+from recency.evidence.verdicts import Claim
 from recency.figures import style
 from recency.figures.style import Figures, panels, words
 from recency.probes.grid import Prober
 from recency.probes.transfer import across_prompts, at_last_token, last_column, with_main
 from recency.studies.cells import CHOSEN, at_chosen_cell
+from recency.studies.paths import NO_AXIS, Path, cosine, path, straightness
 
 FIRST = (1, 2, 3, 4, 5, 6)
 # The second run's order is uncorrelated with the first's, so that their axes can share time alone.
 SECOND = (3, 5, 1, 4, 6, 2)
 _PROMPTS = ("stand_for", "name", "who")
 _PARAPHRASES = ("meaning", "refer", "known")
-_SLICES = 20
-_NO_AXIS = "no clear axis"
 
 
 def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Result:
@@ -70,46 +65,23 @@ def analyse(prober: Prober, first: Cache, second: Cache, **prompts: Cache) -> Re
     return Result(metrics, {"cosines": table, "transfer": transfer})
 
 
-class _Path(NamedTuple):
-    """The centroids of one cache, in its order of training.
-
-    Attributes:
-        centroids: Each slice's centred cohort means, (slice, turn, hidden).
-        axis: Their trend with time, (slice, hidden), or None if noise could have made it.
-    """
-
-    centroids: np.ndarray
-    axis: np.ndarray | None
-
-
 def _paths(
     columns: Mapping[str, np.ndarray], cache: Cache, prober: Prober, among: Sequence[int] = FIRST
-) -> dict[str, _Path]:
+) -> dict[str, Path]:
     """Return the path of the cohorts `among` in each of the (entity, hidden) `columns`."""
-    cohorts, paths = cache.cohorts, {}
-    units = len(set(cohorts if cache.blocks is None else cache.blocks))
-    count = _SLICES if cache.blocks is None else min(_SLICES, units // len(FIRST))
-    count = min(count, len(cohorts) // len(FIRST))
-    slices = make_folds(cohorts, prober.seed, cache.blocks, count)
+    found = {}
     for name, column in columns.items():
         order = SECOND if name == "second_run" else FIRST
-        turns = {k: turn for turn, k in enumerate(order) if k in among}
-        rows = [[(slices == s) & (cohorts == f"D{k}") for k in turns] for s in range(count)]
-        means = np.array(
-            [[column[members].mean(0, np.float64) for members in part] for part in rows]
-        )
-        means -= means.mean(1, keepdims=True)
-        axis = np.einsum("t,sth->sh", list(turns.values()), means)
-        paths[name] = _Path(means, axis if _has_length(axis) else None)
-    return paths
+        turns = {f"D{k}": turn for turn, k in enumerate(order) if k in among}
+        found[name] = path(column, cache, prober.seed, turns)
+    return found
 
 
-def _shape(runs: Mapping[str, _Path], prompts: Mapping[str, _Path]) -> dict[str, Any]:
+def _shape(runs: Mapping[str, Path], prompts: Mapping[str, Path]) -> dict[str, Any]:
     """Measure the straightness of the main path, and its agreement with the others."""
-    clear = runs["main"].axis is not None
     return {
-        "has_axis": clear,
-        "straightness": _straightness(runs["main"].centroids) if clear else None,
+        "has_axis": runs["main"].axis is not None,
+        "straightness": straightness(runs["main"]),
         "cosine": {
             "prompts": _agreement(prompts, ["main", *_PROMPTS]),
             "paraphrases": _agreement(prompts, ["main", *_PARAPHRASES]),
@@ -118,7 +90,7 @@ def _shape(runs: Mapping[str, _Path], prompts: Mapping[str, _Path]) -> dict[str,
     }
 
 
-def _agreement(paths: Mapping[str, _Path], names: Sequence[str]) -> intervals.Estimate | None:
+def _agreement(paths: Mapping[str, Path], names: Sequence[str]) -> intervals.Estimate | None:
     """Estimate the least cosine of the first axis with the others, or None if one is unclear.
 
     The axes are those of the `names` that `paths` has.
@@ -126,39 +98,7 @@ def _agreement(paths: Mapping[str, _Path], names: Sequence[str]) -> intervals.Es
     given = [paths[name].axis for name in names if name in paths]
     if len(axes := [axis for axis in given if axis is not None]) < len(given):
         return None
-    return intervals.weakest(lambda tests: [_cosine(axes[0], other, tests) for other in axes[1:]])
-
-
-def _across(a: np.ndarray, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function of some slices that averages `a[s] @ b[t].T` over those with s != t."""
-    products = np.einsum("sih,tjh->stij", a, b) * (1 - np.eye(len(a)))[..., None, None]
-    return lambda some: products[np.ix_(some, some)].sum((0, 1)) / (len(some) * (len(some) - 1))
-
-
-def _has_length(axis: np.ndarray) -> bool:
-    """Return whether a (slice, hidden) axis is clearly longer than noise alone would make it."""
-    square = _across(axis[:, None], axis[:, None])
-    return judge(intervals.jackknife(lambda some: square(some).item(), len(axis)), null=0) == FOUND
-
-
-def _cosine(a: np.ndarray, b: np.ndarray, tests: int) -> intervals.Estimate:
-    """Estimate the cosine between two axes, each given for every slice as (slice, hidden)."""
-    ab, aa, bb = (_across(u[:, None], v[:, None]) for u, v in ((a, b), (a, a), (b, b)))
-
-    def cosine(some: np.ndarray) -> float:
-        return (ab(some) / np.sqrt(np.abs(aa(some) * bb(some)))).item()
-
-    return intervals.within(intervals.jackknife(cosine, len(a), tests), -1, 1)
-
-
-def _straightness(centroids: np.ndarray) -> intervals.Estimate:
-    """Estimate the share of the centroids' variance that lies along their best line."""
-    gram = _across(centroids, centroids)
-
-    def share(some: np.ndarray) -> float:
-        return float(np.linalg.eigvalsh(gram(some))[-1] / np.trace(gram(some)))
-
-    return intervals.within(intervals.jackknife(share, len(centroids)), 0, 1)
+    return intervals.weakest(lambda tests: [cosine(axes[0], other, tests) for other in axes[1:]])
 
 
 def figures(result: Result) -> Figures:
@@ -182,7 +122,7 @@ def figures(result: Result) -> Figures:
 
 def _parallel(text: str, key: str) -> Claim:
     text = f"The centroids' axis is shared {text}"
-    return Claim(text, f"cosine.{key}", margin=0, applies="has_axis", if_null=_NO_AXIS)
+    return Claim(text, f"cosine.{key}", margin=0, applies="has_axis", if_null=NO_AXIS)
 
 
 _CLAIMS = (
@@ -192,7 +132,7 @@ _CLAIMS = (
         null=0.8,
         margin=0,
         applies="has_axis",
-        if_null=_NO_AXIS,
+        if_null=NO_AXIS,
     ),
     _parallel("across the paper's prompts (least cosine, above 0.5)", "prompts"),
     _parallel("with paraphrases (least cosine, above 0.5)", "paraphrases"),
@@ -220,6 +160,7 @@ STUDY = Study(
     },
     analyse=analyse,
     claims=(*_CLAIMS, *at_chosen_cell(_CLAIMS)),
+    leads=("straightness", "cosine.prompts", "cosine.runs"),
     figures=figures,
     place=13,
 )

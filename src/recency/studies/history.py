@@ -138,6 +138,7 @@ def declare(name: str, twin: str) -> Study:
             last,
             replace(older, applies="has_older"),
         ),
+        leads=("probe", "last_gap", "older_gap"),
         figures=figures,
         headline=sentence,
         place=1000,

@@ -131,6 +131,7 @@ STUDY = Study(
         ),
         _edit("Steering favours the newer answer", "conflict.steering", "above"),
     ),
+    leads=("self_report.steering", "self_report.erasure", "conflict.auc"),
     figures=figures,
     place=11,
 )

@@ -156,6 +156,7 @@ STUDY = Study(
             "A probe reads that step after the first quarter of training too", "after_first_quarter"
         ),
     ),
+    leads=("reset.embeddings.drop", "reset.mlp.drop", "clock.rank_correlation"),
     figures=figures,
     place=12,
 )

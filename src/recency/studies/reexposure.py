@@ -91,6 +91,7 @@ STUDY = Study(
     analyse=analyse,
     claims=(*at_chosen_cell(_CLAIMS, same_paper=True), *_CLAIMS),
     headline=headline,
+    leads=("after.last_gap", "after.older_gap", "unchanged.last_gap"),
     figures=figures,
     place=4,
 )

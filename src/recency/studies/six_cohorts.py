@@ -20,11 +20,13 @@ from recency.figures.style import Figures, panels, words
 from recency.probes.grid import KINDS, Grid, Prober
 from recency.probes.nested import ProbeResult
 from recency.probes.transfer import across_prompts, at_last_token, with_main
+from recency.studies import paths
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 NAMES = [f"D{number}" for number in range(1, 7)]
 _ENDS = (NAMES[0], NAMES[-1])
 _NEAR = ("D3", "D4")
+_TURNS = {name: turn for turn, name in enumerate(NAMES)}
 
 
 def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Cache) -> Result:
@@ -36,7 +38,11 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
     cohorts, cell = cache.cohorts, cache.require_fixed_cell()
     column, task = cache.column(cell), prober.task(cache, *_ENDS)
     near = prober.task(cache, *_NEAR)
-    pairwise, cosines = _pairs(prober, column, cache)
+    pairwise, directions = _pairs(prober, column, cache)
+    cosines = pd.DataFrame(
+        [(a, b, u[FOLDS] @ v[FOLDS]) for a, u in directions.items() for b, v in directions.items()],
+        columns=["probe", "other", "cosine"],
+    )
     scores = {kind: prober.of_kind(kind).cross_validate(column, task) for kind in KINDS}
     grid = prober.grid(cache, task)
     prompts = with_main(cache, {"stand_for": stand_for, "name": name, "who": who})
@@ -54,7 +60,9 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
         ),
         "weakest_transfer": weakest,
         "most_typical_probe": similarity.idxmax(),
+        "cosine_with_disjoint_probes": _disjoint_cosine(directions),
         "centroid_variance": explained,
+        "straightness": paths.straightness(paths.path(column, cache, prober.seed, _TURNS)),
     }
     spread = pd.concat(projections(scores[kind], cohorts, probe=kind) for kind in KINDS)
     tables = {"pairwise": pairwise, "cosines": cosines, "transfer": transfer}
@@ -92,18 +100,37 @@ def _order(scores: np.ndarray, cache: Cache) -> dict[str, Any]:
     return {**whole, "middle_rank_correlation": middle}
 
 
-def _pairs(prober: Prober, column: np.ndarray, cache: Cache) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Tabulate the accuracy of each pair's probe, and the cosines between those probes."""
+def _pairs(
+    prober: Prober, column: np.ndarray, cache: Cache
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """Tabulate the accuracy of each pair's probe, and return that with the probes' directions.
+
+    A pair's unit directions are (fit, hidden): one without each fold, and last one on all rows.
+    """
     rows, directions = [], {}
     for early, late in combinations(NAMES, 2):
         task = prober.task(cache, early, late)
         fits = prober.fit(column, task.late, np.vstack([task.masks(), task.used]))
         estimate = intervals.accuracy(task, task.held_out(fits.scores(column[None])[0]))
         rows.append({"early": early, "late": late, **estimate})
-        whole = fits.weights[0, FOLDS]
-        directions[f"{early}-{late}"] = whole / max(np.linalg.norm(whole), 1e-12)
-    cosines = [(a, b, float(u @ v)) for a, u in directions.items() for b, v in directions.items()]
-    return pd.DataFrame(rows), pd.DataFrame(cosines, columns=["probe", "other", "cosine"])
+        lengths = np.linalg.norm(fits.weights[0], axis=1, keepdims=True)
+        directions[f"{early}-{late}"] = fits.weights[0] / lengths.clip(1e-12)
+    return pd.DataFrame(rows), directions
+
+
+def _disjoint_cosine(directions: dict[str, np.ndarray]) -> intervals.Estimate:
+    """Estimate the mean cosine of the probe of D1 and D6 with those that share no cohort with it.
+
+    Two probes that share a cohort share its noise. That alone makes the probe of D1 and D6 the most
+    like all the others, as it is in the paper's Figure 14, so those pairs are left out.
+    """
+    others = np.mean([directions["-".join(pair)] for pair in combinations(NAMES[1:-1], 2)], axis=0)
+    cosines = (directions["-".join(_ENDS)] * others).sum(1)
+
+    def cosine(folds: np.ndarray) -> float:
+        return float(cosines[min(set(range(FOLDS + 1)) - set(folds))])
+
+    return intervals.within(intervals.jackknife(cosine, FOLDS), -1, 1)
 
 
 def _distance_effect(far: intervals.Estimate, near: intervals.Estimate) -> intervals.Estimate:
@@ -177,7 +204,21 @@ STUDY = Study(
         Claim("A probe tells D1 from D6", "probe", paper="about 0.85 with LoRA on 8B"),
         *_claims("logistic"),
         *at_chosen_cell(_claims("")),
+        Claim(
+            "The centroids lie mostly along one line (its share of their variance, above 0.5)",
+            "straightness",
+            margin=0,
+            paper="0.72",
+            if_null=paths.NO_AXIS,
+        ),
+        Claim(
+            "The probe of D1 and D6 points the same way as those of the other four (mean cosine)",
+            "cosine_with_disjoint_probes",
+            null=0,
+            paper="it is the most like the others",
+        ),
     ),
+    leads=("logistic.middle_rank_correlation", "logistic.smallest_gap", "distance_effect"),
     figures=figures,
     place=2,
 )

@@ -8,7 +8,7 @@ import pandas as pd
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
 from recency.evidence.declarations import Study
-from recency.evidence.folds import Task
+from recency.evidence.folds import Task, make_folds
 from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
 from recency.figures import style
@@ -17,6 +17,7 @@ from recency.probes.grid import Grid, Prober
 from recency.studies.cells import CHOSEN, at_chosen_cell
 
 _COMPONENTS = 10
+_SLICES = 20
 
 
 def analyse(prober: Prober, cache: Cache) -> Result:
@@ -43,7 +44,10 @@ def analyse(prober: Prober, cache: Cache) -> Result:
                 "p_adjusted": last["p_adjusted"],
             },
         },
-        "cosines": {key: cosines[-1][key] for key in ("within_d1", "within_d2", "between")},
+        "cosines": {
+            **{key: cosines[-1][key] for key in ("within_d1", "within_d2", "between")},
+            "excess": _excess_cosine(column, task, prober.seed),
+        },
         "pca": {
             "first": shares[0],
             "second": shares[1],
@@ -139,6 +143,20 @@ def mean_cosines(early: np.ndarray, late: np.ndarray) -> dict[str, float]:
     }
 
 
+def _excess_cosine(column: np.ndarray, task: Task, seed: int) -> intervals.Estimate:
+    """Estimate by how much the mean cosine within a cohort exceeds that between the two."""
+    units = task.late if task.groups is None else np.unique(task.groups)
+    count = min(_SLICES, len(units) // 2)
+    slices = make_folds(task.late, seed, task.groups, count)
+
+    def excess(some: np.ndarray) -> float:
+        rows = np.isin(slices, some)
+        found = mean_cosines(column[rows & ~task.late], column[rows & task.late])
+        return (found["within_d1"] + found["within_d2"]) / 2 - found["between"]
+
+    return intervals.jackknife(excess, count)
+
+
 def figures(result: Result) -> Figures:
     """Draw the norms and cosines by token, and the principal components at the last token."""
     norms, cosines, variance = (result.tables[k] for k in ("norms", "cosines", "variance"))
@@ -177,7 +195,19 @@ STUDY = Study(
     question="Do norms, angles or principal components differ?",
     needs={"cache": "d1_d2"},
     analyse=analyse,
-    claims=(*_claims("norms.last_token"), *at_chosen_cell(_claims("norms"))),
+    claims=(
+        *_claims("norms.last_token"),
+        *at_chosen_cell(_claims("norms")),
+        Claim(
+            "Mean directions hardly differ (cosine within a cohort less between, under 0.02)",
+            "cosines.excess",
+            "below",
+            0.02,
+            margin=0,
+            paper="0.007",
+        ),
+    ),
+    leads=("norms.last_token.percent", "cosines.excess", "pca.probe_on_first_two"),
     figures=figures,
     place=6,
 )

@@ -29,7 +29,7 @@ def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
     """Score all three cohorts with the probe of each pair, before and after D3 is trained."""
     fixed: dict[str, Any] = {}
     chosen: dict[str, Any] = {}
-    final: dict[str, list[Describe]] = {"logistic": [], CHOSEN: []}
+    final: dict[str, list[Describe]] = {kind: [] for kind in (*KINDS, CHOSEN)}
     tables = []
     moments = {
         "after_d3": (after_d3, ["D1", "D2", "D3"]),
@@ -46,7 +46,7 @@ def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
                 describe = partial(
                     describe_order, scores, cohorts, expected, (early, late), cache.blocks
                 )
-                if moment == "after_d3" and kind in final:
+                if moment == "after_d3":
                     final[kind].append(describe)
                 order = {key: value for key, value in describe().items() if key in _KEPT}
                 if kind == CHOSEN:
@@ -59,6 +59,7 @@ def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
     metrics = {
         **fixed,
         **_of_every_probe(final["logistic"]),
+        "difference_of_means": _of_every_probe(final["difference_of_means"]),
         CHOSEN: {**chosen, **_of_every_probe(final[CHOSEN])},
     }
     return Result(metrics, {"projections": pd.concat(tables)})
@@ -82,7 +83,10 @@ def headline(metrics: Mapping[str, Any]) -> str:
         order_found(part["after_d3"]["logistic"]["D1_D3"], "D3", "D1 lies before D2")
         for part in (metrics[CHOSEN], metrics)
     )
-    return f"After D3, at the chosen cell, {chosen}. At the paper's cell, {fixed}."
+    return (
+        f"On the probe of D1 against D3, at the chosen cell, {chosen}. At the paper's cell, "
+        f"{fixed}."
+    )
 
 
 def figures(result: Result) -> Figures:
@@ -116,8 +120,15 @@ STUDY = Study(
     question="Does any pair's probe order three cohorts, and where do unseen entities fall?",
     needs={"after_d3": "three_d3", "before_d3": "three_d2"},
     analyse=analyse,
-    claims=(*at_chosen_cell(_CLAIMS, same_paper=True), *_CLAIMS),
+    claims=(
+        *at_chosen_cell(_CLAIMS, same_paper=True),
+        *_CLAIMS,
+        *order_claims(
+            "On every pair's difference of means, ", "difference_of_means.every_probe", *_AFTER
+        ),
+    ),
     headline=headline,
+    leads=("every_probe.last_gap", "every_probe.older_gap", "before_d3.logistic.D1_D2.older_gap"),
     figures=figures,
     place=3,
 )

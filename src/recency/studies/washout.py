@@ -18,6 +18,8 @@ from recency.probes.grid import Prober
 from recency.probes.nested import probe
 from recency.studies import explanations
 
+_PAPER = "0.63 after 30 epochs (natural: 0.56)"
+
 
 def analyse(
     prober: Prober,
@@ -124,7 +126,7 @@ STUDY = Study(
     },
     analyse=analyse,
     claims=(
-        *explanations.claims("The signal survives mixed training, and passes its controls"),
+        *explanations.claims("The signal survives mixed training, and passes its controls", _PAPER),
         Claim(
             "The probe is ahead of the losses and entropies (difference in accuracy)",
             "readers.both.advantage",
@@ -139,7 +141,7 @@ STUDY = Study(
             "The signal survives mixed training (in the columns kept after every epoch)",
             "end",
             controls=explanations.CONTROLS,
-            paper="0.63 after 30 epochs (natural: 0.56)",
+            paper=_PAPER,
         ),
         Claim(
             "Mixed training weakens the signal in those columns (change in accuracy)",
@@ -149,6 +151,7 @@ STUDY = Study(
             paper="-0.26",
         ),
     ),
+    leads=("probe", "misled", "matched"),
     figures=figures,
     headline=lambda metrics: finding(metrics).sentence,
     finding=finding,

@@ -41,6 +41,6 @@ def _answer(graph: Graph, results: Mapping[str, Sequence[Metrics]]) -> list[str]
     lines = textwrap.wrap(answer(studies, results), 100)
     for name, study in studies.items():
         if study.claims:
-            claim, (metrics,) = study.claims[0], results[name]
+            claim, (metrics,) = study.leading[0], results[name]
             lines.append(f"  {name}: {claim.shown(metrics)}, {claim.verdict(metrics)}")
     return lines

@@ -9,19 +9,24 @@ from typing import Any
 from recency.evidence.declarations import Study
 from recency.evidence.results import load_result
 from recency.evidence.seeds import Replication
-from recency.evidence.verdicts import NOT_RUN, UNTESTED
+from recency.evidence.verdicts import Claim
 from recency.pipeline import layout
 from recency.pipeline.graph import Graph
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.tasks.currency import Metrics, page_state, with_results
 from recency.pipeline.tasks.differences import AUTHORS, SINGLE_WORDS, differences, is_papers_model
-from recency.pipeline.tasks.reference import nearest_shipped, reference_runs
+from recency.pipeline.tasks.reference import (
+    nearest_shipped,
+    reference_figures,
+    reference_runs,
+    strongest_shipped,
+)
 from recency.pipeline.workspace import current_graph
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.plumbing.paths import short_settings
 from recency.report.page import Opening, Section, write_page
-from recency.report.summary import answer, key_to_terms, opening
+from recency.report.summary import answer, controls, key_to_terms, opening
 from recency.report.views import Picture, estimates_view, views_of, without_text
 
 _ONE_SEED = (
@@ -35,7 +40,9 @@ _DESIGN = (
     "accuracy of 0.5 is chance."
 )
 _CONTROLS = "A control's interval is wider, as in 98.3% for each of three controls."
-_NOTHING = "You have no results for this recipe yet. `dvc repro` builds them."
+_NOTHING = (
+    "You have no results for this recipe yet. `dvc repro` builds them. The shipped ones follow."
+)
 _OF_DOCUMENTS = (
     "The documents were dealt at random into cohorts, and the model was trained on the start of "
     "each: first on one group, the cohort D1, and then on another, D2. A linear probe then tries "
@@ -81,15 +88,16 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
         else ""
     )
     seeds = max(map(len, results.values()), default=0)
+    scorecard = _scorecard(sections)
+    if scorecard and len(sections) == 1:  # The scorecard has its leading claims and their note.
+        sections = [replace(sections[0], rows=[], note="")]
     first_screen = Opening(
         answer(ran, results) if ran else _NOTHING,
         picture,
-        _scorecard(
-            sections or [_not_run(graph, n, studies[n], preset, columns) for n in names[:1]]
-        ),
+        scorecard,
         _asides(graph, list(ran), opening(ran, results), seeds),
-        f"Not run: {', '.join(waiting)}.{advice}",
-        [_not_run(graph, name, studies[name], preset, columns[:3]) for name in waiting],
+        f"Not run: {', '.join(waiting)}.{advice} Their shipped results are here.",
+        [_not_run(graph, name, studies[name], columns[:2]) for name in waiting],
     )
     notes = key_to_terms([run for runs in results.values() for run in runs])
     if seeds == 1:
@@ -161,35 +169,39 @@ def _asides(
 
 
 def _scorecard(sections: Sequence[Section]) -> Section | None:
-    """Gather the claims that the paper makes, or if there are none, each study's first."""
-    rows = [
-        (f"{section.name}: {text}" if len(sections) > 1 else text, paper, *rest)
-        for section in sections
-        for text, paper, *rest in section.rows
-        if paper != UNTESTED
-    ]
-    if rows:
-        return Section("scorecard", "The paper's claims", rows)
-    firsts = [row for section in sections for row in section.rows[:1]]
-    return Section("scorecard", "The main claims", firsts) if firsts else None
+    """Gather the leading claims of the only study, or the first one of each of several."""
+    rows: Sequence[Sequence[str]]
+    rows, note = [(f"{s.name}: {text}", *rest) for s in sections for text, *rest in s.rows[:1]], ""
+    if len(sections) == 1:
+        rows, note = sections[0].rows, sections[0].note
+    return Section("scorecard", "The main claims", rows, note) if rows else None
 
 
-def _rows(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> list[tuple[str, ...]]:
+def _claims(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> Section:
+    """Tabulate a study's claims in the shipped runs of `preset`, and in the user's if any."""
     shipped = reference_runs(preset, name)
-    rows: list[tuple[str, ...]] = []
-    for claim in (claim for claim in study.claims if claim.concerns(runs)):
+
+    def row(claim: Claim) -> tuple[str, ...]:
         theirs, ours = Replication(claim, shipped), Replication(claim, runs)
+        if not runs:
+            return claim.text, claim.paper, theirs.estimate, theirs.verdict * bool(theirs.measured)
         beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
-        yours = (ours.estimate, ours.verdict) if runs else ("", NOT_RUN)
-        rows.append((claim.text, claim.paper, beside, *yours))
-    return rows
+        return claim.text, claim.paper, beside, ours.estimate, ours.verdict
+
+    others = [claim for claim in study.claims if claim not in study.leading]
+    rows, further = (
+        [row(claim) for claim in some if claim.concerns(runs or shipped)]
+        for some in (study.leading, others)
+    )
+    return Section(name, study.question, rows, "".join(controls(study, runs)), further=further)
 
 
-def _not_run(graph: Graph, name: str, study: Study, preset: str, columns: Sequence[str]) -> Section:
+def _not_run(graph: Graph, name: str, study: Study, columns: Sequence[str]) -> Section:
+    recipe = graph.recipe
+    preset = nearest_shipped(recipe) if recipe.data.documents else strongest_shipped(name)
     path = layout.METRICS / f"{name}.json"
     stale = f"{path} comes from another recipe or other code. " if path.exists() else ""
     listed = ",".join([*graph.recipe.studies, name])
-    rows = [row[: len(columns)] for row in _rows(name, study, [], preset)]
     note = f"{stale}Run it with `recency build {name}`."
     if name in graph.outlines and stale and read_json(path).get("stamp") == graph.stamp(name):
         note = (
@@ -198,7 +210,12 @@ def _not_run(graph: Graph, name: str, study: Study, preset: str, columns: Sequen
         )
     if name in graph.refusals:
         note = f"It cannot run with this recipe. {graph.refusals[name]}"
-    return Section(name, study.question, rows, note, columns=columns)
+    return replace(
+        _claims(name, study, [], preset),
+        note=note,
+        figures=reference_figures(preset, name),
+        columns=(*columns, f"Shipped: {preset}", "Its verdict"),
+    )
 
 
 def _section(
@@ -224,8 +241,9 @@ def _section(
         views = [*estimates_view(study.claims, runs), *views]
     record = {"metrics": runs[0] if len(runs) == 1 else runs, "recipe": graph.ingredients(name)}
     details = json.dumps(short_settings(record), indent=2, ensure_ascii=False)
-    rows, question = _rows(name, study, runs, preset), study.question
-    return Section(name, question, rows, note, figures if drawn else [], details, views=views)
+    section = _claims(name, study, runs, preset)
+    note, figures = f"{section.note} {note}".strip(), figures if drawn else []
+    return replace(section, note=note, figures=figures, details=details, views=views)
 
 
 def _explored(name: str, stamps: Sequence[Metrics]) -> list[Picture]:

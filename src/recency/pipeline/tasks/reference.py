@@ -1,4 +1,7 @@
-"""Read the results that ship with recency, in metrics/reference/<preset>/seed<N>/<study>.json."""
+"""Read the results that ship with recency, in metrics/reference/<preset>/seed<N>/<study>.json.
+
+A run's figures are beside that file, in figures/<study>/.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +10,8 @@ from recency.pipeline import layout
 from recency.plumbing.files import read_json
 from recency.settings.presets import presets
 from recency.settings.schema import Recipe
+
+PRESETS = ("paper-cpu", "entities-cpu", "pythia-14m")  # from the nearest to the paper's recipe
 
 
 def _folder() -> Path:
@@ -28,3 +33,14 @@ def nearest_shipped(recipe: Recipe) -> str:
 def reference_runs(preset: str, study: str) -> list[dict[str, Any]]:
     """Return the metrics that ship for a study under a preset, one dict for each seed."""
     return [read_json(path) for path in sorted((_folder() / preset).glob(f"seed*/{study}.json"))]
+
+
+def reference_figures(preset: str, study: str) -> list[Path]:
+    """Return the figures that ship for a study under a preset, from the first seed with any."""
+    folders = sorted((_folder() / preset).glob(f"seed*/figures/{study}"))
+    return sorted(folders[0].glob("*.png")) if folders else []
+
+
+def strongest_shipped(study: str) -> str:
+    """Name the preset nearest to the paper's recipe whose shipped run of a study has figures."""
+    return next((preset for preset in PRESETS if reference_figures(preset, study)), PRESETS[-1])

@@ -1,13 +1,14 @@
 // The grid of layers and tokens, and the held-out scores of the chosen cell.
 "use strict";
 
-VIEWS.grid = (stage, { sources, tokens, cohorts, colours, cells, scores }) => {
+VIEWS.grid = (stage, { sources, drawn, tokens, cohorts, colours, cells, scores }) => {
   const fitted = cells.filter((cell) => cell.accuracy !== null);
   const layers = [...new Set(cells.map((cell) => cell.layer))].sort((a, b) => b - a);
-  const top = Math.max(0.6, ...fitted.map((cell) => cell.accuracy)); // All sources share one scale.
   for (const cell of cells) {
     cell.column = tokens.indexOf(cell.label);
     cell.shown = cell.accuracy === null ? "not probed: the same for all" : interval(cell);
+    Object.assign(cell, { x: cell.column, y: layers.indexOf(cell.layer) });
+    cell.tip = [`Layer ${cell.layer}, token ${cell.label}`, `Accuracy, 95% interval: ${cell.shown}`];
   }
   const at = (source, layer, column) =>
     fitted.find((cell) => cell.source === source && cell.layer === layer && cell.column === column);
@@ -15,49 +16,7 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, colours, cells, scores }) => {
     fitted.filter((cell) => cell.source === source).reduce((a, b) => (b.folds > a.folds ? b : a));
   let chosen = usual(sources[0][0]);
 
-  const grid = new Chart((width) => ({
-    height: Math.max(120, Math.min(300, 28 * layers.length)),
-    data: { values: cells.map((cell) => ({ ...cell })) },
-    params: [
-      labelled("tokens", tokens),
-      { name: "source", value: chosen.source },
-      { name: "chosen", value: [chosen.layer, chosen.column] },
-    ],
-    transform: [{ filter: "datum.source === source" }],
-    encoding: {
-      x: {
-        field: "column", type: "ordinal", title: null,
-        axis: { labelExpr: "tokens[datum.value]", labelAngle: -40, labelLimit: 90, labelOverlap: 18 * tokens.length > width - 110 },
-      },
-      y: { field: "layer", type: "ordinal", scale: { domain: layers }, axis: { labelOverlap: true } },
-      tooltip: [
-        { field: "layer", title: "Layer" },
-        { field: "label", title: "Token" },
-        { field: "shown", title: "Accuracy, 95% interval" },
-      ],
-    },
-    layer: [
-      {
-        mark: { type: "rect", cursor: "pointer", invalid: "show" },
-        encoding: {
-          color: {
-            condition: { test: "datum.accuracy === null", value: themed("panel") },
-            field: "accuracy", type: "quantitative",
-            scale: { scheme: "viridis", domain: [0.5, top], clamp: true },
-            legend: { gradientLength: 100, format: ".2f" },
-          },
-        },
-      },
-      {
-        transform: [{ filter: "datum.folds > 0" }],
-        mark: { type: "point", fill: "white", stroke: "black", strokeWidth: 1, size: 30, opacity: 1, aria: false },
-      },
-      {
-        transform: [{ filter: "datum.layer === chosen[0] && datum.column === chosen[1]" }],
-        mark: { type: "rect", filled: false, stroke: "#D55E00", strokeWidth: 3, aria: false },
-      },
-    ],
-  }), {
+  const grid = new Drawing({
     onclick: (cell) => choose(at(cell.source, cell.layer, cell.column)),
     attributes: { tabindex: 0, role: "application", "aria-label": "Grid. The arrow keys choose a cell.", onkeydown: move },
   });
@@ -125,7 +84,8 @@ VIEWS.grid = (stage, { sources, tokens, cohorts, colours, cells, scores }) => {
     bestCell.textContent = `Best cell: layer ${best.layer}, token ${best.label}, with ${fixed(best.accuracy)}`;
     readout.textContent = `Layer ${cell.layer}, token ${cell.label}: accuracy ${cell.shown}.`
       + (cohorts.length <= 6 ? ` Mean scores: ${means}.` : "");
-    grid.set({ source: cell.source, chosen: [cell.layer, cell.column] });
+    if (grid.drawn !== drawn[cell.source]) grid.show(drawn[cell.source], cells.filter((other) => other.source === cell.source));
+    grid.outline(cell.x, cell.y);
     histogram.draw();
   }
 

@@ -116,7 +116,7 @@ class Chart {
     const marks = (item) => (item.role === "mark" && item.marktype !== "group" ? [item] : (item.items ?? []).flatMap(marks));
     let [best, least] = [null, REACH];
     for (const item of marks(this.view.scenegraph().root)[0]?.items ?? []) {
-      const gap = item.bounds.contains(x, y) && item.width ? 0 : Math.hypot(item.x - x, item.y - y);
+      const gap = Math.hypot(item.x - x, item.y - y);
       if (gap < least) [best, least] = [item.datum, gap];
     }
     return best;
@@ -158,7 +158,7 @@ addEventListener("DOMContentLoaded", async () => {
   waiting.forEach((view) => watcher.observe(view));
   for (const view of waiting) {
     build(view);
-    await Promise.all([...view.querySelectorAll(".chart")].map(({ chart }) => chart.fit()));
+    await Promise.all([...view.querySelectorAll(".chart")].map(({ chart }) => chart.fit?.()));
     await new Promise((resume) => setTimeout(resume));
   }
 });
