@@ -2,8 +2,8 @@
 
 At this learning rate any change of rounding sends a run its own way, so bf16 follows float32's
 curve: each step starts from float32's weights, and its loss and gradient are compared. So is the
-gradient of transformers' model under plain autocast, and ours must not be the worse of the two at
-its worst step. Then bf16 runs `--memory` more steps, cut to one block, and its memory must stay
+gradient of transformers' model under plain autocast, and our worst step must be no worse than its
+worst. Then bf16 runs `--memory` more steps, cut to one block, and its memory must stay
 flat.
 """
 
@@ -52,9 +52,10 @@ def follow(work: Workload, batches: Batches) -> Iterator[dict[str, float]]:
         return slice(None) if whole.shape == compact.shape else work.vocabulary
 
     with training(work, "bf16", batches) as low, training(work, "float32", batches) as full:
+        twins = list(zip(plain.model.parameters(), full.runner.model.parameters(), strict=True))
         for batch in batches:
             with torch.no_grad():
-                for theirs, ours_now in zip(plain.model.parameters(), full.weights, strict=True):
+                for theirs, ours_now in twins:
                     theirs[rows(theirs, ours_now)] = ours_now
             plain.step(batch)
             low.runner.model.load_state_dict(full.runner.model.state_dict())
@@ -66,10 +67,7 @@ def follow(work: Workload, batches: Batches) -> Iterator[dict[str, float]]:
                 "float32": plain_seconds,
                 "loss": relative([(loss, expected)]),
                 "gradient": relative((a.grad, b.grad) for a, b in pairs),
-                "autocast": relative(
-                    (a.grad[rows(a, b)], b.grad)
-                    for a, b in zip(plain.model.parameters(), full.weights, strict=True)
-                ),
+                "autocast": relative((a.grad[rows(a, b)], b.grad) for a, b in twins),
             }
 
 
@@ -101,7 +99,7 @@ def main() -> None:
     early, late = (max(part) for part in np.array_split(held, 2))
     errors = {name: [step[name] for step in steps] for name in ("loss", "gradient", "autocast")}
     gradient, worst = errors["gradient"], int(np.argmax(errors["gradient"]))
-    no_worse = gradient[worst] <= max(0.1, errors["autocast"][worst])
+    no_worse = gradient[worst] <= max(errors["autocast"])
     result = summary(
         work.size,
         {name: median(step[name] for step in steps[WARM_UP:]) for name in ("ours", "float32")},
