@@ -180,7 +180,12 @@ def legend_beside(axes: Axes, title: str | None = None) -> None:
         figure = axes.get_figure(root=True)
         assert figure is not None
         _spell_out(figure)
-        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
+        left = axes.get_position(original=True).x0  # Legends of one column share their room.
+        column = [a for a in figure.axes if a.get_position(original=True).x0 == left]
+        others = (other for a in column if (other := a.get_legend()) and other is not legend)
+        room = max((other.get_window_extent().width for other in others), default=0)
+        needed = max(0, legend.get_window_extent().width - room)
+        figure.set_figwidth(figure.get_figwidth() + needed / figure.dpi)
 
 
 def token_labels(table: pd.DataFrame) -> pd.Series:

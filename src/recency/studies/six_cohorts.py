@@ -174,7 +174,7 @@ def _follows(text: str, path: str) -> Claim:
 def _claims(path: str) -> list[Claim]:
     """Return the claims about one cell, whose logistic probe's order is under `path`."""
     return [
-        _follows("That probe's mean scores follow training order", path),
+        _follows("On the probe of D1 against D6, the means follow training order", path),
         gap_claim(
             "All six cohorts are in exact order (smallest step between means)",
             f"{path}.smallest_gap".lstrip("."),

@@ -11,7 +11,7 @@ from recency.pipeline.tasks.scaffold import REFRESHED, copy_template, turn_off_t
 from recency.pipeline.upgrade import adoption
 from recency.pipeline.upgrade.defects import find_faults
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import back_up, remove, write_text
+from recency.plumbing.files import back_up, write_text
 
 # Earlier releases ignored these folders whole, which hides notes and blocks `dvc add` in them.
 _OLD_RULES = ("/data/", "/models/", "/activations/", ".draft-*")
@@ -50,7 +50,6 @@ def upgrade_project(folder: Path) -> list[str]:
         turn_off_telemetry(Path())
         doubts: list[str] = []
         kept, refused = adoption.adopt(partial(find_faults, doubts=doubts))
-        remove(layout.PIPELINE.parent / "watch.yaml")
     notes = [f"{name} will be redone if needed: {reason}." for name, reason in refused.items()]
     following = [name for name, stage in kept.items() if refused.keys() & stage.upstream()]
     if following:
