@@ -80,6 +80,24 @@ def _warm_up():
     )
 
 
+def _cheapen(arguments):
+    """Give the two stages that draw a body that does not, unless TOY_DRAWS asks for pictures.
+
+    They are the dearest of a toy build, and no test of what DVC runs looks at what they draw. A
+    user's study is still drawn, since its figures are the user's code.
+    """
+    if "TOY_DRAWS" in os.environ or arguments[:1] != ["stage"]:
+        return
+    if arguments[1:2] == ["publish"] and not os.path.exists(f"src/studies/{arguments[2]}.py"):
+        from recency.figures import style
+
+        style.save_figures = lambda draw, folder: folder.mkdir(parents=True, exist_ok=True)
+    if arguments[1:] == ["report"]:
+        from recency.report import drawing
+
+        drawing.drawing = lambda *arguments: {}
+
+
 def _run(link):
     import runpy
     import threading
@@ -98,6 +116,7 @@ def _run(link):
     threading.Thread(target=lambda: link.recv(1) or os._exit(1), daemon=True).start()
     code = 0
     try:
+        _cheapen(sys.argv[1:])
         run = runpy.run_path if sys.argv[0].endswith(".py") else runpy.run_module
         run(sys.argv[0], run_name="__main__")
     except SystemExit as stop:

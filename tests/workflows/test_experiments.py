@@ -90,9 +90,7 @@ def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     fresh.run("dvc exp run --queue -S seed=9 -n later")
     fresh.folder = fresh.folder.rename(tmp_path / "café")
     said = fresh.run("recency seeds 4 --jobs 2 -S train.lr=1e-3")  # two of them have run
-    assert "over 4 seeds" in said and re.search(
-        r"found in \d of 4; [\w ]+ over seeds +With no probe, that loss", said
-    )
+    assert "over 4 seeds" in said and re.search(r"Controls: \d+ of 12 passed", said)
     assert re.search(r"not applicable +Training order", said)  # d1 sets D1 against unseen entities
     assert len(fresh.run("dvc exp list --name-only").split()) == 6
     assert re.search(r"later .* Queued", fresh.run("dvc queue status"))

@@ -41,9 +41,9 @@ def check_that_the_text_is_beside_the_page(project, study, heading):
     held = project.run(
         "git ls-files -co --exclude-standard -- ':!src' ':!mine.jsonl' ':!people.csv'"
     )
-    public = "".join((project.folder / name).read_text() for name in [page, *held.splitlines()])
+    public = b"".join((project.folder / name).read_bytes() for name in [page, *held.splitlines()])
     secrets = [*points["facts"].str[:40], *(name for name in points["alias"] if len(name) > 12)]
-    assert len(secrets) > len(points) and not any(text in public for text in secrets)
+    assert len(secrets) > len(points) and not any(text.encode() in public for text in secrets)
     for first in (points["alias"][0], "Row 1 of points.csv"):
         with browser.opened(page, absent=not beside.exists()) as opened:
             view = browser.view(opened, "items", f"#{study}")
@@ -60,8 +60,9 @@ def test_from_a_file_of_documents_to_a_report_in_one_command(fresh):
     fresh.set(FOR_DOCUMENTS)
     fresh.commit()
     said = fresh.run("dvc exp run -S data.documents=mine.jsonl")
-    assert "Report: report.html" in said and "never trained on" in said
-    assert "Shipped: pythia-14m/foldoc" in (fresh.folder / "report.html").read_text()
+    page = (fresh.folder / "report.html").read_text()
+    assert "Report: report.html" in said and "an entity is a document" in said
+    assert "Shipped: pythia-14m/foldoc" in page and "never trained on" in page
     metrics, short = fresh.json("metrics/core.json"), fresh.json("metrics/summary/core.json")
     assert metrics["entities"] == 180 and set(metrics["controls"]) == {
         "mixed",

@@ -16,6 +16,7 @@ import recency
 from recency.evidence import intervals
 from recency.evidence.results import plain
 from recency.evidence.verdicts import show
+from recency.pipeline.tasks.overview import report_graph, write_report
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +140,19 @@ def test_an_entity_in_a_narrow_dark_window(report, built):
         assert f"Loss on the alias, nats {losses[number]:.3f}" in tip
         assert browser.overflow(page) == 0
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 24, 29)"
+
+
+def test_a_report_on_several_seeds_names_a_study_that_has_only_one(project, monkeypatch):
+    project.make("core", "statistics")
+    monkeypatch.chdir(project.folder)
+    runs = [project.json("metrics/core.json")] * 2
+    write_report(report_graph(), {"core": runs}, path := project.folder / "seeds.html")
+    with browser.opened(path) as page:
+        page.click("#folded > summary")
+        assert "It has a result for one seed" in page.inner_text("#folded")
+        assert "another recipe" not in page.inner_text("body")
+        assert re.search(r"found in \d of 2", page.inner_text("#scorecard"))
+        assert "98.3% for three" in browser.view(page, "estimates").inner_text()
 
 
 def test_the_notebook(project, toy_model, tmp_path, monkeypatch):
