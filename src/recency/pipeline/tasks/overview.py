@@ -11,7 +11,7 @@ from recency.evidence.results import load_result
 from recency.evidence.seeds import Replication
 from recency.evidence.verdicts import Claim
 from recency.pipeline import layout
-from recency.pipeline.graph import Graph
+from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.tasks.currency import Metrics, page_state, with_results
 from recency.pipeline.tasks.differences import AUTHORS, SINGLE_WORDS, differences, is_papers_model
@@ -97,7 +97,7 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
         scorecard,
         _asides(graph, list(ran), opening(ran, results), seeds),
         f"Not run: {', '.join(waiting)}.{advice} Their shipped results are here.",
-        [_not_run(graph, name, studies[name], columns[:2]) for name in waiting],
+        [_not_run(graph, name, studies[name], seeds, columns[:2]) for name in waiting],
     )
     notes = key_to_terms([run for runs in results.values() for run in runs])
     if seeds == 1:
@@ -196,24 +196,31 @@ def _claims(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> Se
     return Section(name, study.question, rows, "".join(controls(study, runs)), further=further)
 
 
-def _not_run(graph: Graph, name: str, study: Study, columns: Sequence[str]) -> Section:
+def _not_run(graph: Graph, name: str, study: Study, seeds: int, columns: Sequence[str]) -> Section:
     recipe = graph.recipe
     preset = nearest_shipped(recipe) if recipe.data.documents else strongest_shipped(name)
     path = layout.METRICS / f"{name}.json"
     stale = f"{path} comes from another recipe or other code. " if path.exists() else ""
     listed = ",".join([*graph.recipe.studies, name])
     note = f"{stale}Run it with `recency build {name}`."
-    if name in graph.outlines and stale and read_json(path).get("stamp") == graph.stamp(name):
+    if (
+        seeds > 1
+        and name in graph.outlines
+        and stale
+        and is_current(read_json(path), graph.stamp(name))
+    ):
         note = (
             f"It has a result for one seed, which `recency report` shows. To run it on each, give "
             f"`recency seeds` the option `-S 'studies=[{listed}]'`."
         )
     if name in graph.refusals:
         note = f"It cannot run with this recipe. {graph.refusals[name]}"
+    if figures := reference_figures(preset, name):
+        note += f" The figures below are not yours, but those of the shipped run of `{preset}`."
     return replace(
         _claims(name, study, [], preset),
         note=note,
-        figures=reference_figures(preset, name),
+        figures=figures,
         columns=(*columns, f"Shipped: {preset}", "Its verdict"),
     )
 
