@@ -1,22 +1,28 @@
-"""Rewrite the docs' results from metrics/reference: tables and a figure. Run it in the checkout.
+"""Rewrite the docs' results from metrics/reference. Run it in the checkout.
 
-Each table is the first one under its heading.
+Under each heading it replaces the first table, together with a shipped figure just above that.
 """
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from recency.evidence.intervals import centre
 from recency.evidence.seeds import Replication
-from recency.evidence.verdicts import NOT_RUN, UNTESTED, Claim, look_up
+from recency.evidence.verdicts import NOT_RUN, Claim, look_up, together
 from recency.figures.style import chance, panels, styled, with_intervals
-from recency.pipeline import layout
 from recency.pipeline.recipe.catalogue import load_study, study_modules
-from recency.pipeline.tasks.reference import reference_runs
+from recency.pipeline.tasks.reference import (
+    PRESETS,
+    reference_figures,
+    reference_runs,
+    strongest_shipped,
+)
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
 # The folders of the entities-cpu recipe's results, by model.
@@ -26,6 +32,25 @@ SIZES = {
     "SmolLM2-135M": ENTITIES,
 }
 DOCUMENTS = {"Pretrained": f"{DEFAULT}/foldoc", "From scratch": f"{DEFAULT}/foldoc-random"}
+READINGS = {
+    "The probe": "probe",
+    "Its controls that passed": "controls",
+    "The probe at the paper's cell": "fixed_cell",
+    "The most that memory of single tokens could score": "token_ceiling",
+    "The probe where the tokens point to the wrong cohort": "misled",
+    "The probe once the input embeddings are put back": "embeddings_reset",
+    "No probe, only the loss on the alias": "readers.alias_loss",
+}
+OF_DOCUMENTS = {
+    "The probe": "probe",
+    "Its controls that passed": "controls",
+    "The probe on the trained text": "parts.trained_text",
+    "The probe on the untrained rest": "parts.rest",
+    "The probe on a prompt about the title": "parts.title",
+    "The probe once the input embeddings are put back": "embeddings_reset",
+    "The probe among entries that are matched on their losses": "matched",
+    "No probe, only the loss on the trained text": "readers.alias_loss",
+}
 READERS = {
     "Probe": "probe",
     "Loss on the alias": "readers.alias_loss",
@@ -39,104 +64,149 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join([lines[0], "|---" * len(header) + "|\n", *lines[1:]])
 
 
-def claims(folder: str, study: str) -> str:
-    """Tabulate each claim that the shipped seeds measured, over all of them."""
-    runs = reference_runs(folder, study)
-    replications = (Replication(claim, runs) for claim in load_study(study).claims)
+def replicated(folder: str, study: str, path: str) -> Replication:
+    """Return a study's first claim about `path`, with the shipped runs in `folder`."""
+    claim = next(claim for claim in load_study(study).claims if claim.path == path)
+    return Replication(claim, reference_runs(folder, study))
+
+
+def verdict(claim: Replication) -> str:
+    """Return one verdict: that on the mean over seeds, or the only seed's."""
+    return claim.overall or claim.verdict
+
+
+def seeds(count: int) -> str:
+    return f"{count} seed{'s' * (count > 1)}"
+
+
+class Exhibit(NamedTuple):
+    """One of the paper's figures, tables or findings, and what answers it here.
+
+    Attributes:
+        heading: Its heading in docs/results.md.
+        study: The study that repeats it.
+        figure: The name of that study's figure.
+        paths: The paths of the claims that must all hold, with spaces between. The least is shown.
+        measure: What that number is.
+        paper: What the paper has for it.
+        main: Whether the opening table has a row for it.
+    """
+
+    heading: str
+    study: str
+    figure: str
+    paths: str
+    measure: str
+    paper: str
+    main: bool = True
+
+    def cells(self) -> tuple[str, ...]:
+        preset = strongest_shipped(self.study)
+        parts = [replicated(preset, self.study, path) for path in self.paths.split()]
+        least = parts[0]
+        if len(parts) > 1:
+            least = min(
+                parts, key=lambda p: fmean(centre(look_up(r, p.claim.path)) for r in p.runs)
+            )
+        judged = together(list(map(verdict, parts))) if len(parts) > 1 else verdict(least)
+        run = f"`{preset}`, {seeds(len(least.measured))}"
+        if self.study == "vision":  # It has no language model.
+            run = f"ResNet-26, {seeds(len(least.measured))}"
+        return self.measure, self.paper, least.estimate, run, judged
+
+    def section(self) -> str:
+        drawn = reference_figures(strongest_shipped(self.study), self.study)
+        (figure,) = (path for path in drawn if path.stem == self.figure)
+        picture = f"![{self.heading}](../{figure.as_posix()})\n\n"
+        return picture + markdown(COLUMNS, [self.cells()])
+
+    def row(self, page: str) -> tuple[str, ...]:
+        anchor = re.sub(r"[^\w -]", "", self.heading.lower()).replace(" ", "-")
+        return f"[{self.heading}]({page}#{anchor})", *self.cells()
+
+
+def both_gaps(path: str) -> str:
+    return f"{path}.last_gap {path}.older_gap"
+
+
+COLUMNS = ("Measure", "Paper", "Here", "Run", "Verdict")
+GAP, RANKS = "Least step between cohorts, in SDs", "Rank correlation of D2 to D5 with time"
+LOST = "Accuracy lost, against the most allowed"
+# fmt: off
+EXHIBITS = (
+    Exhibit("Figure 1: a probe tells early from late", "core", "grid", "probe",
+            "Accuracy", "0.897"),
+    Exhibit("Figure 2: one direction orders six cohorts", "six_cohorts", "projections",
+            "logistic.middle_rank_correlation", RANKS, "1"),
+    Exhibit("Figure 3: distant cohorts are easier to tell apart", "six_cohorts", "pairwise",
+            "distance_effect", "Accuracy on D1 and D6, less that on D3 and D4", "above 0"),
+    Exhibit("Section 3.2: a cohort that is seen again comes last", "reexposure", "projections",
+            both_gaps("after"), GAP, "above 0"),
+    Exhibit("Figure 4: the signal outlasts mixed training", "washout", "decay", "probe",
+            "Accuracy", "0.63"),
+    Exhibit("Section 3.5: exact samples are dated too", "datapoints", "questions", "before_mixing",
+            "Accuracy", "about 0.60"),
+    Exhibit("Section 3.6: the model can name the stage", "self_report", "accuracy", "sequential",
+            "Accuracy", "0.798"),
+    Exhibit("Figure 5: any pair's probe orders three cohorts", "three_cohorts", "after_d3",
+            both_gaps("every_probe"), GAP, "above 0"),
+    Exhibit("Figure 6: so does any pair's difference of means", "three_cohorts", "after_d3",
+            both_gaps("difference_of_means.every_probe"), GAP, "above 0", main=False),
+    Exhibit("Figure 7: unseen entities look oldest", "three_cohorts", "before_d3",
+            both_gaps("before_d3.logistic.D1_D2"), GAP, "above 0"),
+    Exhibit("Figure 8: a difference of means orders six cohorts", "six_cohorts", "projections",
+            "difference_of_means.middle_rank_correlation", RANKS, "1", main=False),
+    Exhibit("Figure 9: the centroids lie near one line", "six_cohorts", "centroids", "straightness",
+            "The line's share of their variance", "0.72"),
+    Exhibit("Table 2: early activations have smaller norms", "statistics", "statistics",
+            "norms.last_token.percent", "D1 less D2, in percent", "-4.5"),
+    Exhibit("Table 3: mean directions hardly differ", "statistics", "statistics", "cosines.excess",
+            "Cosine within cohorts, less that between", "0.007"),
+    Exhibit("Figure 11: logit statistics differ between cohorts", "balancing", "spread",
+            "logit.alone", "Accuracy from those alone", "above 0.5", main=False),
+    Exhibit("Figure 12: activation statistics do not explain it", "balancing", "bins_activation",
+            "activation.binned.loss", LOST, "little"),
+    Exhibit("Figure 13: logit statistics do not explain it", "balancing", "bins_logit",
+            "logit.binned.loss", LOST, "little"),
+    Exhibit("Figure 14: the probes share a direction", "six_cohorts", "cosines",
+            "cosine_with_disjoint_probes", "Mean cosine", "above 0", main=False),
+    Exhibit("Appendix E: a ResNet shows nothing", "vision", "layers", "probe", "Accuracy", "0.5"),
+)
+# fmt: on
+
+
+def opening(page: str = "") -> str:
+    """Tabulate the main exhibits, each with a link to its section of `page`."""
+    return markdown(("In the paper", *COLUMNS), (e.row(page) for e in EXHIBITS if e.main))
+
+
+def readings(folders: Mapping[str, str], rows: Mapping[str, str]) -> str:
+    """Tabulate estimates of `core`, given by their labels, with a column for each folder."""
+    runs = {title: reference_runs(folder, "core") for title, folder in folders.items()}
+
+    def cell(path: str, own: Sequence[Mapping]) -> str:
+        if path == "controls":
+            passed = [control["passed"] for run in own for control in run[path].values()]
+            return f"{sum(passed)} of {len(passed)}"
+        if path == "token_ceiling":
+            return f"{fmean(run[path] for run in own):.3f}"
+        found = Replication(Claim("", path), own)
+        return found.estimate if len(found.measured) == len(own) else NOT_RUN
+
+    header = (f"{title}, {seeds(len(own))}" for title, own in runs.items())
+    cells = ((text, *(cell(path, own) for own in runs.values())) for text, path in rows.items())
+    return markdown(("What tells early from late", *header), cells)
+
+
+def leading(folder: str, studies: Iterable[str], count: int) -> str:
+    """Tabulate the first `count` leading claims of each study that ships in `folder`."""
     rows = (
-        (r.claim.text, r.claim.paper, r.estimate, r.verdict) for r in replications if r.measured
+        (f"`{study}`", claim.text, found.estimate, len(found.measured), verdict(found))
+        for study in studies
+        for claim in load_study(study).leading[:count]
+        if (found := Replication(claim, reference_runs(folder, study))).measured
     )
-    return markdown(("Claim", "Paper", "Here", "Verdict"), rows)
-
-
-def paper(studies: Iterable[str]) -> str:
-    """Tabulate each claim of the paper, with its verdict on single words and on entities."""
-    rows = (
-        (f"[{name}](#{name})", claim.text, claim.paper)
-        + tuple(Replication(claim, reference_runs(p, name)).verdict for p in (DEFAULT, ENTITIES))
-        for name in sorted(studies, key=lambda name: (load_study(name).place, name))
-        for claim in load_study(name).claims
-        if claim.paper != UNTESTED and name != "vision"  # It has no language model.
-    )
-    return markdown(("Study", "Claim", "Paper", "Single words", "Entities"), rows)
-
-
-def seeds(folder: str, study: str) -> str:
-    """Tabulate a study's claims, with a column for each seed."""
-    runs = reference_runs(folder, study)
-    rows = (
-        (claim.text, *map(claim.shown, runs), Replication(claim, runs).verdict)
-        for claim in load_study(study).claims
-        if Replication(claim, runs).measured
-    )
-    paths = sorted((layout.REFERENCE / folder).glob(f"seed*/{study}.json"))
-    names = (path.parent.name.replace("seed", "Seed ") for path in paths)
-    return markdown(("Claim", *names, "Verdict"), rows)
-
-
-def headline() -> str:
-    """Tabulate the README's figures: the paper's, and each preset's over its seeds."""
-    runs = {preset: reference_runs(preset, "core") for preset in ("paper-cpu", DEFAULT, ENTITIES)}
-
-    def mean(path: str) -> list[str]:
-        return [Replication(Claim("", path), own).estimate or NOT_RUN for own in runs.values()]
-
-    ceilings = (f"{fmean(m['token_ceiling'] for m in seeded):.3f}" for seeded in runs.values())
-    controls = (
-        [control["passed"] for m in seeded for control in m["controls"].values()]
-        for seeded in runs.values()
-    )
-    passed = (f"{sum(outcomes)} of {len(outcomes)} passed" for outcomes in controls)
-    again = (
-        Replication(load_study("reexposure").claims[0], reference_runs(preset, "reexposure"))
-        for preset in runs
-    )
-    rows = [
-        ("A linear probe on the activations, which is the main result", "0.897", *mean("probe")),
-        (
-            "Three controls, which must be at chance: both cohorts trained together, shuffled "
-            "labels, and the model before fine-tuning",
-            "0.5",
-            *passed,
-        ),
-        (
-            "The most that knowing each single token's cohort could score",
-            "0.66, by our count",
-            *ceilings,
-        ),
-        (
-            "The probe on the people whose tokens point to the wrong cohort",
-            UNTESTED,
-            *mean("misled"),
-        ),
-        (
-            "The probe after the input embeddings are put back as they were, which removes what "
-            "was stored in single words",
-            UNTESTED,
-            *mean("embeddings_reset"),
-        ),
-        (
-            "No probe, only how well the model predicts the alias's tokens",
-            UNTESTED,
-            *mean("readers.alias_loss"),
-        ),
-        (
-            "Re-exposure: after D1, D2, D3 and D2 again, how far D2's scores lie past the others', "
-            "in standard deviations",
-            "D2 comes last",
-            *(
-                f"{r.estimate}, {r.verdict}{' on one seed' if len(r.runs) == 1 else ''}"
-                if r.runs
-                else NOT_RUN
-                for r in again
-            ),
-        ),
-    ]
-    columns = (
-        f"`{preset}`, {len(seeded)} seed{'s' * (len(seeded) > 1)}"
-        for preset, seeded in runs.items()
-    )
-    return markdown(("What tells early from late", "Paper: Llama-3.2-1B", *columns), rows)
+    return markdown(("Study", "Claim", "Here", "Seeds", "Verdict"), rows)
 
 
 def sizes() -> str:
@@ -177,28 +247,18 @@ def sizes_figure() -> Figure:
 def tables() -> dict[str, dict[str, str]]:
     """Return every table, by page and then by heading."""
     studies = [name for name, module in study_modules().items() if module.startswith("recency.")]
+    studies.sort(key=lambda name: (load_study(name).place, name))
+    ours = [name for name in studies if name not in {exhibit.study for exhibit in EXHIBITS}]
     return {
-        "README.md": {"The result": headline()},
+        "README.md": {"The result": opening("docs/results.md")},
         "docs/results.md": {
-            "The paper's claims": paper(studies),
-            **{study: claims(DEFAULT, study) for study in studies},
-            "Lion": claims(f"{DEFAULT}/lion", "core"),
+            "Beside the paper": opening(),
+            **{exhibit.heading: exhibit.section() for exhibit in EXHIBITS},
+            "What the probe reads": readings({f"`{name}`": name for name in PRESETS}, READINGS),
+            "Beyond the paper": leading(DEFAULT, ours, 3),
         },
-        "docs/entities.md": {
-            "Three seeds": seeds(ENTITIES, "core"),
-            "Washout": seeds(ENTITIES, "washout"),
-            "Dose": seeds(ENTITIES, "dose"),
-            "Model size": sizes(),
-            "Letter aliases": claims(f"{ENTITIES}/letters", "core"),
-            "Six cohorts": claims(ENTITIES, "six_cohorts"),
-            "Three cohorts": seeds(ENTITIES, "three_cohorts"),
-            "Seeing a cohort again": seeds(ENTITIES, "reexposure"),
-            "Activation statistics": claims(ENTITIES, "statistics"),
-            "Balancing": claims(ENTITIES, "balancing"),
-            "Exact samples": claims(ENTITIES, "datapoints"),
-            "Self-report": claims(ENTITIES, "self_report"),
-        },
-        "docs/documents.md": {title: seeds(folder, "core") for title, folder in DOCUMENTS.items()},
+        "docs/entities.md": {"What it finds": leading(ENTITIES, studies, 1), "Model size": sizes()},
+        "docs/documents.md": {"What they find": readings(DOCUMENTS, OF_DOCUMENTS)},
     }
 
 
@@ -206,7 +266,7 @@ def current(text: str, by_heading: Mapping[str, str]) -> str:
     """Return `text` with the first table under each heading replaced."""
     for heading, table in by_heading.items():
         before, after = text.split(f"## {heading}\n")
-        start, end = re.search(r"(^\|.*\n)+", after, re.M).span()
+        start, end = re.search(r"(^!\[.*\(\.\./metrics.*\n\n)?(^\|.*\n)+", after, re.M).span()
         text = f"{before}## {heading}\n{after[:start]}{table}{after[end:]}"
     return text
 
