@@ -9,7 +9,6 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.colors import to_hex
 
 from recency.figures import style
 
@@ -28,14 +27,15 @@ _LOOK: Any = {
 def drawing(
     draw: Callable[[Axes], None],
     size: tuple[float, float],
-    dark: Mapping[Any, Any] | None = None,
+    dark: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Draw one panel, and return what the page's `Drawing` takes.
 
     Args:
         draw: Draws on the axes that it is given.
         size: The width and height in inches.
-        dark: For each colour that should change on a dark page, the one that replaces it.
+        dark: For each colour that should change on a dark page, the one that replaces it. Both
+            are as `matplotlib.colors.to_hex` writes them.
 
     Returns:
         The `svg`, and for each of `x` and `y` two data values followed by their places in it.
@@ -45,7 +45,7 @@ def drawing(
         figure, (axes,) = style.panels(size=size)
         draw(axes)
         FigureCanvasSVG(figure).print_svg(text := StringIO(), metadata={"Date": None})
-    swaps = {to_hex(a): to_hex(b) for a, b in {**_IN_THE_DARK, **(dark or {})}.items()}
+    swaps = {**_IN_THE_DARK, **(dark or {})}
 
     def themed(colour: re.Match[str]) -> str:
         return f"light-dark({colour[0]}, {swaps[colour[0]]})" if colour[0] in swaps else colour[0]

@@ -170,10 +170,11 @@ def _asides(
 
 def _scorecard(sections: Sequence[Section]) -> Section | None:
     """Gather the leading claims of the only study, or the first one of each of several."""
-    rows: Sequence[Sequence[str]]
-    rows, note = [(f"{s.name}: {text}", *rest) for s in sections for text, *rest in s.rows[:1]], ""
     if len(sections) == 1:
         rows, note = sections[0].rows, sections[0].note
+    else:
+        rows = [(f"{s.name}: {text}", *rest) for s in sections for text, *rest in s.rows[:1]]
+        note = ""
     return Section("scorecard", "The main claims", rows, note) if rows else None
 
 
@@ -184,14 +185,16 @@ def _claims(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> Se
     def row(claim: Claim) -> tuple[str, ...]:
         theirs, ours = Replication(claim, shipped), Replication(claim, runs)
         if not runs:
-            return claim.text, claim.paper, theirs.estimate, theirs.verdict * bool(theirs.measured)
+            verdict = theirs.verdict if theirs.measured else ""
+            return claim.text, claim.paper, theirs.estimate, verdict
         beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
         return claim.text, claim.paper, beside, ours.estimate, ours.verdict
 
-    others = [claim for claim in study.claims if claim not in study.leading]
+    leading = study.leading
+    others = [claim for claim in study.claims if claim not in leading]
     rows, further = (
         [row(claim) for claim in some if claim.concerns(runs or shipped)]
-        for some in (study.leading, others)
+        for some in (leading, others)
     )
     return Section(name, study.question, rows, "".join(controls(study, runs)), further=further)
 

@@ -46,14 +46,15 @@ class Drawing {
     return new DOMPoint(along(x, this.drawn.x), along(y, this.drawn.y));
   }
 
-  onScreen(x, y) {
-    return this.inside(x, y).matrixTransform(this.svg.getScreenCTM());
+  onScreen(x, y, matrix = this.svg.getScreenCTM()) {
+    return this.inside(x, y).matrixTransform(matrix);
   }
 
   nearest({ clientX, clientY }) {
+    const matrix = this.svg.getScreenCTM();
     let [best, least] = [null, REACH];
     for (const mark of this.marks) {
-      const { x, y } = this.onScreen(mark.x, mark.y);
+      const { x, y } = this.onScreen(mark.x, mark.y, matrix);
       const gap = Math.hypot(x - clientX, y - clientY);
       if (gap < least) [best, least] = [mark, gap];
     }

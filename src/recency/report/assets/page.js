@@ -41,14 +41,14 @@ const labelled = (name, labels) => ({ name, value: labels });
 const places = (labels) => labels.map((_, place) => place);
 
 // A view brings its cohorts' colours, which on a light page are those of the static figures.
-function cohortColour(cohorts, colours, legend = {}) {
+function cohortColour(cohorts, colours) {
   return {
     field: "place",
     type: "nominal",
     scale: { domain: places(cohorts), range: dark.matches ? colours.dark : colours.light },
-    legend: legend && {
+    legend: {
       title: null, labelExpr: "cohorts[datum.value]", symbolOpacity: 1, labelLimit: 90,
-      symbolLimit: 24, columns: Math.ceil(Math.min(cohorts.length, 24) / 12), ...legend,
+      symbolLimit: 24, columns: Math.ceil(Math.min(cohorts.length, 24) / 12),
     },
   };
 }
