@@ -32,6 +32,7 @@ SIZES = {
     "cpu": "the default preset",
     "smollm2": "the smollm2-135m preset",
     "paper-cpu": "the paper-cpu preset",
+    "paper-135m": "the paper-135m preset",
     "paper": "Llama-3.2-1B's shape with random weights and a small tokenizer",
     "tiny": "the same, shrunk for tests",
 }
@@ -70,8 +71,8 @@ def preset(name: str, entities: int | None = None, **train: Any) -> Recipe:
 
 def workload(size: str, entities: int | None = None) -> Workload:
     torch.manual_seed(0)
-    if name := {"cpu": "pythia-14m", "smollm2": "smollm2-135m", "paper-cpu": "paper-cpu"}.get(size):
-        recipe = preset(name, entities)
+    if size not in ("paper", "tiny"):
+        recipe = preset({"cpu": "pythia-14m", "smollm2": "smollm2-135m"}.get(size, size), entities)
         folder = base_folder(recipe.base)
         tokenizer, model = load_tokenizer(folder), load_model(folder).to(DEVICE)
     else:

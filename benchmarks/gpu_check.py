@@ -24,7 +24,9 @@ import numpy as np
 import probe
 import torch
 import train
+import transformers
 from common import DEVICE, Workload, hardware, preset, random_model, workload
+from offline import TINY, config_of
 from sklearn.linear_model import Ridge
 
 import recency
@@ -41,6 +43,7 @@ from recency.probes.ridge import fit_ridge, moments
 from recency.settings import footprint
 from recency.settings.presets import find_preset
 from recency.training.lora import add_adapter
+from recency.training.replay import replayed
 
 Result = dict[str, Any]
 TARGETS = {"padded_to_56": 4, "padded_to_longest": 2.5, "scikit_learn": 30}
@@ -74,6 +77,31 @@ def compiled_step(work: Workload, steps: int) -> Result:
     except Exception as error:
         raise Skipped(f"torch.compile does not work here: {first_line(error)}") from None
     return train.measure(work, steps, compiling=True)
+
+
+def replay(work: Workload, answer_only: bool, expected: bool) -> Result:
+    """Two epochs of a small model in float32, with CUDA graphs and without. One batch is short.
+
+    It is `expected` that a GPU replays the model, or else it gets one that must fall back.
+    """
+    *batches, last = train.batches_of(work, 4)
+    batches, ends, used = [*batches, last[:3]], [], []
+    config = config_of("llama-3.2-1b", **TINY)
+    if not expected:  # This makes the host wait for the longest position.
+        config.rope_parameters |= {"rope_type": "dynamic", "factor": 2.0}
+    start = transformers.AutoModelForCausalLM.from_config(config).to(DEVICE)
+    for context in (replayed, lambda *_: nullcontext(False)):
+        with train.ours(work, (model := copy.deepcopy(start)).train(), "float32") as stepper:
+            stepper.answer_only = answer_only
+            for epoch in (batches, batches[::-1]):
+                with context(stepper, epoch) as on:
+                    used.append(on)
+                    losses = [stepper.step(batch, 1e-3) for batch in epoch]
+        moved = [a - b for a, b in zip(model.parameters(), start.parameters(), strict=True)]
+        ends.append((losses, moved))
+    errors = [train.relative(zip(*pair, strict=True)) for pair in zip(*ends, strict=True)]
+    agree = max(errors) < 1e-3 and used[:2] == [expected and DEVICE.type == "cuda"] * 2
+    return {"agree": agree, "replayed": used[0], "loss_error": errors[0], "update_error": errors[1]}
 
 
 def ridge() -> Result:
@@ -120,7 +148,8 @@ def peak_memory(work: Workload, name: str) -> Result:
 
     peak()
     with train.ours(work, model.train()) as stepper:
-        losses = [stepper.step(b, recipe.train.lr).item() for b in train.batches_of(work, 2)]
+        with replayed(stepper, batches := train.batches_of(work, 2)) as graph:
+            losses = [stepper.step(batch, recipe.train.lr).item() for batch in batches]
         samples = stepper.micro_batch or recipe.train.batch_size
     model.zero_grad()
     training, prompts = peak(), [prompt.tokens for prompt in capture.prompts_of(work)[:BATCH]]
@@ -130,6 +159,7 @@ def peak_memory(work: Workload, name: str) -> Result:
     return {
         "agree": bool(np.isfinite(losses).all()),
         "micro_batch": samples,
+        "replayed": graph,
         "train_bytes": training,
         "planned_bytes": footprint.training_memory(shape, recipe.train, recipe.data, samples, bf16),
         "capture_bytes": peak(),
@@ -150,6 +180,9 @@ def checks(size: str) -> Iterator[tuple[str, Callable[[], Result]]]:
 
     for precision in ("float32", "bf16")[: 1 + has_bf16(DEVICE)]:
         yield f"step_{precision}", large(partial(train.disagreement, work, batch, precision))
+    yield "replay", partial(replay, work, False, True)
+    yield "replay_answers", partial(replay, work, True, True)
+    yield "replay_refused", partial(replay, work, False, False)
     yield "ridge", ridge
     yield "planted", partial(planted, work)
     yield "train", large(partial(train.measure, work, steps))

@@ -20,6 +20,7 @@ from recency.models.runner import Runner
 from recency.plumbing.seeds import stream
 from recency.training.compact import compacted
 from recency.training.compiling import compiled
+from recency.training.replay import replayed
 from recency.training.step import Stepper, make_optimizer
 
 WARM_UP = 2
@@ -123,7 +124,8 @@ def relative(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> float:
 def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[str, Any]:
     """Time our step and the baselines. Those that do not fit on a GPU are named in `skipped`.
 
-    With `compiling`, ours is compiled and our eager step is one more baseline.
+    With `compiling`, ours is compiled. Our eager step, which is neither compiled nor replayed from
+    a CUDA graph, is one more baseline wherever ours may be either.
     """
     batches, lr = batches_of(work, WARM_UP + steps), work.recipe.train.lr
     precision = work.recipe.train.precision
@@ -131,7 +133,7 @@ def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[st
     # Padded to 56, SmolLM2's plain step needs more memory than most CPU machines have.
     widths = {"padded_to_56": 56} if work.size not in ("smollm2", "paper-cpu") else {}
     widths["padded_to_longest"] = None
-    names = ["ours", *widths, "eager"] if compiling else ["ours", *widths]
+    names = ["ours", *widths, "eager"] if compiling or DEVICE.type == "cuda" else ["ours", *widths]
 
     def prepare(name: str, stack: ExitStack) -> Callable[[list[Example]], torch.Tensor]:
         if name in widths:
@@ -142,6 +144,8 @@ def measure(work: Workload, steps: int = 10, compiling: bool = False) -> dict[st
             result["seconds_to_compile"], result["compiled"] = timed(stack.enter_context, context)
             result["agree"] &= result["compiled"]
         stepper.runner.model.train()
+        if name == "ours":
+            result["replayed"] = stack.enter_context(replayed(stepper, batches))
         return partial(stepper.step, lr=lr)
 
     def medians(group: list[str]) -> dict[str, float]:

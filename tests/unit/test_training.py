@@ -28,6 +28,7 @@ from recency.training import step as step_module
 from recency.training.compact import compacted
 from recency.training.cross_entropy import head_loss
 from recency.training.lora import add_adapter
+from recency.training.replay import Replay
 from recency.training.rounding import rounding_error, safe_attention
 from recency.training.step import Stepper, make_optimizer
 
@@ -82,6 +83,34 @@ def test_loss_and_gradients_are_the_plain_ones_however_the_batch_is_split(
     expected.backward()
     assert ours.gradient(batch()).item() == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(model, reference)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt_neox"])  # tied and untied
+@pytest.mark.parametrize("answer_only", [False, True])
+def test_batches_padded_for_a_cuda_graph_keep_their_loss_and_gradients(kind, answer_only):
+    model, batches = toys.make_model(kind), [batch(1, 3), batch(2), batch(3, 1), batch(4)]
+    reference, replay = (
+        copy.deepcopy(model),
+        Replay(stepper(model, answer_only=answer_only), batches),
+    )
+    for examples in batches:  # Each must leave nothing behind for a smaller one.
+        replay.load(examples)
+        reference.zero_grad()
+        (expected := plain_loss(reference, examples, answer_only)).backward()
+        assert replay.run().item() == pytest.approx(expected.item(), rel=1e-5)
+        assert_same_gradients(model, reference)
+
+
+@pytest.mark.parametrize("low", [False, True])
+def test_a_negative_target_adds_nothing_to_the_loss_or_its_gradients(low):
+    def run(nodes, targets):
+        torch.manual_seed(0)
+        hidden, head = (torch.randn(rows, 8, requires_grad=True) for rows in (5, 11))
+        with torch.autocast("cpu", torch.bfloat16, enabled=low):
+            loss = head_loss(hidden, head, torch.tensor(nodes), torch.tensor(targets))
+        return loss, *torch.autograd.grad(loss, (hidden, head))
+
+    torch.testing.assert_close(run([0, 3, 0, 2, 0], [4, 0, -1, -1, 0]), run([0, 3, 0], [4, 0, 0]))
 
 
 def test_lora_gradients_are_the_plain_ones():

@@ -31,14 +31,12 @@ class Tree:
         positions: Each node's position in its sequences, (node,).
         paths: The node of each token, (sequence, token). It is 0 past a sequence's end.
         slots: For each node, one place in the flattened `paths` that holds it, (node,).
-        visits: The node of every real token, sequence after sequence.
     """
 
     tokens: Tensor
     positions: Tensor
     paths: Tensor
     slots: Tensor
-    visits: Tensor
 
 
 def pack(
@@ -57,20 +55,19 @@ def pack(
     nodes: dict[tuple[int, int], int] = {}
     tokens: list[int] = []
     slots: list[int] = []
-    visits: list[int] = []
     for row, sequence in enumerate(sequences):
-        node = -1 if share else -1 - row
+        node, path = -1 if share else -1 - row, []
         for position, token in enumerate(sequence):
             node = nodes.setdefault((node, token), len(tokens))
             if node == len(tokens):
                 tokens.append(token)
                 slots.append(row * width + position)
-            visits.append(node)
-        paths[row, : len(sequence)] = visits[len(visits) - len(sequence) :]
+            path.append(node)
+        paths[row, : len(sequence)] = path
     # Spare nodes repeat the first. No path leads through them, so they get no gradient.
     spare = rounded(max(len(tokens), rows), device) - len(tokens)
     where = np.array(slots + slots[:1] * spare)
-    parts = (np.array(tokens + tokens[:1] * spare), where % width, paths, where, np.array(visits))
+    parts = (np.array(tokens + tokens[:1] * spare), where % width, paths, where)
     return Tree(*(send(part, device) for part in parts))
 
 

@@ -72,11 +72,18 @@ def run_targets(
         among the logits, and the place of that row in the flattened `paths`.
     """
     done = runner.run([example.tokens[:-1] for example in examples], edits=edits)
+    return done, *find_targets(runner, examples, answer_only, done.paths)
+
+
+def find_targets(
+    runner: Runner, examples: Sequence[Example], answer_only: bool, paths: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the three tensors of `run_targets`, for a pass whose rows lie along `paths`."""
     spans = [range(e.answer if answer_only else 1, len(e.tokens)) for e in examples]
-    width = done.paths.shape[1]
+    width = paths.shape[1]
     places = runner.tensor([i * width + t - 1 for i, span in enumerate(spans) for t in span])
     targets = [t for e, span in zip(examples, spans, strict=True) for t in e.tokens[span.start :]]
-    return done, done.paths.flatten()[places], runner.columns(targets), places
+    return paths.flatten()[places], runner.columns(targets), places
 
 
 def token_losses(

@@ -52,6 +52,16 @@
     probe: {C: 0.01, features: standardised}
     compute: {jobs: 2, compile: true}
 
+- names: [paper-135m, HuggingFaceTB/SmolLM2-135M]
+  revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
+  shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456}
+  params:
+    train: {lr: 5.0e-4, precision: bf16, eval_entities: 240}
+    mixed_epochs: 3
+    capture: {layers: [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29]}
+    probe: {C: 0.01, features: standardised}
+    compute: {jobs: 2}
+
 - names: [qwen2.5-0.5b, Qwen/Qwen2.5-0.5B]
   revision: 060db6499f32faf8b98477b0a26969ef7d8b9987
   shape: {parameters: 494000000, layers: 24, hidden: 896, vocabulary: 151936, body: 358000000}

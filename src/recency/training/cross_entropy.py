@@ -26,7 +26,7 @@ def head_loss(hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor) ->
         hidden: The final hidden states, (node, hidden).
         weight: The head's weights, (vocabulary, hidden).
         nodes: The row of `hidden` that predicts each target, (target,). A row may predict several.
-        targets: The row of `weight` of each token to predict, (target,).
+        targets: The row of `weight` of each token to predict, (target,). A negative one is padding.
     """
     low = compute_dtype(hidden.device) or weight.dtype
     with autocast(hidden.device, "float32"):
@@ -39,7 +39,7 @@ class _HeadLoss(torch.autograd.Function):
         ctx: Any, hidden: Tensor, weight: Tensor, nodes: Tensor, targets: Tensor, low: torch.dtype
     ) -> Tensor:
         counts = weight.new_zeros(len(hidden), 1)  # how many targets each node predicts
-        counts.index_add_(0, nodes, counts.new_ones(len(nodes), 1))
+        counts.index_add_(0, nodes, (targets >= 0).to(counts.dtype)[:, None])
         d_hidden = torch.zeros_like(hidden, dtype=weight.dtype)
         d_weight = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
         ctx.gradients = d_hidden, d_weight
@@ -69,7 +69,8 @@ def _in_full_precision(
 
     The loss is counts * logsumexp(logits) - logits[target], whose second term needs no matrix.
     """
-    rows, picked = head[targets], states[nodes]
+    real, targets = (targets >= 0)[:, None], targets.clamp(min=0)
+    rows, picked = head[targets] * real, states[nodes] * real
     loss = -(rows * picked).sum()
     d_hidden.index_add_(0, nodes, rows, alpha=-1)
     if d_weight is not None:
@@ -107,11 +108,13 @@ def _in_low_precision(
     # A softmax ignores what all rows of the head share. Pythia's share enough to put every logit
     # near 1,000, where bf16 counts in fours.
     head, loss = (weight - weight.mean(0)).to(states.dtype), weight.new_zeros(())
+    real, targets = targets >= 0, targets.clamp(min=0)
     for chunk in chunks:
         logits = (states[chunk] @ head.T).to(weight.dtype)
         # Other chunks' targets get a weight of 0, since dropping them would make the host wait.
         rows = (nodes - chunk.start).clamp(0, len(logits) - 1)
-        inside, places = (rows + chunk.start == nodes).to(loss.dtype), rows * len(head) + targets
+        inside = (real & (rows + chunk.start == nodes)).to(loss.dtype)
+        places = rows * len(head) + targets
         picked = logits.view(-1)[places]
         odds, top, total = _odds(logits)
         loss += (inside * (top[rows, 0] - picked + total[rows, 0].log())).sum()

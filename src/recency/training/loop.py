@@ -12,6 +12,7 @@ from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress as progress_bar
 from recency.plumbing.seeds import stream
 from recency.training.curves import Curves
+from recency.training.replay import replayed
 from recency.training.resume import Saved
 from recency.training.step import Stepper
 
@@ -54,12 +55,14 @@ def train_epochs(
             dropout = stream(schedule.seed, "dropout", schedule.first_step, epoch, processes.rank)
             torch.manual_seed(int(dropout.integers(2**63)))
             model.train()
-            for batch in schedule.batches(epoch):
-                loss = stepper.step([examples[i] for i in batch], schedule.lr(step))
-                if step % _CHECK_EVERY == 0:
-                    bar.set_postfix(loss=_finite(loss.item(), name, step), refresh=False)
-                step += 1
-                bar.update()
+            batches = [[examples[i] for i in batch] for batch in schedule.batches(epoch)]
+            with replayed(stepper, batches):
+                for batch in batches:
+                    loss = stepper.step(batch, schedule.lr(step))
+                    if step % _CHECK_EVERY == 0:
+                        bar.set_postfix(loss=_finite(loss.item(), name, step), refresh=False)
+                    step += 1
+                    bar.update()
             model.eval()
             _finite(torch.nn.utils.get_total_norm(stepper.weights).item(), name, step)
             if saved.writes:

@@ -74,7 +74,13 @@ def summed_loss(runner: Runner, examples: Sequence[Example], answer_only: bool) 
     done, rows, targets, _ = run_targets(runner, examples, answer_only)
     if not runner.packed:
         return predict(runner, done, rows).losses(targets).sum()
-    hidden = done.rows
+    return packed_loss(runner, done.rows, rows, targets, answer_only)
+
+
+def packed_loss(
+    runner: Runner, hidden: Tensor, rows: Tensor, targets: Tensor, answer_only: bool
+) -> Tensor:
+    """Return the summed cross-entropy of `targets` after these `rows` of a tree's final states."""
     if answer_only:
         if runner.device.type == "cpu":
             needed, rows = rows.unique(return_inverse=True)
