@@ -1,7 +1,9 @@
 """Write staged batches as a Zarr store with one chunk per layer and token."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -21,6 +23,7 @@ from recency.plumbing.manifests import CHECKSUMS, FORMAT_VERSIONS, versions
 LOGIT_STATISTICS = ["entropy", "max", "logsumexp", "mean", "std", "skewness", "kurtosis"]
 CHUNK_BYTES = 100_000_000
 _WRITE_BYTES = 16_000_000  # small chunks are compressed together, in parallel
+_MOST_WRITERS = 8  # Each holds about three copies of what it writes.
 # A folder for each chunk would slow every DVC command, which walks them all.
 _FLAT: Any = {"name": "default", "separator": "."}
 
@@ -87,7 +90,8 @@ def write_store(path: Path, staging: Path, labels: Labels) -> None:
         **labels.attributes,
         "coordinates": " ".join(coordinates),  # how xarray tells them from variables
     }
-    with replacing(path) as draft, warnings.catch_warnings():
+    writers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WRITERS))
+    with replacing(path) as draft, warnings.catch_warnings(), writers:
         warnings.filterwarnings("ignore", "Consolidated metadata")
         group = zarr.create_group(draft, attributes=attributes)
         for name, (dimensions, values) in coordinates.items():
@@ -97,10 +101,10 @@ def write_store(path: Path, staging: Path, labels: Labels) -> None:
             dimensions = ("entity", *extra, "token", "statistic")
             _write_small(group, "logit_stats", dimensions, stats if extra else stats[:, 0])
             _write_small(group, "statistic", ("statistic",), np.array(LOGIT_STATISTICS))
-        _write_resid(group, slices, count, frame, extra)
-        chunks = draft.glob("*/c.*")
-        sums = {file.relative_to(draft).as_posix(): checksum(file.read_bytes()) for file in chunks}
-        group.attrs[CHECKSUMS] = dict(sorted(sums.items()))
+        _write_resid(group, slices, count, frame, extra, writers)
+        chunks = sorted(file.relative_to(draft).as_posix() for file in draft.glob("*/c.*"))
+        sums = writers.map(lambda chunk: checksum((draft / chunk).read_bytes()), chunks)
+        group.attrs[CHECKSUMS] = dict(zip(chunks, sums, strict=True))
         zarr.consolidate_metadata(draft)
 
 
@@ -132,7 +136,12 @@ def _write_small(
 
 
 def _write_resid(
-    group: zarr.Group, slices: list[Staged], count: int, frame: Frame, extra: tuple[str, ...]
+    group: zarr.Group,
+    slices: list[Staged],
+    count: int,
+    frame: Frame,
+    extra: tuple[str, ...],
+    writers: Executor,
 ) -> None:
     dtype, hidden = np.result_type(*(part.dtype for part in slices)), slices[0].hidden
     height = min(count, max(1, CHUNK_BYTES // (hidden * dtype.itemsize)))
@@ -145,13 +154,18 @@ def _write_resid(
         chunks=(height, *(1 for _ in extra), 1, 1, hidden),
         dimension_names=("entity", *extra, "layer", "token", "hidden"),
     )
-    for index, layer, token, row in product(
-        range(len(slices)),
-        range(len(frame.layers)),
-        range(0, width, together),
-        range(0, count, height),
-    ):
+
+    def write(corner: tuple[int, int, int, int]) -> None:
+        index, layer, token, row = corner
         tokens, rows = range(width)[token : token + together], range(count)[row : row + height]
         block = slices[index].read(layer, tokens, rows, dtype).transpose(1, 0, 2)
         where: Any = (*(index for _ in extra), layer, slice(token, tokens.stop))
         resid[(slice(row, rows.stop), *where)] = block
+
+    corners = product(
+        range(len(slices)),
+        range(len(frame.layers)),
+        range(0, width, together),
+        range(0, count, height),
+    )
+    list(writers.map(write, corners))

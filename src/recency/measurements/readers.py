@@ -40,18 +40,20 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
     tokens = [
         [-1] * (width - len(e.alias)) + e.tokens[e.alias.start : e.alias.stop] for e in subjects
     ]
-    losses, entropy = _read(runner, prompts, width if corpus.subjects == ALIASES else 0)
+    losses, entropy = _read(
+        runner, prompts, "reading the prompts", width if corpus.subjects == ALIASES else 0
+    )
     if corpus.subjects != ALIASES:
         spans = [
             replace(e, tokens=e.tokens[: e.alias.stop], answer=e.alias.start) for e in subjects
         ]
         scores = score(runner, spans, answer_only=True)
         losses = (scores.loss / scores.tokens)[:, None]
-    trained = np.mean([_read(runner, examples)[1] for examples in asked], axis=0)
+    trained = [_read(runner, some, f"reading fact {n}")[1] for n, some in enumerate(asked, 1)]
     return {
         "alias_tokens": np.array(tokens),
         "alias_loss": losses,
-        "answer_entropy": np.column_stack([entropy, trained]),
+        "answer_entropy": np.column_stack([entropy, np.mean(trained, axis=0)]),
         **model.exposures(),
         "facts": _facts(model.corpus),
     }
@@ -67,11 +69,11 @@ def _facts(corpus: Corpus) -> np.ndarray:
 
 @torch.no_grad()
 def _read(
-    runner: Runner, prompts: Sequence[Example], slots: int = 0
+    runner: Runner, prompts: Sequence[Example], label: str, slots: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """The loss on each alias's first `slots` tokens, and the entropy after each prompt."""
     parts = []
-    for start in progress(range(0, len(prompts), BATCH), "reading losses"):
+    for start in progress(range(0, len(prompts), BATCH), label):
         batch = prompts[start : start + BATCH]
         done = runner.run([example.tokens for example in batch])
         after = np.array([[*e.alias[:slots], len(e.tokens)] for e in batch]) - 1

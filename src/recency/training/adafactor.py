@@ -15,7 +15,7 @@ _DECAY = -0.8
 # On a GPU, launching a small matrix's kernels takes longer than running them, so those of one shape
 # are stacked, up to this many values.
 STACKED = {"cpu": 0}
-_GPU_STACKED = 2**25
+_GPU_STACKED = 2**24
 
 
 class Adafactor(torch.optim.Optimizer):

@@ -1,4 +1,4 @@
-"""Measure how fast this device trains and probes, from a few timed steps on one random block."""
+"""Measure how fast this device trains and probes, from a few timed steps on random blocks."""
 
 import time
 from collections.abc import Callable
@@ -19,9 +19,11 @@ from recency.settings import footprint
 from recency.settings.footprint import Shape
 from recency.settings.schema import Recipe
 from recency.training.cross_entropy import head_loss
+from recency.training.replay import replayed
 from recency.training.step import Stepper, make_optimizer
 
 _CPU_OPERATIONS = 5e10  # in one timed step, so that a plan takes seconds
+_GPU_WEIGHTS = 2**28  # timed together, since what a step costs the host does not grow with depth
 _TOKENS = 256
 
 
@@ -45,7 +47,7 @@ class Pace:
 def measure_pace(recipe: Recipe, shape: Shape, device: torch.device, threads: int) -> Pace:
     """Time the recipe's work on `device`, with `threads` threads if that is the CPU.
 
-    Nothing is downloaded: the timed block is Llama's, with random weights at the sizes of `shape`.
+    Nothing is downloaded: the timed blocks are Llama's, with random weights at the sizes of `shape`.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -67,7 +69,9 @@ def _measure(recipe: Recipe, shape: Shape, device: torch.device) -> Pace:
             times.append(time.perf_counter() - start)
         return min(times)
 
-    model = _one_block(recipe, shape, device)
+    room = 0 if device.type == "cpu" else _GPU_WEIGHTS
+    depth = min(shape.layers, max(1, room * shape.layers // shape.body))
+    model = _blocks(recipe, shape, depth, device)
     stepper = Stepper(
         Runner(model),
         make_optimizer(model, train, {}),
@@ -80,8 +84,9 @@ def _measure(recipe: Recipe, shape: Shape, device: torch.device) -> Pace:
     batch = [
         Example(row, range(0), 0) for row in rng.integers(_TOKENS, size=(count, nodes + 1)).tolist()
     ]
-    body = timed(lambda: stepper.gradient(batch)) / (count * nodes)
-    update = timed(stepper.clip) + timed(stepper.optimizer.step)
+    with replayed(stepper, [batch]):
+        body = timed(lambda: stepper.gradient(batch)) / (count * nodes * depth)
+        update = (timed(stepper.clip) + timed(stepper.optimizer.step)) / depth
 
     rows = footprint.softmax_rows(shape, train, data)
     some = min(rows, 2048 if device.type == "cpu" else rows)
@@ -109,13 +114,13 @@ def _measure(recipe: Recipe, shape: Shape, device: torch.device) -> Pace:
     )
 
 
-def _one_block(recipe: Recipe, shape: Shape, device: torch.device) -> Model:
+def _blocks(recipe: Recipe, shape: Shape, depth: int, device: torch.device) -> Model:
     heads = max(1, shape.hidden // 64)
     config = transformers.LlamaConfig(
         vocab_size=_TOKENS,
         hidden_size=shape.hidden // heads * heads,
         intermediate_size=shape.inner,
-        num_hidden_layers=1,
+        num_hidden_layers=depth,
         num_attention_heads=heads,
         num_key_value_heads=heads // 2 if heads % 2 == 0 else heads,
         head_dim=min(64, shape.hidden // 2 * 2),
