@@ -3,6 +3,7 @@
 Both record every block's output at every token, and Appendix D's logit statistics.
 """
 
+import shutil
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,6 +34,7 @@ def ours(work: Workload, prompts: list[Example], path: Path, statistics: bool = 
     capture(runner, [Probed(sequences, positions)], frame.layers, staging, statistics=statistics)
     cohorts = [f"D{number}" for number in work.corpus.cohorts(2)]
     write_store(path, staging, Labels(frame, work.corpus.entities["alias"].tolist(), cohorts, {}))
+    shutil.rmtree(staging)
 
 
 def plain_statistics(logits: torch.Tensor) -> torch.Tensor:

@@ -47,7 +47,7 @@ class Pace:
 def measure_pace(recipe: Recipe, shape: Shape, device: torch.device, threads: int) -> Pace:
     """Time the recipe's work on `device`, with `threads` threads if that is the CPU.
 
-    Nothing is downloaded: the timed blocks are Llama's, with random weights at the sizes of `shape`.
+    Nothing is downloaded: it times Llama's blocks, with random weights at the sizes of `shape`.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
