@@ -18,6 +18,7 @@ from recency.evidence.verdicts import NOT_RUN, Claim, look_up, together
 from recency.figures.style import chance, panels, styled, with_intervals
 from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.tasks.reference import (
+    PAPER_PRESETS,
     PRESETS,
     reference_figures,
     reference_runs,
@@ -100,8 +101,7 @@ class Exhibit(NamedTuple):
     paper: str
     main: bool = True
 
-    def cells(self) -> tuple[str, ...]:
-        preset = strongest_shipped(self.study)
+    def cells(self, preset: str) -> tuple[str, ...]:
         parts = [replicated(preset, self.study, path) for path in self.paths.split()]
         least = parts[0]
         if len(parts) > 1:
@@ -115,14 +115,17 @@ class Exhibit(NamedTuple):
         return self.measure, self.paper, least.estimate, run, judged
 
     def section(self) -> str:
-        drawn = reference_figures(strongest_shipped(self.study), self.study)
+        """Draw the nearest run's figure, and tabulate every run of the paper's recipe."""
+        nearest = strongest_shipped(self.study)
+        drawn = reference_figures(nearest, self.study)
         (figure,) = (path for path in drawn if path.stem == self.figure)
         picture = f"![{self.heading}](../{figure.as_posix()})\n\n"
-        return picture + markdown(COLUMNS, [self.cells()])
+        presets = [name for name in PAPER_PRESETS if reference_runs(name, self.study)]
+        return picture + markdown(COLUMNS, map(self.cells, presets or [nearest]))
 
     def row(self, page: str) -> tuple[str, ...]:
         anchor = re.sub(r"[^\w -]", "", self.heading.lower()).replace(" ", "-")
-        return f"[{self.heading}]({page}#{anchor})", *self.cells()
+        return f"[{self.heading}]({page}#{anchor})", *self.cells(strongest_shipped(self.study))
 
 
 def both_gaps(path: str) -> str:

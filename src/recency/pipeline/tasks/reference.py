@@ -11,7 +11,8 @@ from recency.plumbing.files import read_json
 from recency.settings.presets import presets
 from recency.settings.schema import Recipe
 
-PRESETS = ("paper-cpu", "entities-cpu", "pythia-14m")  # from the nearest to the paper's recipe
+PAPER_PRESETS = ("paper-135m", "paper-cpu")  # These have the paper's aliases, facts and epochs.
+PRESETS = (*PAPER_PRESETS, "entities-cpu", "pythia-14m")  # from the nearest to the paper's recipe
 
 
 def _folder() -> Path:
