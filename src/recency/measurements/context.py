@@ -10,6 +10,7 @@ from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.runner import Runner
 from recency.models.scoring import predict
+from recency.plumbing.progress import progress
 from recency.plumbing.seeds import stream
 
 SAMPLES = 8
@@ -24,10 +25,9 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
     """
     prompts, rng = model.examples(model.prompt), stream(seed, "continuations")
     batches = [prompts[start : start + _BATCH] for start in range(0, len(prompts), _BATCH)]
-    return {
-        "backward": np.concatenate([backward(model.runner, batch) for batch in batches]),
-        "forward": np.concatenate([forward(model.runner, batch, rng) for batch in batches]),
-    }
+    before = [backward(model.runner, batch) for batch in progress(batches, "scoring prompts")]
+    after = [forward(model.runner, batch, rng) for batch in progress(batches, "continuing them")]
+    return {"backward": np.concatenate(before), "forward": np.concatenate(after)}
 
 
 @torch.no_grad()
