@@ -100,7 +100,8 @@ def replay(work: Workload, answer_only: bool, expected: bool) -> Result:
         moved = [a - b for a, b in zip(model.parameters(), start.parameters(), strict=True)]
         ends.append((losses, moved))
     errors = [train.relative(zip(*pair, strict=True)) for pair in zip(*ends, strict=True)]
-    agree = max(errors) < 1e-3 and used[:2] == [expected and DEVICE.type == "cuda"] * 2
+    as_expected = used[:2] == [expected and DEVICE.type == "cuda"] * 2
+    agree = as_expected and all(error < 1e-3 for error in errors)
     return {"agree": agree, "replayed": used[0], "loss_error": errors[0], "update_error": errors[1]}
 
 
