@@ -1,6 +1,5 @@
 """Write staged batches as a Zarr store with one chunk per layer and token."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -15,6 +14,7 @@ from zarr.codecs import ZstdCodec
 
 from recency.activations.positions import Frame
 from recency.activations.staging import Staged, batches
+from recency.plumbing.cores import cores
 from recency.plumbing.disk import require_disk
 from recency.plumbing.files import replacing
 from recency.plumbing.hashing import checksum
@@ -90,7 +90,7 @@ def write_store(path: Path, staging: Path, labels: Labels) -> None:
         **labels.attributes,
         "coordinates": " ".join(coordinates),  # how xarray tells them from variables
     }
-    writers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WRITERS))
+    writers = ThreadPoolExecutor(min(cores(), _MOST_WRITERS))
     with replacing(path) as draft, warnings.catch_warnings(), writers:
         warnings.filterwarnings("ignore", "Consolidated metadata")
         group = zarr.create_group(draft, attributes=attributes)

@@ -12,11 +12,12 @@ from pathlib import Path
 from threading import Thread
 from typing import TextIO
 
-from recency.pipeline.cores import SHARING, cores
+from recency.pipeline.cores import SHARING
 from recency.pipeline.dvc.commands import target
 from recency.pipeline.dvc.handover import child_environment
 from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Stage
+from recency.plumbing.cores import cores
 from recency.plumbing.errors import RecencyError
 from recency.settings.schema import Compute
 

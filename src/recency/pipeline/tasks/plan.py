@@ -12,12 +12,12 @@ from recency.activations.capture import BATCH
 from recency.models.loading import base_folder, read_shape
 from recency.models.memory import fitting_batch, largest_batch, total_memory
 from recency.models.precision import uses_bf16
-from recency.pipeline.cores import cores
 from recency.pipeline.costs import Disk, columns_of, steps_of
 from recency.pipeline.dvc.parallel import lanes
 from recency.pipeline.graph import Graph
 from recency.pipeline.tasks.pace import Pace, measure_pace
 from recency.pipeline.workspace import needed_for
+from recency.plumbing.cores import cores
 from recency.plumbing.devices import choose_device
 from recency.settings import footprint
 from recency.settings.footprint import Shape
