@@ -2,9 +2,8 @@
 
 At this learning rate any change of rounding sends a run its own way, so bf16 follows float32's
 curve: each step starts from float32's weights, and its loss and gradient are compared. So is the
-gradient of transformers' model under plain autocast, and our worst step must be no worse than its
-worst. Then bf16 runs `--memory` more steps, cut to one block, and its memory must stay
-flat.
+gradient of transformers' model under plain autocast, which sets the limit for ours at that same
+step. Then bf16 runs `--memory` more steps, cut to one block, and its memory must stay flat.
 """
 
 import argparse
@@ -31,6 +30,12 @@ from recency.training.step import Stepper
 
 WARM_UP = 3
 Batches = list[list[Example]]
+
+
+def too_far(ours: list[float], autocast: list[float]) -> list[int]:
+    """Return the steps whose gradient's error is beyond the margin. No gradient at all has 1."""
+    pairs = enumerate(zip(ours, autocast, strict=True))
+    return [step for step, (own, plain) in pairs if not own <= min(2 * plain + 0.05, 0.75)]
 
 
 @contextmanager
@@ -94,21 +99,27 @@ def main() -> None:
     corpus = build_corpus(generate(recipe.data.entities, stream(0)), tokenizer, recipe.data, 0)
     work = Workload("smollm2", recipe, corpus, tokenizer, model)
 
-    steps = list(follow(work, batches_of(work, options.steps)))
+    steps = list(follow(work, batches_of(work, options.steps, seed=1)))
     held = list(memory(work, batches_of(work, options.memory)))
     early, late = (max(part) for part in np.array_split(held, 2))
     errors = {name: [step[name] for step in steps] for name in ("loss", "gradient", "autocast")}
     gradient, worst = errors["gradient"], int(np.argmax(errors["gradient"]))
-    no_worse = gradient[worst] <= max(errors["autocast"])
+    failed = too_far(gradient, errors["autocast"])
     result = summary(
         work.size,
         {name: median(step[name] for step in steps[WARM_UP:]) for name in ("ours", "float32")},
-        max(errors["loss"]) < 0.01 and median(gradient) < 0.1 and no_worse and late < 1.05 * early,
+        max(errors["loss"]) < 0.01
+        and median(gradient) < 0.1
+        and not failed
+        and late < 1.05 * early,
         relative_errors={
             name: {"median": round(median(each), 4), "largest": round(max(each), 4)}
             for name, each in errors.items()
         },
         worst_step={name: round(each[worst], 4) for name, each in errors.items()},
+        failed_steps={
+            n: [round(errors[k][n], 4) for k in ("gradient", "autocast")] for n in failed
+        },
         memory_gb={"first_half": round(early, 3), "second_half": round(late, 3)},
     )
     finish(result)

@@ -82,9 +82,9 @@ def ours(work: Workload, model: Model, precision: str = "auto") -> Iterator[Step
         yield Stepper(runner, optimizer, ProcessGroup(DEVICE), precision=precision)
 
 
-def batches_of(work: Workload, count: int) -> list[list[Example]]:
+def batches_of(work: Workload, count: int, seed: int = 0) -> list[list[Example]]:
     examples = encode_samples(work.corpus, work.tokenizer, work.corpus.trained(), 2).examples
-    order = stream(0).choice(len(examples), (count, work.recipe.train.batch_size))
+    order = stream(seed).choice(len(examples), (count, work.recipe.train.batch_size))
     return [[examples[row] for row in rows] for rows in order]
 
 

@@ -1,4 +1,4 @@
-# Format 5 of recency's pipeline.
+# Format 6 of recency's pipeline.
 # The recipe stage writes this from the studies' declarations, so edits are lost. It holds what the
 # listed studies need, and what else is built and current. code.json has each stage's identity.
 stages:

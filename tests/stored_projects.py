@@ -1,6 +1,6 @@
 """Build toy projects with each earlier release's code, and keep them in stored/projects.tar.xz.
 
-Usage: python tests/stored_projects.py. It needs git's history, and is run only to add a project.
+Usage: python tests/stored_projects.py. It needs git's history, and builds only what is missing.
 """
 
 import json
@@ -21,6 +21,7 @@ RELEASES = {
     "0.2": "483a946e5f7dba7d8ed2a45155fd8552fe5b9f41",
     "0.3": "aff6148d5deac292f8b7150e566d107ba3ebe600",
     "0.4": "64daafe1c56aa0afaf7193c184803db91ae16db8",
+    "0.5": "62cb54f3613b9d6877565c674a160f6a310d0867",
 }
 SIZES = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 2048}
 SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.1}
@@ -58,9 +59,25 @@ def build_documents(home, environment):
         project.run(TRAIN)
 
 
+def build_0_5(home, environment):
+    start(home / "0.5", environment, "0.5").run("dvc repro")
+    start(home / "unequal", environment, "0.5", **{"checkpoints.d1_d2.epochs": 3}).run("dvc repro")
+    people = generate(140, stream(1))
+    tables = {
+        "namesakes": people.assign(name=[f"Person {number % 130}" for number in range(140)]),
+        "days": people.assign(birth=["2535", "4558"] * 70),
+    }
+    for name, table in tables.items():
+        values = {"data.source": "table.csv", "data.aliases": "none"}
+        project = start(home / name, environment, "0.5", **values)
+        table.to_csv(project.folder / "table.csv", index=False)
+        project.run(TRAIN)
+
+
 def build(home, environment):
+    """Build the projects of releases 0.1 to 0.4."""
     built = {}
-    for release in RELEASES:
+    for release in list(RELEASES)[:4]:
         studies = ["core", "vision"] if release == "0.1" else ["core"]
         built[release] = start(home / release, environment, release, studies=studies)
         built[release].run("dvc repro")
@@ -100,12 +117,16 @@ def build(home, environment):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as settings, tempfile.TemporaryDirectory() as temporary:
         with environments.warm(environments.cold(Path(settings))) as environment:
-            build(home := Path(temporary), environment)
+            archive, home = ROOT / "tests/stored/projects.tar.xz", Path(temporary)
+            if archive.exists():
+                shutil.unpack_archive(archive, home)
+            for name, builder in (("0.4", build), ("0.5", build_0_5)):
+                if not (home / name).exists():
+                    builder(home, environment)
         for name in ("src", ".git", ".scratch", ".dvc/tmp"):
             for path in home.glob(f"*/{name}"):
                 shutil.rmtree(path)
         for page in home.glob("*/report*"):
             page.unlink()
         plain = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--hard-dereference"]
-        archive = ROOT / "tests/stored/projects.tar.xz"
         subprocess.run(["tar", *plain, "-I", "xz -9", "-cf", archive, "."], cwd=home, check=True)

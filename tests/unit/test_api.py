@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
@@ -149,3 +150,30 @@ def test_the_drafts_of_dead_processes_are_removed_and_those_of_live_ones_stay(tm
         draft.write_text("whole")
         remove_drafts(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+def test_labels_groups_and_targets_that_are_indexed_by_name_are_matched_by_name():
+    data = planted.planted([-2, 2], 200).data
+    table = pd.DataFrame(
+        {"label": data.cohort.values, "group": np.arange(200) // 4 * 2 + np.arange(200) % 2},
+        data.alias.values,
+    ).assign(size=data.resid.values[:, -1, -1, 0])
+    other = table.sample(frac=1, random_state=0)
+    expected = recency.probe(data, table["label"].to_numpy(), groups=table["group"].to_numpy())
+    moved = data.cohort.isel(entity=np.random.default_rng(0).permutation(200))
+    for labels in (other["label"], other["label"].to_dict(), moved):
+        assert recency.probe(data, labels, groups=other["group"]).scores.equals(expected.scores)
+    assert recency.regress(data, other["size"]).estimate["value"] > 0.9
+    assert expected.transfer(data, other["label"])["auc"]["value"] > 0.9
+    by_row = table["label"].set_axis(np.random.default_rng(0).permutation(200))
+    assert recency.probe(data, by_row).accuracy > 0.9
+    with pytest.raises(recency.RecencyError, match="indexed by name, and lack 'alias 0'"):
+        recency.probe(data, table["label"][1:])
+    with pytest.raises(recency.RecencyError, match="'alias 0' has two"):
+        recency.probe(data, pd.concat([table["label"], pd.Series({"alias 0": "D2"})]))
+
+
+def test_capture_matches_cohorts_by_name(tokenizer):
+    cohorts = pd.Series({"b": "late", "a": "early"})
+    data = recency.capture(toys.make_model("llama"), tokenizer, ["a", "b"], cohorts)
+    assert list(data.cohort.values) == ["early", "late"]

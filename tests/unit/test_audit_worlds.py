@@ -12,6 +12,7 @@ def test_no_slip_gets_a_wrong_answer(half):
     seeds = range(1 + 3 * half, 3 * len(audit_worlds.SLIPS), 6)
     counts = audit_worlds.explore(seeds, print)
     assert counts["all"]["worlds"] == len(seeds) and not audit_worlds.failures(counts)
+    assert counts["all"]["wrong"] == 0  # The seeds are fixed, and one try shows no rate.
 
 
 def test_honest_runs_keep_their_answers():

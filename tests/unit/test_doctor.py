@@ -18,7 +18,6 @@ from support.projects import DEFAULT_PARAMS
 from recency.cli.experiments import doctor as command
 from recency.corpus import cvdb
 from recency.models import loading
-from recency.pipeline.tasks import doctor
 from recency.plumbing.errors import RecencyError
 
 TABLE = b"name,gender,birth\nOne,female,1961\n"
@@ -88,8 +87,7 @@ def examine(toy_model, served, monkeypatch, tmp_path):
         assert dry_run or "*model*.safetensors" not in allow_patterns
         return [SimpleNamespace(file_size=3 * 10**9, will_download=True)] if dry_run else small
 
-    for module in (loading, doctor):
-        monkeypatch.setattr(module, "snapshot_download", download)
+    monkeypatch.setattr(loading, "snapshot_download", download)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**12))
 
@@ -139,8 +137,8 @@ def test_memory_on_a_card_of_24_gb(model, host, advice, examine, monkeypatch, tm
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "NVIDIA L4")
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    for module in ("models.memory", "pipeline.tasks.plan", "pipeline.tasks.doctor"):
-        size = lambda device: 1e9 * (24 if device.type == "cuda" else host)  # noqa: E731
+    for module in ("models.memory", "pipeline.tasks.doctor"):
+        size = lambda device, *_: 1e9 * (24 if device.type == "cuda" else host)  # noqa: E731
         monkeypatch.setattr(f"recency.{module}.total_memory", size)
     text = examine(f"model={model}", failing=["memory"] * bool(advice))
     assert "NVIDIA L4 (cuda), in bf16" in text and "driver is 580.65.06" in text

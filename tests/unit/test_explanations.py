@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from support import worlds
-from support.planted import as_cache, cohorts, noise, null
+from support.planted import as_cache, cohorts, noise, null, planted
 
 from recency.evidence import intervals
 from recency.evidence.folds import make_task
@@ -116,3 +116,24 @@ def test_seeds_from_before_a_claim_existed_did_not_run_it():
     earlier, some = Replication(claim, [{}, {}]), Replication(claim, [{}, measured])
     assert (earlier.estimate, earlier.verdict) == ("", NOT_RUN)
     assert (some.estimate, some.verdict) == ("0.900 [0.800, 1.000]", FOUND)
+
+
+@pytest.mark.parametrize(("left", "explanation"), [(0.06, "tokens"), (0.6, "undecided")])
+def test_a_paired_fall_of_most_of_the_signal_at_the_reset_is_evidence_of_tokens(left, explanation):
+    """With 600 entities the reset's own interval is too wide to rule an effect out."""
+    labels, tokens = cohorts(600, 2), np.arange(1800).reshape(600, 3)
+    caches = [planted([-size, size], 600, seed=1) for size in (0.7, left)]
+    probed, readers = probe(caches[0], prober=Prober()), worlds.readers(600, 0, 0, tokens)
+    metrics = explanations.explain(probed, None, null(count=len(labels)), readers, reset=caches[1])
+    assert metrics["embeddings_reset"]["ci_high"] > 0.55
+    assert metrics["explanation"] == explanation
+    assert "once the embeddings are put back" in explanations.sentence(metrics)
+
+
+def test_a_fall_of_just_half_the_signal_passes_no_more_often_than_chance_allows():
+    passes = 0
+    for rng in map(np.random.default_rng, range(DRAWS * 4)):
+        blur = rng.standard_normal(COUNT)
+        before, after = (stats.norm.ppf(share) * SIDE + blur for share in (0.8, 0.65))
+        passes += judge(intervals.most_lost(TASK, before, after), null=0) == FOUND
+    assert passes <= stats.binom.ppf(0.99, DRAWS * 4, 0.025)

@@ -110,3 +110,9 @@ def test_each_shape_has_its_presets_parameters(name):
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config_of(name))
     assert model.num_parameters() == pytest.approx(find_preset(name).shape.parameters, rel=1e-3)
+
+
+def test_the_check_of_precision_fails_a_missing_gradient_at_any_step():
+    import precision
+
+    assert precision.too_far([0.03, 1.0, 1.0, 0.2, 0.5], [0.03, 0.03, 1.35, 0.03, 0.5]) == [1, 2, 3]

@@ -152,3 +152,20 @@ def test_the_download_is_checked_and_kept(server, tmp_path):
         assert not list(tmp_path.iterdir())
     assert cvdb.fetch(f"{server}/file", digest, tmp_path).read_bytes() == CVDB
     assert cvdb.fetch(f"{server}/gone", digest, tmp_path).read_bytes() == CVDB
+
+
+def test_real_names_are_one_entity_each_and_the_other_rows_are_counted(tmp_path):
+    path = tmp_path / "people.csv"
+    path.write_text("name,gender,occupation\nAda,f,poet\nBo,m,cook\nADA,f,judge\nAda,f,poet\n")
+    assert list(read_people(path).frame["name"]) == ["Ada", "Bo", "ADA"]
+    people = read_people(path, named=True)
+    assert people.frame.values.tolist() == [["Ada", "f", "poet"], ["Bo", "m", "cook"]]
+    assert people.dropped == {"repeats an earlier row": 1, "has the name of another row": 1}
+
+
+@pytest.mark.parametrize("days", [("2535", "4558"), ("22500.5", "1961"), ('"4,558"', '"2,535"')])
+def test_a_column_of_years_and_of_days_is_refused(days, tmp_path):
+    path = tmp_path / "people.csv"
+    path.write_text(f"name,gender,born\nAda,f,{days[0]}\nBo,m,{days[1]}\n")
+    with pytest.raises(RecencyError, match="birth has .* a spreadsheet's count of days"):
+        read_people(path)

@@ -17,11 +17,10 @@ from recency.auditing.running import reading
 from recency.models.processes import ProcessGroup, join_until_exit
 
 
-@given(st.integers(1, 200), st.integers(1, 50), st.integers(1, 9))
-def test_the_shares_are_one_processs_batches(count, batch, size):
-    shares = [ProcessGroup(None, rank, size).share(count, batch) for rank in range(size)]
-    assert [item for share in shares for item in share] == list(range(count))
-    assert [at for share in shares for at in share[::batch]] == list(range(0, count, batch))
+@given(st.integers(1, 200), st.integers(1, 9))
+def test_the_shares_are_one_processs_batches(count, size):
+    shares = [ProcessGroup(None, rank, size).share(count) for rank in range(size)]
+    assert [batch for share in shares for batch in share] == list(range(count))
 
 
 def audits(folder, out, **options):

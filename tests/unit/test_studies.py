@@ -261,11 +261,9 @@ def test_the_signal_does_not_survive_washout_while_a_control_reads_it_too():
     assert metrics["end"]["ci_low"] > 0.6 and FOUND not in (verdicts[0], verdicts[-2])
 
 
-def test_washout_shows_a_direction_that_has_turned_and_needs_a_control_as_long():
+def test_washout_shows_a_direction_that_has_turned():
     metrics = run("washout", **worlds.washout(first_gap=-3))[0]
     assert metrics["found"] and metrics["first_probe"]["unchanged"]["auc"]["ci_high"] < 0.15
-    with pytest.raises(RecencyError, match="mixed_washed"):
-        run("washout", **worlds.washout(mixed=null(history=[{"epochs": 1}])))
 
 
 @pytest.mark.parametrize(

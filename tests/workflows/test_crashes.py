@@ -92,7 +92,7 @@ def test_a_stage_that_cannot_fit_on_the_disk_refuses(project, stage, monkeypatch
     monkeypatch.chdir(project.folder)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
     result = CliRunner().invoke(main, ["stage", *stage.split()])
-    assert result.exit_code == 1 and "GB of disk" in result.output and "it/s" not in result.output
+    assert result.exit_code == 1 and "B of disk" in result.output and "it/s" not in result.output
 
 
 @pytest.mark.parametrize(

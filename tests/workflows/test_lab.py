@@ -120,7 +120,12 @@ def test_what_was_pulled_or_pushed_is_not_trained_again(mine, tmp_path):
     assert trains(third.run("dvc repro --force")) == ["train d1"]
 
     last = shared(mine, "last")
-    shutil.rmtree(tmp_path / "remote")
+    (tmp_path / "remote").rename(tmp_path / "unmounted")
+    for _ in ("no folder", "an empty one"):
+        said = last.run("dvc repro", ok=False)
+        assert "may not be mounted" in said and not trains(said)
+        (tmp_path / "remote").mkdir(exist_ok=True)
+    (tmp_path / "remote/files").mkdir()
     said = last.run("dvc repro")
     assert "share it with `dvc push`" in said and trains(said) == ["train d1"]
 

@@ -7,14 +7,15 @@ import shutil
 import tarfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from safetensors.numpy import load_file
-from support.projects import ALWAYS_RUN, ROOT, Project
+from support.projects import ALWAYS_RUN, ROOT, Project, stages_in
 
 from recency.pipeline.recipe.changes import flatten
 
-RELEASES = ("0.1", "0.2", "0.3", "0.4")
+RELEASES = ("0.1", "0.2", "0.3", "0.4", "0.5")
 UPGRADE, TRAIN = "recency init --upgrade .", "dvc repro pipeline/dvc.yaml:train@d1"
 pytestmark = pytest.mark.xdist_group("released")
 
@@ -164,3 +165,32 @@ def test_a_cut_lock_stops_an_upgrade_with_a_message(stored):
     project = stored("0.2")
     project.run("truncate -s 60 pipeline/dvc.lock")
     assert "pipeline/dvc.lock is" in project.run(UPGRADE, ok=False)
+
+
+def test_a_control_that_did_not_follow_its_rows_is_named_and_the_verdict_is_withheld(stored):
+    project = stored("unequal")
+    said = project.run(UPGRADE).splitlines()[0]
+    assert said.startswith("train@mixed will be redone if needed: as a control, it must follow")
+    output = project.run("dvc repro")
+    assert [stage for stage in stages_in(output) if "train" in stage] == ["train mixed"]
+    assert "withheld  Training order" in output and "found" not in output
+    assert "D1 and D2 had 2 and 3 exposures" in " ".join(output.split())
+    metrics = project.json("metrics/core.json")
+    assert metrics["found"] is False and metrics["only_time_differs"] is False
+    assert "says nothing about training order" in (project.folder / "report.html").read_text()
+    ours, control = (
+        xr.open_zarr(project.folder / f"activations/{n}.zarr") for n in ("d1_d2", "mixed")
+    )
+    assert set(ours.exposures.values) == {8, 12}
+    np.testing.assert_array_equal(ours.exposures, control.exposures)
+
+
+@pytest.mark.parametrize("name", ["namesakes", "days"])
+def test_a_table_that_release_5_misread_is_named(name, stored):
+    project = stored(name)
+    assert project.run(UPGRADE).startswith("people will be redone if needed: table.csv was misread")
+    if name == "days":
+        assert "count of days" in project.run(TRAIN, ok=False)
+    else:
+        assert project.ran(TRAIN) == ["recipe", "people", "corpus", "train d1"]
+        assert pd.read_json(project.folder / "data/people.jsonl", lines=True)["name"].is_unique

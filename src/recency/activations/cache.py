@@ -1,5 +1,6 @@
 """Read an activation cache. Damage is an error here, never a number."""
 
+import errno
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -80,6 +81,8 @@ def _reading(where: object) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError, KeyError) as error:
+        if getattr(error, "errno", None) not in (None, errno.ENOENT):  # the machine's fault
+            raise RecencyError(f"Cannot read the cache {where}: {first_line(error)}.") from None
         raise RecencyError(
             f"The cache {where} is damaged: {first_line(error)}. {RESTORE}"
         ) from None
@@ -140,6 +143,8 @@ class Cache:
         """Open the cache in the folder `path`, without reading its activations yet."""
         if not path.is_dir():
             raise RecencyError(f"There is no cache {path}. {BUILD}")
+        if not any((path / name).exists() for name in ("zarr.json", "resid")):
+            raise RecencyError(f"{path} is not a recency cache. Check the path.")
         return cls(open_store(LocalStore(path.resolve(), read_only=True), path))
 
     def at(self, **where: Any) -> "Cache":
@@ -149,17 +154,19 @@ class Cache:
     def values(self, name: str, **where: Any) -> np.ndarray:
         """Read the variable or coordinate `name` into memory, at the labels that `where` selects.
 
-        Floats arrive as float32, and any that is not finite is reported as damage.
+        Floats arrive as float32, and any that is not finite is refused.
         """
-        source = self.data.encoding.get("source", "")
-        with _reading(source):
-            values = self.data[name].sel(where).to_numpy()
+        try:
+            selected = self.data[name].sel(where)
+        except KeyError:
+            at = "".join(f" at {key} {value}" for key, value in where.items())
+            raise RecencyError(f"These activations have no {name}{at}.") from None
+        with _reading(self.data.encoding.get("source", "")):
+            values = selected.to_numpy()
         if values.dtype.kind == "f":
             values = values.astype(np.float32)
             if not np.isfinite(values).all():
-                raise RecencyError(
-                    f"The cache {source} is damaged: {name} is not finite. {RESTORE}"
-                )
+                raise RecencyError(f"Some values of {name} are not finite. Leave those rows out.")
         return _text(values) if values.dtype.kind in "OT" else values
 
     def column(self, cell: Cell) -> np.ndarray:

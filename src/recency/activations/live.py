@@ -19,7 +19,8 @@ from recency.models.anatomy import blocks, evaluating
 from recency.models.checks import require_causal, require_readable
 from recency.models.runner import Runner
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import draft_prefix
+from recency.plumbing.files import draft_prefix, hide_from_git
+from recency.plumbing.names import in_order_of
 from recency.settings.layers import select
 
 if TYPE_CHECKING:
@@ -59,11 +60,11 @@ def capture(
         the others are those that follow it in the prompt.
     """
     names = [] if isinstance(entities, str) else [str(name).strip() for name in entities]
-    labels = [""] * len(names) if cohorts is None else [str(label) for label in cohorts]
+    labels = [""] * len(names) if cohorts is None else list(map(str, in_order_of(names, cohorts)))
     if not names or not all(names) or len(labels) != len(names):
         raise RecencyError("Pass a list of names, none of them empty, and as many cohorts if any.")
     if out is not None and Path(out).exists():
-        raise RecencyError(f"{out} exists. Choose a new path, or delete it.")
+        raise RecencyError(f"{out} exists. Choose a new path.")
     model = bare(model)
     with evaluating(model):
         require_causal(model, type(model).__name__)
@@ -71,6 +72,7 @@ def capture(
     about = {"model": getattr(model, "name_or_path", ""), "revision": "", "weights_hash": ""}
     with TemporaryDirectory() as temporary:
         path = Path(temporary) / "live.zarr" if out is None else Path(out)
+        hide_from_git(path.parent, path.name)
         kept = "all" if layers is None else list(layers)
         cache = cache_names(model, tokenizer, path, asked, names, labels, kept, about, batch_size)
         return cache.data.load() if out is None else cache.data

@@ -52,7 +52,7 @@ class Staged:
             self._parts.append((at, path, mapped.offset, mapped.shape, mapped.dtype))
             end = end + mapped.shape[2] if at == end else -1
         if end != entities:
-            raise RecencyError(f"{folder} lacks some batches. Delete it and run the stage again.")
+            raise RecencyError(f"{folder} lacks some batches. Run the command again.")
         self.dtype = np.result_type(*{dtype for *_, dtype in self._parts})
         self.hidden = self._parts[0][3][3]
 

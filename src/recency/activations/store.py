@@ -1,9 +1,11 @@
 """Write staged batches as a Zarr store with one chunk per layer and token."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
+from zarr.storage import LocalStore
 
 from recency.activations.positions import Frame
 from recency.activations.staging import Staged, batches
@@ -19,6 +22,7 @@ from recency.plumbing.disk import require_disk
 from recency.plumbing.files import replacing
 from recency.plumbing.hashing import checksum
 from recency.plumbing.manifests import CHECKSUMS, FORMAT_VERSIONS, versions
+from recency.settings.footprint import cache_disk
 
 LOGIT_STATISTICS = ["entropy", "max", "logsumexp", "mean", "std", "skewness", "kurtosis"]
 CHUNK_BYTES = 100_000_000
@@ -61,8 +65,39 @@ def require_room(folder: Path, frame: Frame, rows: int, hidden: int, smaller: st
         hidden: The model's hidden size. Each value is taken to be a float16.
         smaller: Advice on how to make the cache smaller, for the message.
     """
-    size = 2 * 2 * rows * len(frame.layers) * len(frame.tokens) * hidden
+    depth = len(frame.layers)
+    size = sum(cache_disk(rows * hidden, depth * len(frame.tokens), depth * sum(frame.varies)))
     require_disk(folder, size, "This activation cache", smaller)
+
+
+@contextmanager
+def _patient(folder: Path) -> Iterator[LocalStore]:
+    """Yield a store that holds back the first error in writing until the context ends.
+
+    When one write fails, Zarr raises at once and lets its other writes go on in the background,
+    where they would make new files in a folder that is being removed.
+    """
+    errors: list[OSError] = []
+
+    async def unless_failed(write: Callable[[], Awaitable[None]]) -> None:
+        try:
+            if not errors:
+                await write()
+        except OSError as error:
+            errors.append(error)
+
+    class Store(LocalStore):
+        async def set(self, key: str, value: Any) -> None:
+            await unless_failed(partial(super().set, key, value))
+
+        async def set_if_not_exists(self, key: str, value: Any) -> None:
+            await unless_failed(partial(super().set_if_not_exists, key, value))
+
+    try:
+        yield Store(folder)
+    finally:
+        if errors:
+            raise errors[0]
 
 
 def write_store(path: Path, staging: Path, labels: Labels) -> None:
@@ -91,9 +126,9 @@ def write_store(path: Path, staging: Path, labels: Labels) -> None:
         "coordinates": " ".join(coordinates),  # how xarray tells them from variables
     }
     writers = ThreadPoolExecutor(min(cores(), _MOST_WRITERS))
-    with replacing(path) as draft, warnings.catch_warnings(), writers:
+    with replacing(path) as draft, warnings.catch_warnings(), _patient(draft) as store, writers:
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        group = zarr.create_group(draft, attributes=attributes)
+        group = zarr.create_group(store, attributes=attributes)
         for name, (dimensions, values) in coordinates.items():
             _write_small(group, name, dimensions, np.asarray(values))
         if batches(staging, 0, "stats"):
@@ -105,7 +140,7 @@ def write_store(path: Path, staging: Path, labels: Labels) -> None:
         chunks = sorted(file.relative_to(draft).as_posix() for file in draft.glob("*/c.*"))
         sums = writers.map(lambda chunk: checksum((draft / chunk).read_bytes()), chunks)
         group.attrs[CHECKSUMS] = dict(zip(chunks, sums, strict=True))
-        zarr.consolidate_metadata(draft)
+        zarr.consolidate_metadata(store)
 
 
 def _statistics(staging: Path, index: int) -> np.ndarray:

@@ -90,7 +90,7 @@ class Options(Common):
         None, "How dates are written, such as %d/%m/%y, or %s for Unix time."
     )
     max_tokens: int | None = _option(
-        None, "The most tokens to score in a document; by default 128 of plain text.", type=int
+        None, "The most tokens to score in a document; by default the model's context.", type=int
     )
     max_documents: int = _option(SAMPLE, "The size of the sample of documents.", type=int)
     prompt: str | None = _option(None, "For entities, the whole prompt, with {entity} in it.")

@@ -6,10 +6,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import draft_prefix, read_json, remove, remove_drafts, write_json
+from recency.plumbing.files import (
+    draft_prefix,
+    hide_from_git,
+    read_json,
+    remove,
+    remove_drafts,
+    write_json,
+)
 
 _WRITTEN = ".recency-audit.json"  # the list of its files
 FINISHED = ".recency-losses"  # those of the checkpoints read so far, until the audit is whole
+_WITH_TEXT = (".csv", ".zarr", ".js")  # the endings of what holds documents or names
 _LAST = "metrics.json"  # it is there only when the rest is
 
 
@@ -33,7 +41,7 @@ def check_folder(folder: Path, names: Sequence[str] = ("scores.csv", "report.htm
 @contextmanager
 def drafting(folder: Path) -> Iterator[Path]:
     """Yield a folder to write in. If all goes well, its files replace the last audit's."""
-    folder.mkdir(parents=True, exist_ok=True)
+    hide_from_git(folder, FINISHED)
     remove_drafts(folder)
     with TemporaryDirectory(prefix=draft_prefix(), dir=folder) as temporary:
         yield (draft := Path(temporary))
@@ -46,6 +54,7 @@ def drafting(folder: Path) -> Iterator[Path]:
             (p.relative_to(draft).as_posix() for p in parts), key=lambda n: (n == _LAST, n)
         )
         check_folder(folder, names)
+        hide_from_git(folder, *(name for name in names if name.endswith(_WITH_TEXT)))
         earlier = _written(folder)
         write_json(folder / _WRITTEN, sorted({*earlier, *names}))
         for name in sorted(earlier, key=lambda name: name != _LAST):

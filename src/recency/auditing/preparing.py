@@ -18,7 +18,7 @@ from recency.auditing.inputs.items import DOCUMENTS, Items
 from recency.auditing.inputs.labels import rank_labels
 from recency.auditing.inputs.logs import Columns, Log
 from recency.auditing.inputs.mentions import as_table, date_by_mentions, log_columns
-from recency.auditing.inputs.sampling import MAX_TOKENS, Sampler
+from recency.auditing.inputs.sampling import Sampler
 from recency.auditing.options import Options
 from recency.auditing.running.lineage import Lineage, Member
 from recency.auditing.running.panel import Panel
@@ -89,7 +89,10 @@ def prepare(options: Options, group: ProcessGroup) -> Prepared:
     elif isinstance(options.documents, TableLike):
         kept = dict.fromkeys([*(name for mark in lineage.marks for name in mark.keep), SOURCE])
         log = Log(options.documents, replace(columns, kept=list(kept)), until=until)
-        sampler = Sampler(target.tokenizer, options.max_tokens, options.max_documents, options.seed)
+        readers = (member.target for member in (lineage.model, lineage.baseline) if member)
+        contexts = [(r.tokenizer, length) for r in readers if (length := r.context)]
+        drawn = options.max_documents, options.seed
+        sampler = Sampler(target.tokenizer, options.max_tokens, *drawn, contexts)
         held_out = _held_out(options, lineage, log)
         rank = partial(_rank_stages, order, lineage, log)
         items, counts = read_documents(log, sampler, bins, held_out, options.general, rank)
@@ -106,7 +109,7 @@ def prepare(options: Options, group: ProcessGroup) -> Prepared:
             items = replace(items, blocks=copy_groups(items.names))
     no_probe = "This audit read losses alone." if options.losses_only else _obstacle(items)
     layers = None if no_probe else options.layers or "all"
-    panel = Panel(items, target, prompt, (counts or {}).get("max_tokens", MAX_TOKENS), layers)
+    panel = Panel(items, target, prompt, (counts or {}).get("max_tokens"), layers)
     models = lineage, moments, lineage.named(*moments.values())
     prober = Prober(probe, options.seed, options.device)
     return Prepared(options, *models, held_out is not None, log, counts, panel, prober, no_probe)

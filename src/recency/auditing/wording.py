@@ -150,6 +150,8 @@ def _what_happened(found: Findings) -> str:
     group, measures = whole[TRAINED]
     before, now, change = measures[LOSS]
     these = f"these {group.count:,} documents" if group.count > 1 else "this document"
+    if cut := (found.audit.counts or {}).get("cut"):
+        these += f" ({cut:,} cut short, and read only up to there)"
     if lineage.baseline is None:
         return (
             f"The model's loss on {these} is {now:.2f} nats a token. To see how training changed "
@@ -162,7 +164,9 @@ def _what_happened(found: Findings) -> str:
         )
     said = {
         1: f"Training made this model worse on {these}: their loss rose",
-        0: f"Training did not clearly change the loss on {these}, which went",
+        0: f"Training did not clearly change the loss on {these}, which went"
+        if change and change["ci_low"] is not None
+        else f"The loss on {these} went",
         -1: f"Training lowered the loss on {these}",
     }[sign(change)] + f" from {before:.2f} to {now:.2f} nats a token."
     if part := measures.get(ANSWERS):
@@ -301,7 +305,7 @@ def _what_was_read(found: Findings) -> Iterator[str]:
     if "sampled" in (counts := audit.counts or {}):
         yield (
             f"Read {counts['sampled']:,} distinct documents from {counts['rows']:,} rows; "
-            f"{counts['cut']:,} were cut, and none has over {counts['max_tokens']} tokens."
+            f"{counts['cut']:,} were cut, and none is read past {counts['max_tokens']:,} tokens."
         )
     if items.clock.kind != "none":
         yield f"Cohorts, oldest first: {' < '.join(items.order)} ({items.clock.source})."

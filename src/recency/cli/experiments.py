@@ -59,9 +59,11 @@ def plan(overrides: tuple[str, ...], as_json: bool) -> None:
     from recency.pipeline.workspace import current_graph
 
     graph = current_graph(overrides)  # a mistake shows before torch is imported
-    from recency.pipeline.tasks.plan import estimate, plan
+    from recency.pipeline.tasks.plan import estimate, from_nothing, plan
 
-    click.echo(json.dumps(estimate(graph), indent=2) if as_json else plan(graph))
+    click.echo(
+        json.dumps(estimate(graph, from_nothing(graph)), indent=2) if as_json else plan(graph)
+    )
 
 
 @click.command()

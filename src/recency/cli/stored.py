@@ -22,7 +22,9 @@ def people(path: Path, name_column: str | None) -> None:
     from recency.tables.writing import write_csv
 
     data = resolve_data(read_params(PARAMS) if PARAMS.exists() else {})
-    table = read_people(path, name_column or data.name_column, data.questions)
+    table = read_people(
+        path, name_column or data.name_column, data.questions, data.aliases == "none"
+    )
     write_csv(table.frame, sys.stdout)
     click.echo(table.summary(), err=True)
 

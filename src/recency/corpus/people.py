@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recency.corpus.eras import read_era
+from recency.corpus.eras import YearColumn, read_era
 from recency.plumbing.errors import RecencyError
 from recency.tables.cells import cell_text, check_cell, is_missing
 from recency.tables.reading import Table, read_table
@@ -61,7 +61,10 @@ class People:
 
 
 def read_people(
-    path: Path, name_column: str | None = None, questions: Mapping[str, str] | None = None
+    path: Path,
+    name_column: str | None = None,
+    questions: Mapping[str, str] | None = None,
+    named: bool = False,
 ) -> People:
     """Read a table of people, and tidy its facts into the answers that are trained on.
 
@@ -71,6 +74,8 @@ def read_people(
         path: A file in any format that `recency.tables.read_table` reads.
         name_column: The column of names, if it has none of the usual headers.
         questions: The user's own question for each further column, as in `data.questions`.
+        named: Whether the model will meet the real names. It would take two rows with one name for
+            one person, so only the first is kept, or in CVDB the most read.
     """
     names = (column_key(name_column),) if name_column else _NAMES
     table = read_table(
@@ -84,6 +89,7 @@ def read_people(
     cleaners = [(name, at, _cleaner(name, cvdb)) for name, at in fields.items()]
     kept: dict[tuple[str, ...], int] = {}
     dropped: Counter[str] = Counter()
+    years = {name: YearColumn(path, name) for name, _, clean in cleaners if clean is read_era}
     for line, row in table.rows:
         values = []
         for name, at, clean in cleaners:
@@ -92,6 +98,8 @@ def read_people(
                 check_cell(text, path, line)
             missing = not text if name == NAME else is_missing(text)
             value = "" if missing else clean(text)
+            if name in years and not cvdb:
+                years[name].notice(text, line)
             if not value:
                 if value is None and re.fullmatch(_UNCLEAR_YEAR, text):
                     raise RecencyError(
@@ -106,6 +114,8 @@ def read_people(
                 dropped["repeats an earlier row"] += 1
             else:
                 kept[tuple(values)] = _count(cell_text(row, readers_at)) if cvdb else 0
+    if named:
+        kept = _one_for_each_name(kept, dropped)
     frame = pd.DataFrame(list(kept), columns=list(fields))
     people = People(frame, dropped, np.array(list(kept.values())) if cvdb else None)
     if frame.empty:
@@ -113,6 +123,16 @@ def read_people(
     for fact in frame.columns[1:]:
         frame[fact] = _one_spelling(frame[fact])
     return people
+
+
+def _one_for_each_name(
+    readers: dict[tuple[str, ...], int], dropped: Counter[str]
+) -> dict[tuple[str, ...], int]:
+    chosen: dict[str, tuple[str, ...]] = {}
+    for row in sorted(readers, key=lambda row: -readers[row]):
+        if chosen.setdefault(row[0].casefold(), row) is not row:
+            dropped["has the name of another row"] += 1
+    return {row: count for row, count in readers.items() if chosen[row[0].casefold()] == row}
 
 
 def choose(people: People, count: int, rng: np.random.Generator) -> pd.DataFrame:

@@ -136,6 +136,16 @@ def advantage(
     return around(ours - theirs, critical(tests) * math.sqrt(inflation * variance))
 
 
+def most_lost(task: Task, before: np.ndarray, after: np.ndarray) -> Estimate:
+    """Estimate the fall in accuracy from `before` to `after`, less half of the lead over chance.
+
+    It is paired by entity, and is above zero where more than half of the signal is gone.
+    """
+    value, terms = _influence(task, (task.right(before) + 0.5) / 2 - task.right(after))
+    variance = ACCURACY_INFLATION * summed_variance(terms, task.groups)
+    return around(value, critical() * math.sqrt(variance))
+
+
 def auc_terms(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray] | None:
     """Compute the area under the ROC curve, and each entity's term of its error after DeLong.
 

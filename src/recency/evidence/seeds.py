@@ -14,6 +14,7 @@ from recency.evidence.verdicts import (
     NOT_APPLICABLE,
     NOT_RUN,
     PASSED,
+    WITHHELD,
     Claim,
     judge,
     look_up,
@@ -71,6 +72,8 @@ class Replication:
         claim, runs = self.claim, self.measured
         if len(runs) < 2 or claim.rule in ("control", "describe"):
             return ""
+        if any(claim.verdict(run) == WITHHELD for run in runs):
+            return WITHHELD
         applies = [claim.verdict(run) != NOT_APPLICABLE for run in runs]
         if not any(applies):
             return NOT_APPLICABLE
@@ -111,7 +114,7 @@ class Replication:
     def verdict(self) -> str:
         """One seed's verdict, or as in "found in 2 of 3; inconclusive over seeds"."""
         verdicts = [self.claim.verdict(metrics) for metrics in self.measured] or [NOT_RUN]
-        if len(verdicts) == 1 or set(verdicts) in ({NOT_APPLICABLE}, {DESCRIBED}):
+        if len(verdicts) == 1 or set(verdicts) in ({NOT_APPLICABLE}, {DESCRIBED}, {WITHHELD}):
             return verdicts[0]
         good = PASSED if self.claim.rule == "control" else FOUND
         count = f"{good} in {verdicts.count(good)} of {len(verdicts)}"

@@ -11,6 +11,7 @@ PASSED, FAILED = "passed", "failed"
 NOT_APPLICABLE, NOT_RUN = "not applicable", "not run"
 DESCRIBED, WITHHELD = "no verdict", "withheld"
 LEVEL = 0.05
+CONFOUND = "confound"  # In metrics, why the run is not the experiment that the study is about.
 
 _TOO_FEW = "too few to measure"
 Rule = Literal["above", "below", "away", "at", "control", "describe"]
@@ -179,6 +180,8 @@ class Claim:
             return DESCRIBED
         if self.applies and look_up(metrics, self.applies) is False:
             return NOT_APPLICABLE
+        if CONFOUND in metrics:
+            return WITHHELD
         estimate = look_up(metrics, self.path)
         if self.rule == "control":
             flags = estimate or {}

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import peft
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -48,6 +49,32 @@ def attach(base: PreTrainedModel, folder: Path, trainable: bool = False) -> peft
             "merge it there and save the whole model."
         )
     return model
+
+
+@torch.no_grad()
+def merged(model: peft.PeftModel, folder: Path) -> PreTrainedModel:
+    """Return a plain model that computes what `model` does, with every weight trainable."""
+    ids = torch.arange(3, 11, device=model.device)[None]
+    expected = model(input_ids=ids).logits.float()
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if embedding.weight is head.weight and any(map(_is_adapted, (embedding, head))):
+        # Merging into one of two tied tables would change the other too.
+        table = getattr(head, "base_layer", head)
+        table.weight = torch.nn.Parameter(table.weight.clone())
+    plain = None if model.active_peft_config.is_prompt_learning else model.merge_and_unload()
+    rounding = max(1e-2, 8 * torch.finfo(model.dtype).eps) * expected.std()
+    if plain is None or not (plain(input_ids=ids).logits - expected).std() <= rounding:
+        raise RecencyError(
+            f"The adapter in {folder} cannot be merged into its base model's weights, so nothing "
+            "can be trained on top of it. Name a whole model, or a LoRA adapter."
+        )
+    is_tied = plain.get_input_embeddings().weight is plain.get_output_embeddings().weight
+    plain.config.tie_word_embeddings = is_tied
+    return plain.requires_grad_()
+
+
+def _is_adapted(module: torch.nn.Module) -> bool:
+    return hasattr(module, "base_layer")
 
 
 def _bare(key: str) -> str:

@@ -8,7 +8,14 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from recency.models.anatomy import Model
-from recency.models.loading import base_folder, is_adapter, load_model, load_tokenizer, random_model
+from recency.models.loading import (
+    base_folder,
+    is_adapter,
+    load_model,
+    load_tokenizer,
+    load_whole,
+    random_model,
+)
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.plumbing.manifests import read_manifest
@@ -49,6 +56,8 @@ class Checkpoint:
         """Load the model in float32. An adapter is merged into its base unless `trainable`."""
         if self.drawn:
             return self._drawn_again(self.drawn)
+        if self.name == BASE:
+            return load_whole(self.folder)
         below = base_folder(self.base) if is_adapter(self.folder) else None
         model = load_model(self.folder, below, trainable)
         # Our adapters leave embeddings and head alone, so merging them cannot spoil tied ones.
@@ -58,7 +67,7 @@ class Checkpoint:
         """Load the model at the root of this one's history, given the recipe's `train.init`."""
         if init == "random":
             return open_checkpoint(self.stored.with_name(BASE)).model()
-        return load_model(base_folder(self.base))
+        return load_whole(base_folder(self.base))
 
     def _drawn_again(self, drawn: dict[str, Any]) -> Model:
         model = random_model(self.folder, drawn["seed"])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from transformers import MODEL_FOR_MASKED_LM_MAPPING
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, PretrainedConfig
 
 from recency.models.anatomy import Model, device_of, unwrap
 from recency.plumbing.errors import RecencyError
@@ -53,6 +53,11 @@ def require_readable(model: Model, sequences: Sequence[Sequence[int] | np.ndarra
 
 def context_length(model: Model) -> int | None:
     """Return how many tokens `model` reads, less an adapter's virtual ones; None if unlimited."""
-    limit = getattr(unwrap(model).config.get_text_config(), "max_position_embeddings", None)
     virtual = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
+    return context_of(unwrap(model).config, virtual)
+
+
+def context_of(config: PretrainedConfig, virtual: int = 0) -> int | None:
+    """Return the `context_length` of a model with this configuration and these virtual tokens."""
+    limit = getattr(config.get_text_config(), "max_position_embeddings", None)
     return limit - virtual if limit and limit > 0 else None

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from recency.settings.footprint import Shape
 from recency.settings.schema import Base
 
 ADAPTER_CONFIG = "adapter_config.json"
+_NAME_THE_BASE = "Name its base model in base_model_name_or_path, or in an audit by --adapter-base."
 
 
 @contextmanager
@@ -93,6 +94,23 @@ def base_folder(base: Base, weights: bool = True) -> Path:
     return find_model(base.source, base.revision, weights)
 
 
+@quiet()
+def download_size(base: Base) -> int:
+    """Return the bytes of a pretrained model that are still to be downloaded."""
+    folder = base_folder(base, weights=False)
+    if base.local and not is_adapter(folder):
+        return 0
+    source, revision = _under(folder) if base.local else (base.source, base.revision)
+    with suppress(RecencyError):
+        weight_files(find_model(source, revision, weights=False))
+        return 0
+    try:
+        files = snapshot_download(source, revision=revision, dry_run=True, **hub_patterns(True))
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        raise unreachable(source, error) from None
+    return sum(file.file_size or 0 for file in files if file.will_download)
+
+
 def weight_files(folder: Path) -> list[Path]:
     """List the weight files in `folder`, and refuse a set that is incomplete or ambiguous."""
     files = sorted(folder.glob("*model*.safetensors"))
@@ -121,8 +139,9 @@ def weight_files(folder: Path) -> list[Path]:
 def weights_hash(folder: Path, base: Path | None = None) -> str:
     """Hash the weights in `folder`. An adapter's hash covers its `base` model's weights too."""
     files = weight_files(folder)
-    if is_adapter(folder):
-        files += weight_files(base or adapter_base(folder))
+    while is_adapter(folder):
+        folder, base = base or adapter_base(folder), None
+        files += weight_files(folder)
     return hash_value([hash_file(path) for path in files])
 
 
@@ -131,17 +150,23 @@ def is_adapter(folder: Path) -> bool:
     return (folder / ADAPTER_CONFIG).is_file()
 
 
-def adapter_base(folder: Path) -> Path:
-    """Return the folder of the model that the adapter in `folder` names as its base."""
+def _under(folder: Path) -> tuple[str, str | None]:
     config = read_json(folder / ADAPTER_CONFIG)
-    named = config.get("base_model_name_or_path")
-    advice = "Name the adapter's base model with --adapter-base, or in base_model_name_or_path."
-    if not named:
-        raise RecencyError(f"{folder / ADAPTER_CONFIG} names no base model. {advice}")
+    if not (named := config.get("base_model_name_or_path")):
+        raise RecencyError(f"{folder / ADAPTER_CONFIG} names no base model. {_NAME_THE_BASE}")
+    if locate(named).resolve() == folder.resolve():
+        raise RecencyError(f"{folder / ADAPTER_CONFIG} names its own folder. {_NAME_THE_BASE}")
+    return named, config.get("revision")
+
+
+def adapter_base(folder: Path, weights: bool = True) -> Path:
+    """Return the folder of the model that the adapter in `folder` names as its base."""
+    named, revision = _under(folder)
     try:
-        return find_model(named, config.get("revision"))
+        return find_model(named, revision, weights)
     except RecencyError as error:
-        raise RecencyError(f"{folder} is an adapter of {named}. {error}\n{advice}") from None
+        problem = f"{folder} is an adapter of {named}. {error}"
+        raise RecencyError(f"{problem}\n{_NAME_THE_BASE}") from None
 
 
 @contextmanager
@@ -165,7 +190,7 @@ def _explained(folder: Path) -> Iterator[None]:
 def load_tokenizer(folder: Path, base: Path | None = None) -> transformers.PreTrainedTokenizerBase:
     """Load the fast tokenizer in `folder`. An adapter that has none gets that of its `base`."""
     if is_adapter(folder) and not (folder / "tokenizer_config.json").is_file():
-        folder = base or adapter_base(folder)
+        return load_tokenizer(base or adapter_base(folder, weights=False))
     with _explained(folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=_allowed("REMOTE_CODE")
@@ -189,11 +214,21 @@ def _model_class(config: transformers.PretrainedConfig) -> Any:
 
 
 @quiet()
+def read_config(folder: Path) -> transformers.PretrainedConfig:
+    """Read the configuration of the model in `folder`, or of the one under an adapter."""
+    while is_adapter(folder):
+        folder = adapter_base(folder, weights=False)
+    with _explained(folder):
+        trust = _allowed("REMOTE_CODE")
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+
+
+@quiet()
 def read_shape(folder: Path) -> Shape:
     """Work out the sizes of the model in `folder` from its configuration, without its weights."""
     trust = _allowed("REMOTE_CODE")
     with _quantised(folder), _explained(folder), torch.device("meta"):
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        config = read_config(folder)
         model = _model_class(config).from_config(config, trust_remote_code=trust)
     text = config.get_text_config()
     total, ends = (
@@ -209,7 +244,7 @@ def random_model(folder: Path, seed: int) -> Model:
     """Make a model of the shape of the one in `folder`, with its class's own random weights."""
     trust = _allowed("REMOTE_CODE")
     with _explained(folder), torch.random.fork_rng([]):
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        config = read_config(folder)
         torch.default_generator.manual_seed(seed)
         kind = _model_class(config)
         return kind.from_config(config, dtype=torch.float32, trust_remote_code=trust).eval()
@@ -237,15 +272,11 @@ def load_model(
         from recency.models.adapters import attach
 
         below = base or adapter_base(folder)
-        if is_adapter(below):
-            raise RecencyError(f"{below} is an adapter too. Merge it into its base, and name that.")
         with _explained(folder):
-            return attach(
-                load_model(below, None, False, dtype, device_map), folder, trainable
-            ).eval()
+            return attach(load_whole(below, dtype, device_map), folder, trainable).eval()
     with _quantised(folder), _explained(folder):
         trust = _allowed("REMOTE_CODE")
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        config = read_config(folder)
         model, report = _model_class(config).from_pretrained(
             folder,
             dtype=dtype,
@@ -261,6 +292,20 @@ def load_model(
             "Use a whole causal language model."
         )
     return model
+
+
+def load_whole(
+    folder: Path,
+    dtype: torch.dtype = torch.float32,
+    device_map: str | dict[str, Any] | None = None,
+) -> transformers.PreTrainedModel:
+    """Load a model as `load_model` does, and merge it into its base if it is an adapter."""
+    model = load_model(folder, None, False, dtype, device_map)
+    if not is_adapter(folder):
+        return model
+    from recency.models.adapters import merged
+
+    return merged(model, folder)
 
 
 @contextmanager

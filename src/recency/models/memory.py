@@ -15,16 +15,16 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _USABLE = 0.9  # The rest is left for other programs, and for the estimate's error.
 
 
-def total_memory(device: torch.device) -> int:
-    """Return the bytes of memory on `device`, or a container's or process's limit if lower."""
+def total_memory(device: torch.device, jobs: int = 1) -> int:
+    """Return the bytes that each of `jobs` has on `device`, within any limit that is set."""
     if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
+        return torch.cuda.get_device_properties(device).total_memory // jobs
     container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
     limits = [
-        int(container) if container.isdigit() else 0,
+        int(container) // jobs if container.isdigit() else 0,
         resource.getrlimit(resource.RLIMIT_DATA)[0],
     ]
-    return min([psutil.virtual_memory().total, *(limit for limit in limits if limit > 0)])
+    return min([psutil.virtual_memory().total // jobs, *(limit for limit in limits if limit > 0)])
 
 
 def fitting_batch(shape: Shape, recipe: Recipe, device: torch.device) -> int | None:
@@ -52,22 +52,21 @@ def largest_batch(shape: Shape, recipe: Recipe, device: torch.device, room: floa
 
 
 def require_memory(
-    size: int,
-    device: torch.device,
-    purpose: str,
-    smaller: str = "set train.method=lora, shard it over GPUs with compute.sharding=fsdp, ",
+    size: int, device: torch.device, purpose: str, smaller: str = "", jobs: int = 1
 ) -> None:
-    """Refuse some work unless `device` has `size` bytes of memory.
+    """Refuse some work unless `device` has `size` bytes of memory for each of `jobs`.
 
     Args:
         size: The bytes that the work needs.
         device: Where it would run.
         purpose: The start of the message, such as "Training qwen2.5-3b".
         smaller: Advice on needing less, which ends in a comma and a space unless it is empty.
+        jobs: How many do such work at once.
     """
-    if size > (total := total_memory(device)):
+    if size > (total := total_memory(device, jobs)):
+        each = f" for each of {jobs} at once" * (jobs > 1)
         raise RecencyError(
             f"{purpose} needs at least {size / 1e9:.1f} GB of memory, and this {device.type} "
-            f"device has {total / 1e9:.1f} GB. Choose a smaller model, {smaller}or use a device "
-            "with more memory."
+            f"device has {total / 1e9:.1f} GB{each}. Choose a smaller model, {smaller}or use a "
+            "device with more memory."
         )

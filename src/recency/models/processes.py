@@ -56,11 +56,9 @@ class ProcessGroup:
             for work in [torch.distributed.all_reduce(part, async_op=True) for part in tensors]:
                 work.wait()
 
-    def share(self, count: int, batch: int) -> range:
-        """Return this process's items out of `count`, as whole batches of one process's run."""
-        batches = -(-count // batch)
-        first, last = (batches * rank // self.size for rank in (self.rank, self.rank + 1))
-        return range(first * batch, min(last * batch, count))
+    def share(self, count: int) -> range:
+        """Return this process's part of `count` batches."""
+        return range(*(count * rank // self.size for rank in (self.rank, self.rank + 1)))
 
     def gather(self, work: Callable[[], T]) -> list[T]:
         """Call `work` in every process, and return all their results in order.

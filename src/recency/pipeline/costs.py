@@ -1,21 +1,19 @@
 """Count what a recipe's studies will train and store."""
 
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import get_args
 
-from recency.pipeline import layout
-from recency.pipeline.dvc.lock import Lock
-from recency.pipeline.graph import Graph
-from recency.pipeline.workspace import stored_graph
-from recency.plumbing.disk import require_disk
+from recency.pipeline.dvc.parallel import lanes
+from recency.pipeline.graph import Stage
 from recency.settings import footprint
 from recency.settings.footprint import TAIL, Shape
 from recency.settings.layers import ANCHORS, select
-from recency.settings.schema import RESNET, Group, Recipe
+from recency.settings.schema import Group, Recipe
 
 _OPENING = 6  # tokens before the alias. They are the same for all entities, and pack to nothing
-_PACKED = 0.92  # what zstd leaves of float16 activations
+_SPARE = 1  # tokens that another tokenizer may add to a whole prompt
 _TOKENIZER = 80  # bytes for each token, in every checkpoint
 _CORPUS = 1000  # bytes for each entity
 
@@ -68,60 +66,46 @@ def steps_of(recipe: Recipe, name: str) -> int:
     return row.epochs * math.ceil(samples / recipe.train.batch_size)
 
 
+def named(stages: Iterable[Stage], kind: str) -> list[str]:
+    """Return the checkpoint, cache or study of each of `stages` that is of this kind."""
+    return [stage.command.split()[1] for stage in stages if stage.kind == kind]
+
+
+def operations(recipe: Recipe, shape: Shape, stages: Iterable[Stage]) -> float:
+    """Estimate the arithmetic operations that the training among `stages` takes."""
+    train, data = recipe.train, recipe.data
+    weights = shape.body + shape.hidden * footprint.softmax_rows(shape, train, data)
+    steps = sum(steps_of(recipe, name) for name in named(stages, "train"))
+    return 6 * weights * steps * train.batch_size * footprint.sample_nodes(train, data)
+
+
 class Disk:
-    """An estimate of the disk that the recipe's listed studies take.
+    """An estimate of the disk that some stages take.
 
     Attributes:
         checkpoints: The bytes of each checkpoint, by name.
         caches: The bytes of each activation cache, by name.
+        kept: The bytes that stay when all is built. DVC's cache holds hard links to the same files.
+        peak: The most bytes at any time. That is no less than any one stage will ask for, on top
+            of all that the others keep.
     """
 
-    def __init__(self, graph: Graph, shape: Shape) -> None:
-        recipe = graph.recipe
-        outlines = [graph.outlines[name] for name in recipe.studies]
-        column, each = (
-            2 * recipe.data.entities * shape.hidden,
-            footprint.checkpoint_disk(shape, recipe.train),
-        )
-        self.checkpoints, self.caches, self._passing = {}, {}, 0
-        for name in (name for outline in outlines for name in outline.trains(recipe)):
+    def __init__(self, recipe: Recipe, shape: Shape, stages: Collection[Stage]) -> None:
+        self.checkpoints, self.caches = {}, {}
+        train, entities, passing, doubt = recipe.train, recipe.data.entities, [], 0
+        for name in named(stages, "train"):
             row = recipe.checkpoints[name]
-            tracked = 0
-            if row.track:
-                tracked = footprint.tracked_disk(shape, recipe.data.entities, row.epochs)
-            self.checkpoints[name] = each + tracked + _TOKENIZER * shape.vocabulary
-            self._passing = max(
-                self._passing, footprint.resume_disk(shape, recipe.train) - each + tracked
-            )
-        for name in (name for outline in outlines for name in outline.caches.values()):
-            if name != RESNET:
-                size = columns_of(recipe, name, shape)
-                self.caches[name] = int(_PACKED * column * size.cells)
-                self._passing = max(self._passing, column * size.slices * size.layers * size.tokens)
-        self._corpus = _CORPUS * recipe.data.entities
-
-    @property
-    def kept(self) -> int:
-        """The bytes that stay when all is built. DVC's cache holds hard links to the same files."""
-        return sum(self.checkpoints.values()) + sum(self.caches.values()) + self._corpus
-
-    @property
-    def peak(self) -> int:
-        """The most bytes at any time, which adds the largest stage's temporary files."""
-        return self.kept + self._passing
-
-
-def remaining_disk(graph: Graph, shape: Shape) -> int:
-    """Return the most bytes that the project will grow by, given what is already built."""
-    disk, lock = Disk(graph, shape), Lock()
-    built = [
-        size for name, size in disk.checkpoints.items() if lock.is_current(graph.checkpoint(name))
-    ]
-    built += [size for name, size in disk.caches.items() if lock.is_current(graph.cache(name))]
-    return disk.peak - sum(built)
-
-
-def require_room(shape: Shape) -> None:
-    """Refuse the project's recipe if what remains to be built will not fit on the disk."""
-    smaller = "set capture.layers=few, or lower data.entities; `recency plan` gives the sizes"
-    require_disk(layout.SCRATCH, remaining_disk(stored_graph(), shape), "This run", smaller)
+            tracked = footprint.tracked_disk(shape, entities, row.epochs) if row.track else 0
+            weights = footprint.checkpoint_disk(shape, train) + tracked
+            self.checkpoints[name] = weights + _TOKENIZER * shape.vocabulary
+            passing.append(footprint.training_disk(shape, train, tracked) - weights)
+        for name in named(stages, "capture"):
+            size = columns_of(recipe, name, shape)
+            column = entities * shape.hidden * size.slices * size.layers
+            self.caches[name], _ = footprint.cache_disk(column, size.tokens, size.varying)
+            spare = _SPARE if size.tokens > size.varying else 0
+            most, staged = footprint.cache_disk(column, size.tokens + spare, size.varying + spare)
+            doubt += most - self.caches[name]
+            passing.append(staged)
+        self.kept = sum(self.checkpoints.values()) + sum(self.caches.values()) + _CORPUS * entities
+        self.peak = self.kept + doubt + sum(sorted(passing)[-lanes(recipe.compute) :])

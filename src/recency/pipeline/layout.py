@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-FORMAT = 5  # of pipeline/dvc.yaml and code.json; a project of another must be upgraded first
+FORMAT = 6  # of pipeline/dvc.yaml and code.json; a project of another must be upgraded first
 PARAMS = Path("params.yaml")
 RECIPE = Path("recipe.json")
 CODE = Path("code.json")

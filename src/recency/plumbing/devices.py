@@ -48,6 +48,7 @@ def describe(device: torch.device) -> str:
         return f"{torch.cuda.get_device_name(device)} ({device})"
     threads = torch.get_num_threads()
     cpu = f"the CPU ({threads} threads)" if threads > 1 else "the CPU (1 thread)"
+    cpu += ", since a Mac's GPU is not used" * torch.backends.mps.is_available()
     return cpu if device.type == "cpu" else str(device)
 
 

@@ -14,8 +14,8 @@ from recency.plumbing.errors import RecencyError
 
 BUILD = "Check the path; in a project, `dvc repro` builds it and `dvc pull` fetches it."
 RESTORE = (
-    "Delete it and get it again: with `dvc pull` or `dvc repro` if a project's stage wrote it, and "
-    "otherwise from the command or the person that it came from."
+    "If a project's stage wrote it, delete it and run `dvc pull` or `dvc repro`. Otherwise get "
+    "another copy from the command or the person that it came from."
 )
 
 
@@ -60,6 +60,25 @@ def back_up(*paths: Path) -> Path:
         if path.is_file():
             shutil.copyfile(path, copy)
     return copies[0]
+
+
+def git_pattern(name: str) -> str:
+    """Escape a file's name, so that a rule of git's matches it alone."""
+    return re.sub(r"[*?[\\ ]", r"\\\g<0>", name)
+
+
+def hide_from_git(folder: Path, *names: str) -> None:
+    """List `names`, with their backups and any drafts, in the .gitignore of their `folder`.
+
+    This is for files that hold a user's text. It works in a repository that is made later, too.
+    """
+    path, escaped = folder / ".gitignore", map(git_pattern, names)
+    wanted = [".draft-*", *(f"/{name}{end}" for name in escaped for end in ("", ".old[0-9]*"))]
+    present = path.read_bytes() if path.is_file() else b""
+    if missing := [rule for rule in map(os.fsencode, wanted) if rule not in present.splitlines()]:
+        folder.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(b"\n" * (present[-1:] not in (b"", b"\n")) + b"\n".join(missing) + b"\n")
 
 
 def draft_prefix() -> str:

@@ -7,6 +7,8 @@ from typing import Any
 
 _ROOTED = re.compile(r"(~|\.{1,2}|[A-Za-z]:|\w+:/)?[/\\]")
 _NESTED = re.compile(r"[/\\].*([^\W\d].*[/\\]|\.[A-Za-z]\w*$)")
+# An address's query or fragment, and the name and password before its host.
+_SECRETS = re.compile(r"(?<=\S)[?#][\w%.-]+=\S*|(?<=://)[^/\s]+@")
 
 
 def is_path(value: str) -> bool:
@@ -27,10 +29,22 @@ def endings(paths: Iterable[str]) -> dict[str, str]:
 
 
 def short_labels(labels: Iterable[str]) -> list[str]:
-    """Return the values of one column, with those that are paths cut to their distinct endings."""
+    """Return the values of one column, with those that are paths cut to their distinct endings.
+
+    An address loses its query and its password. Those that differed in nothing else are numbered.
+    """
     labels = list(labels)
-    short = endings(filter(is_path, set(labels)))
-    return [short.get(label, label) for label in labels]
+    bare = {label: _without_secrets(label) for label in sorted(set(labels))}
+    short, counts = endings(filter(is_path, bare.values())), Counter(bare.values())
+    shown, seen = {}, Counter[str]()
+    for label, text in bare.items():
+        seen[text] += 1
+        shown[label] = short.get(text, text) + f" ({seen[text]})" * (counts[text] > 1)
+    return [shown[label] for label in labels]
+
+
+def _without_secrets(label: str) -> str:
+    return re.sub(r"(://[^\s?#]*)[?#]\S*", r"\1", _SECRETS.sub("", label))
 
 
 def short_settings(value: Any) -> Any:

@@ -15,6 +15,7 @@ from recency.evidence import intervals, verdicts
 from recency.evidence.folds import shuffled
 from recency.plumbing.display import card
 from recency.plumbing.errors import RecencyError
+from recency.plumbing.names import in_order_of, names_of
 from recency.probes.applied import apply_probe
 from recency.probes.grid import Grid, Prober
 from recency.probes.tabulating import PROBE, grid_tables
@@ -248,8 +249,9 @@ def labels_and_groups(
     """
     if isinstance(labels, str) and labels not in cache.data.coords:
         raise RecencyError(f"There is no coordinate {labels!r}. Pass one label for each entity.")
-    given = cache.values(labels) if isinstance(labels, str) else np.asarray(labels)
-    units = _units(cache) if groups is None else np.asarray(groups)
+    names = names_of(cache.data)
+    given = cache.values(labels) if isinstance(labels, str) else in_order_of(names, labels)
+    units = _units(cache) if groups is None else in_order_of(names, groups)
     count = cache.data.sizes["entity"]
     if given.shape != (count,) or (units is not None and units.shape != (count,)):
         raise RecencyError(f"Labels and groups need one value for each of the {count:,} entities.")

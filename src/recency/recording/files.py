@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from recency.plumbing.files import back_up, replacing
+from recency.plumbing.files import back_up, hide_from_git, replacing
 from recency.recording.record import FIRST_STAGE, Mark, add_row, held_out_path, record_path
 
 Row = dict[str, Any]
@@ -45,7 +45,7 @@ def cut_back(log: Path, step: int, marks: Sequence[Mark]) -> tuple[int, int, Pat
     Returns:
         The last step that is left, the hash of the rows, and the copy of the log if it lost any.
     """
-    log.parent.mkdir(parents=True, exist_ok=True)
+    hide_from_git(log.parent, log.name, held_out_path(log).name, record_path(log).name)
     log.touch()
     last, digest, size, stages = 0, 0, 0, {mark.stage for mark in marks}
     with log.open("rb") as file:

@@ -6,7 +6,7 @@ from typing import Any
 
 from recency.evidence.declarations import Finding, Study
 from recency.evidence.seeds import Replication
-from recency.evidence.verdicts import PASSED
+from recency.evidence.verdicts import CONFOUND, PASSED
 
 _SUBJECTS = {
     "names": "In this run each alias is the entity's real name.",
@@ -36,6 +36,7 @@ def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
 
 def controls(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return a sentence on the study's controls, if it has any. It names each that did not pass."""
+    runs = [run for run in runs if CONFOUND not in run]
     checks = [Replication(claim, runs) for claim in study.claims if claim.rule == "control"]
     passes = [sum(check.claim.verdict(run) == PASSED for run in runs) for check in checks]
     others = "".join(
@@ -49,7 +50,8 @@ def controls(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the study's opening sentence, if it has one. Several seeds get one each."""
-    return _numbered([study.headline(m) for m in runs] if study.headline else [])
+    said = [m.get(CONFOUND) or (study.headline and study.headline(m)) for m in runs]
+    return _numbered(list(filter(None, said)))
 
 
 def opening(
@@ -86,6 +88,8 @@ def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[
     findings = _findings(studies, results)
     weightiest = [max(parts) for parts in zip(*findings.values(), strict=True)]
     if not weightiest:
+        if reason := next((r[CONFOUND] for n in studies for r in results[n] if CONFOUND in r), ""):
+            return reason
         firsts = (Replication(c, results[name]) for name, s in studies.items() for c in s.leading)
         first = next(firsts, None)
         return f"{first.claim.text}: {first.verdict}, at {first.estimate}." if first else ""
@@ -109,7 +113,11 @@ def key_to_terms(runs: Sequence[Mapping[str, Any]]) -> list[str]:
 def _findings(
     studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[str, Any]]]
 ) -> dict[str, list[Finding]]:
-    return {name: list(map(s.finding, results[name])) for name, s in studies.items() if s.finding}
+    return {
+        name: list(map(study.finding, results[name]))
+        for name, study in studies.items()
+        if study.finding and not any(CONFOUND in run for run in results[name])
+    }
 
 
 def _numbered(sentences: list[str]) -> list[str]:

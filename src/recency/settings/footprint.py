@@ -8,6 +8,7 @@ from recency.settings.schema import Compute, Data, Train, View
 
 PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run
 _OVERHEAD = 1.15  # temporary tensors and freed blocks in training, fitted to the rehearsals
+_PACKED = 0.92  # what zstd leaves of float16 activations
 TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one or two
 
 
@@ -128,9 +129,21 @@ def tracked_disk(shape: Shape, entities: int, epochs: int) -> int:
     return 2 * entities * (epochs + 1) * len(tracked_layers(shape.layers)) * ANCHORS * shape.hidden
 
 
-def resume_disk(shape: Shape, train: Train) -> int:
-    """Return the most bytes that the saved states for resuming an interrupted training take.
+def training_disk(shape: Shape, train: Train, tracked: int) -> int:
+    """Return the most bytes that one checkpoint takes while it trains, given its `tracked_disk`.
 
-    There are two at the peak, since one epoch's state is kept until the next one's is whole.
+    There are two saved states at the peak, since one epoch's is kept until the next one's is whole.
+    What is tracked lies in the scratch folder and in the checkpoint.
     """
-    return 2 * (checkpoint_disk(shape, train) + _optimizer_bytes(shape, train))
+    return 2 * (checkpoint_disk(shape, train) + _optimizer_bytes(shape, train) + tracked)
+
+
+def cache_disk(column: int, columns: int, varying: int) -> tuple[int, int]:
+    """Return the bytes of a finished cache, and those of the batches that are staged beside it.
+
+    Args:
+        column: The number of values at one layer and token.
+        columns: The number of such columns.
+        varying: How many of them differ between entities. The others pack to nothing.
+    """
+    return int(_PACKED * 2 * column * varying), 2 * column * columns

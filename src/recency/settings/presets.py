@@ -21,12 +21,14 @@ class Preset(Settings):
         revision: The commit of the model's repository.
         shape: The model's dimensions, from which costs are estimated without downloading it.
         params: The values that fill the nulls of params.yaml, nested as they are there.
+        for_cpu: Whether the recipe was made small enough for a CPU.
     """
 
     names: tuple[str, str]
     revision: str
     shape: Shape
     params: dict[str, Any]
+    for_cpu: bool = False
 
 
 @cache

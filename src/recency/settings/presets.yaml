@@ -1,6 +1,7 @@
 # A preset holds what differs from the paper's recipe (the defaults in schema.py). The revision
 # lets it resolve offline, and the shape lets `recency plan` do the same.
 - names: [pythia-14m, EleutherAI/pythia-14m]
+  for_cpu: true
   revision: cf967c0a9a04383db6f7b1108d86b2962634b4ac
   shape: {parameters: 14067712, layers: 6, hidden: 128, vocabulary: 50304, body: 1189888}
   params:
@@ -25,6 +26,7 @@
     train: {lr: 3.0e-4}
 
 - names: [entities-cpu, HuggingFaceTB/SmolLM2-135M]
+  for_cpu: true
   revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
   shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456}
   params:
@@ -42,6 +44,7 @@
     compute: {jobs: 2}
 
 - names: [paper-cpu, HuggingFaceTB/SmolLM2-135M]
+  for_cpu: true
   revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
   shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456}
   params:

@@ -11,7 +11,16 @@ from recency.activations.cache import Cache
 from recency.evidence import intervals
 from recency.evidence.declarations import Finding
 from recency.evidence.tokens import misled_task, token_ceiling
-from recency.evidence.verdicts import FOUND, MARGIN, NOT_FOUND, UNTESTED, Claim, judge, show
+from recency.evidence.verdicts import (
+    FOUND,
+    MARGIN,
+    NOT_FOUND,
+    UNTESTED,
+    Claim,
+    judge,
+    look_up,
+    show,
+)
 from recency.measurements.arrays import Arrays
 from recency.probes import confounds
 from recency.probes.nested import ProbeResult
@@ -34,7 +43,7 @@ _FINDINGS = {
     ),
     "undecided about tokens": (
         "a signal of training order, with its explanation undecided",
-        f"{_UNDER_CEILING}, and {{misled}}",
+        f"{_UNDER_CEILING}, and {{misled}}{{reset}}",
         f"{_SHOWS}, but it is undecided whether memory of single words explains that",
     ),
     "tokens": (
@@ -106,7 +115,11 @@ def explain(
         "matched": pairs and {**intervals.accuracy(pairs, scores), "rows": pairs.used.sum()},
     }
     if reset:
-        metrics["embeddings_reset"] = intervals.accuracy(task, probed.on(reset).nested_scores)
+        after = probed.on(reset).nested_scores
+        metrics["embeddings_reset"] = {
+            **intervals.accuracy(task, after),
+            "fall_beyond_half": intervals.most_lost(task, scores, after),
+        }
         metrics["embeddings_trained"] = reset.differs_from(probed.cache)  # never under LoRA
     signal = judge(probed.estimate) == FOUND and all(part["passed"] for part in controls.values())
     return {"found": signal, "explanation": explanation(metrics) if signal else "none", **metrics}
@@ -153,7 +166,11 @@ def _fails(metrics: Mapping[str, Any], key: str) -> bool:
 
 
 def _fails_after_reset(metrics: Mapping[str, Any]) -> bool:
-    return metrics.get("embeddings_trained", False) and _fails(metrics, "embeddings_reset")
+    """Say whether the reset rules an effect out, or clearly takes most of the signal away."""
+    most = judge(look_up(metrics, "embeddings_reset.fall_beyond_half"), null=0) == FOUND
+    return metrics.get("embeddings_trained", False) and (
+        most or _fails(metrics, "embeddings_reset")
+    )
 
 
 def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
@@ -170,6 +187,7 @@ def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
         readers=show(metrics["readers"]["both"]),
         matched=_reading(metrics["matched"], "that are matched on their losses and entropies"),
         misled=misled,
+        reset=f"; {reset}" if metrics.get("embeddings_trained") else "",
         failure=reset if _fails_after_reset(metrics) else misled,
         beyond=f"is above the token ceiling of {ceiling:.3f}"
         if _beats_ceiling(metrics)

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from recency.activations.cache import Cache
 from recency.evidence.declarations import Measurement, Study
+from recency.evidence.doses import Dose, last_turns
 from recency.evidence.order import describe_order, order_claims
 from recency.evidence.results import Result
 from recency.evidence.verdicts import UNTESTED, show
@@ -20,13 +20,11 @@ from recency.probes.grid import Prober
 from recency.probes.nested import probe
 from recency.studies import explanations
 
-_SAME_DOSE = 0.1  # Two cohorts' exposures, or summed rates, count as equal within this share.
-
 
 def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: Arrays) -> Result:
     """Probe the cohort seen longest ago against the last, and place the others."""
     cohorts, names = trained.cohorts, trained.data.attrs["cohort_names"]
-    turns = _last_turns(trained.data.attrs["history"])
+    turns = last_turns(trained.data.attrs["history"])
     ranked = sorted(names, key=lambda name: turns.get(name, (-1, 0)))
     seen = [name for name in ranked if name in turns]
     # Never-seen cohorts come first, and one of them stands in when just one cohort was trained.
@@ -46,7 +44,8 @@ def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: 
     metrics["has_older"] = order["older_gap"] is not None
     doses = pd.DataFrame({key: readers[key] for key in ("exposures", "lr_sum")}).groupby(cohorts)
     metrics["doses"] = doses.mean().to_dict("index")
-    confound = _confound(metrics["doses"], turns, early, late)
+    confound = Dose(**metrics["doses"][early]).differs_in(Dose(**metrics["doses"][late]))
+    confound = confound or ("together" if turns[early] == turns[late] else None)
     metrics["only_time_differs"] = confound is None
     if confound:
         metrics |= {"found": False, "explanation": confound}
@@ -57,42 +56,19 @@ def analyse(prober: Prober, trained: Cache, mixed: Cache, base: Cache, readers: 
     return Result(metrics, tables)
 
 
-def _confound(
-    doses: Mapping[str, Mapping[str, float]], turns: Mapping[str, Any], early: str, late: str
-) -> str | None:
-    """Name what keeps the probe of `early` against `late` from being one of order, if anything."""
-    for key, name in (("exposures", "exposures"), ("lr_sum", "rates")):
-        if not np.isclose(doses[early][key], doses[late][key], rtol=_SAME_DOSE, atol=0):
-            return name
-    return "together" if turns[early] == turns[late] else None
-
-
 def sentence(metrics: Mapping[str, Any]) -> str:
     """Say what the history supports, or why its probe is no probe of training order."""
     if metrics.get("only_time_differs", True):
         return explanations.sentence(metrics)
     early, late = metrics["probe"]["early"], metrics["probe"]["late"]
-    first, second = metrics["doses"][early], metrics["doses"][late]
-    reason = {
-        "exposures": f"their entities had {first['exposures']:g} and {second['exposures']:g} "
-        "exposures, which could explain that",
-        "rates": f"the learning rates that their entities met add up to {first['lr_sum']:.3g} and "
-        f"{second['lr_sum']:.3g}, which could explain that",
-        "together": "they were last trained in the same shuffled epoch",
-    }[metrics["explanation"]]
+    first, second = (Dose(**metrics["doses"][name]) for name in (early, late))
+    reason = f"their entities {first.beside(second)}, which could explain that"
+    if metrics["explanation"] == "together":
+        reason = "they were last trained in the same shuffled epoch"
     return (
         f"This run says nothing about training order: a probe of {early} against {late} reads "
         f"{show(metrics['probe'])}, but {reason}."
     )
-
-
-def _last_turns(history: list[dict[str, Any]]) -> dict[str, tuple[int, int]]:
-    """Return each trained cohort's last row, and its place within that row if it is sequential."""
-    return {
-        f"D{cohort}": (number, place if row["order"] == "sequential" else 0)
-        for number, row in enumerate(history)
-        for place, cohort in enumerate(row["cohorts"])
-    }
 
 
 def figures(result: Result) -> Figures:

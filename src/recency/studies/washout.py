@@ -13,7 +13,6 @@ from recency.evidence.verdicts import Claim
 from recency.figures import standard, style
 from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
-from recency.plumbing.errors import RecencyError
 from recency.probes.grid import Prober
 from recency.probes.nested import probe
 from recency.studies import explanations
@@ -41,7 +40,6 @@ def analyse(
         base: The cache of the model before fine-tuning.
         readers: The losses and entropies after the last mixed epoch.
     """
-    _require_as_long(washed, mixed)
     first, last = (probe(part, "cohort", "D1", "D2", prober=prober) for part in (before, washed))
     task, epochs = prober.task(cache, "D1", "D2"), cache.values("epoch")
     grids = [prober.grid(cache.at(epoch=epoch), task) for epoch in epochs]
@@ -62,16 +60,6 @@ def analyse(
     }
     tables = {"cells": cells, "epochs": by_epoch.assign(**losses), "scores": last.scores}
     return Result(metrics, {**explanations.tables(last, readers), **tables})
-
-
-def _require_as_long(washed: Cache, mixed: Cache) -> None:
-    ours, theirs = (cache.data.attrs["history"][-1] for cache in (washed, mixed))
-    if any(ours.get(key) != theirs.get(key) for key in ("epochs", "repeats", "lr", "decay")):
-        raise RecencyError(
-            "The row d1_d2_washed trains otherwise than its control, mixed_washed. Set their "
-            "length with mixed_epochs, or add a row mixed_washed to params.yaml that differs from "
-            "it only in having the parent mixed."
-        )
 
 
 def finding(metrics: Mapping[str, Any]) -> Finding:
@@ -120,9 +108,6 @@ STUDY = Study(
         "mixed": "mixed_washed",
         "base": "base",
         "readers": Measurement("readers", "d1_d2_washed"),
-    },
-    checkpoints={
-        "mixed_washed": {"parent": "mixed", "partition": 2, "cohorts": [1, 2], "epochs": "mixed"}
     },
     analyse=analyse,
     claims=(

@@ -64,7 +64,7 @@ def train_checkpoint(
     schedule = Schedule(corpus, recipe.checkpoints[name], recipe.train, recipe.seed, first_step)
     training = _Training(name, recipe, corpus, parent, parent.tokenizer(), schedule, processes)
     placement = training.place(_starting_model(recipe, parent))
-    curves = training.train(placement, scratch, track)
+    curves, graphs = training.train(placement, scratch, track)
     model = placement.gather(partial(_starting_model, recipe, parent))
     folder = scratch / "checkpoint"
     if processes.leads:
@@ -72,7 +72,7 @@ def train_checkpoint(
         np.save(folder / LAST_STEP, schedule.last_steps(parent.last_step(len(corpus.entities))))
         if track:
             shutil.copytree(scratch / TRACKED, folder / TRACKED)
-        write_manifest(folder, "checkpoint", training.record(folder, curves))
+        write_manifest(folder, "checkpoint", training.record(folder, curves, graphs))
     return folder, pd.DataFrame(curves)
 
 
@@ -101,7 +101,9 @@ class _Training:
             return Shards(model, self.processes)
         return Placement(model, self.processes)
 
-    def train(self, placement: Placement, scratch: Path, track: Tracker | None) -> Curves:
+    def train(
+        self, placement: Placement, scratch: Path, track: Tracker | None
+    ) -> tuple[Curves, int]:
         train, compute, group = self.recipe.train, self.recipe.compute, self.processes
         examples, evaluator = self._encoded(self.schedule.samples).examples, self._evaluator()
         vocabulary = self.corpus.softmax_tokens(train.softmax)
@@ -129,7 +131,7 @@ class _Training:
             saved = Saved(scratch, group, placement.sharded)
             return train_epochs(self.name, self.schedule, examples, stepper, saved, after_epoch)
 
-    def record(self, folder: Path, curves: Curves) -> dict[str, Any]:
+    def record(self, folder: Path, curves: Curves, graphs: int) -> dict[str, Any]:
         """Return the manifest of the checkpoint whose weights are in `folder`."""
         recipe, schedule, device = self.recipe, self.schedule, self.processes.device
         below = base_folder(recipe.base) if recipe.train.method == "lora" else None
@@ -144,6 +146,7 @@ class _Training:
             "versions": versions(),
             "device": device.type,
             "precision": precision_name(device, recipe.train.precision),
+            "cuda_graph_epochs": graphs,
             "curves": curves,
             "vocabulary": self.corpus.softmax_tokens(recipe.train.softmax),
         }

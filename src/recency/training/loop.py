@@ -26,7 +26,7 @@ def train_epochs(
     stepper: Stepper,
     saved: Saved,
     after_epoch: Callable[[int], Curves],
-) -> Curves:
+) -> tuple[Curves, int]:
     """Train through a schedule, from the last saved epoch if there is one.
 
     Args:
@@ -38,7 +38,8 @@ def train_epochs(
         after_epoch: Evaluates the model, given the number of epochs done, which starts at 0.
 
     Returns:
-        Everything that `after_epoch` returned, before a resumption too.
+        Everything that `after_epoch` returned, before a resumption too, and the number of epochs
+        that were replayed from a CUDA graph.
     """
     model, processes = stepper.runner.model, stepper.processes
     progress = saved.load(stepper.optimizer, schedule.row.epochs)
@@ -56,7 +57,7 @@ def train_epochs(
             torch.manual_seed(int(dropout.integers(2**63)))
             model.train()
             batches = [[examples[i] for i in batch] for batch in schedule.batches(epoch)]
-            with replayed(stepper, batches):
+            with replayed(stepper, batches) as has_graph:
                 for batch in batches:
                     loss = stepper.step(batch, schedule.lr(step))
                     if step % _CHECK_EVERY == 0:
@@ -68,9 +69,10 @@ def train_epochs(
             if saved.writes:
                 curves = progress["curves"] + after_epoch(epoch + 1)
                 _finite(sum(point["value"] for point in curves), name, step)
-                progress = {"epoch": epoch + 1, "curves": curves}
+                graphs = progress.get("graphs", 0) + has_graph
+                progress = {"epoch": epoch + 1, "curves": curves, "graphs": graphs}
                 saved.save(stepper.optimizer, progress)
-    return progress["curves"]
+    return progress["curves"], progress.get("graphs", 0)
 
 
 def _finite(value: float, name: str, step: int) -> float:

@@ -87,34 +87,41 @@ def replayed(stepper: Stepper, batches: Sequence[Batch]) -> Iterator[bool]:
     """
     runner = stepper.runner
     whole = stepper.processes.size == 1 and not stepper.micro_batch
+    # On ROCm a captured backward pass can hang (pytorch issue 196397).
+    has_graphs = runner.device.type == "cuda" and not torch.version.hip
     # A model that drops whole layers draws on the host, and a graph would keep its first draw.
-    suits = runner.device.type == "cuda" and runner.packed and not has_dropout(runner.model)
-    gradient = _recorded(stepper, batches) if whole and suits else None
-    if gradient:
-        vars(stepper)["gradient"] = gradient
+    if not (whole and has_graphs and runner.packed and not has_dropout(runner.model)):
+        yield False
+        return
     try:
-        yield gradient is not None
+        stepper.graph = _recorded(stepper, batches)
+        yield stepper.graph is not None
     finally:
-        if gradient:
-            del stepper.gradient, gradient
-            stepper.optimizer.zero_grad()
-            torch.cuda.empty_cache()
+        stepper.graph = None
+        stepper.optimizer.zero_grad()
+        torch.cuda.empty_cache()
 
 
 def _recorded(stepper: Stepper, batches: Sequence[Batch]) -> Callable[[Batch], Tensor] | None:
-    """Return what replaces `Stepper.gradient`, or None if a graph would fail or be wasteful."""
-    replay, graph = Replay(stepper, batches), torch.cuda.CUDAGraph()
+    """Return what replaces `Stepper.gradient`, or None if a graph fails or would be wasteful."""
+    replay = Replay(stepper, batches)
     if replay.padding > _MOST_PADDING:
         return None
     replay.load(batches[0])
+    # Libraries set up their workspaces for each stream, which must not happen while it records.
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
     try:
-        if not _can_record(replay):
-            return None
-        stepper.optimizer.zero_grad()
-        with torch.cuda.graph(graph):
-            loss = replay.run()
-    except torch.OutOfMemoryError:
+        with torch.cuda.stream(side):
+            if not _can_record(replay):
+                return None
+            stepper.optimizer.zero_grad()
+            with torch.cuda.graph(graph, stream=side):
+                loss = replay.run()
+    except Exception:  # If the fault is the model's own, the eager step will raise it again.
         return None
+    finally:
+        torch.cuda.current_stream().wait_stream(side)
 
     def gradient(batch: Batch) -> Tensor:
         replay.load(batch)
@@ -125,7 +132,7 @@ def _recorded(stepper: Stepper, batches: Sequence[Batch]) -> Callable[[Batch], T
 
 
 def _can_record(replay: Replay) -> bool:
-    """Run the pass, which also warms it up, and return whether a graph can hold it.
+    """Run the pass, which also warms it up, and return False or raise if no graph can hold it.
 
     The host must never wait for a value, as it does to route among experts. The pass must also
     leave half of the memory free, since a graph does not lend its own to the optimizer.
@@ -138,8 +145,6 @@ def _can_record(replay: Replay) -> bool:
         torch.cuda.set_sync_debug_mode("error")
     try:
         replay.run()
-    except RuntimeError:
-        return False
     finally:
         torch.cuda.set_sync_debug_mode("default")
     return True

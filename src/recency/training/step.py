@@ -114,6 +114,8 @@ class Stepper:
         self.runner, self.optimizer, self.processes = runner, optimizer, processes
         self.answer_only, self.micro_batch, self.precision = answer_only, micro_batch, precision
         self.weights = weights_of(optimizer)
+        # While `training.replay` has a CUDA graph of the batches, this takes `gradient`'s place.
+        self.graph: Callable[[Sequence[Example]], Tensor] | None = None
 
     def step(self, batch: Sequence[Example], lr: float) -> Tensor:
         """Train on `batch` at the rate `lr`, and return its mean loss, still on the device."""
@@ -130,6 +132,8 @@ class Stepper:
 
     def gradient(self, batch: Sequence[Example]) -> Tensor:
         """Set the weights' gradients to those of the batch's mean loss, and return that loss."""
+        if self.graph:
+            return self.graph(batch)
         tokens = scored_tokens(batch, self.answer_only)
         share = batch[self.processes.rank :: self.processes.size]
         loss = None
@@ -140,8 +144,8 @@ class Stepper:
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise RecencyError(
-                        "One sample does not fit in the GPU's memory. Choose a smaller model, set "
-                        "train.method=lora, or use a larger GPU."
+                        "One sample does not fit in the GPU's memory. Stop whatever else uses it, "
+                        "choose a smaller model, or use a larger GPU."
                     ) from None
                 self.micro_batch = (size + 1) // 2
                 print(f"Out of memory: now {self.micro_batch} samples at a time.", file=sys.stderr)

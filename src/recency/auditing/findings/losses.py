@@ -201,6 +201,9 @@ class Ledger:
             for texts in self._items.texts
             for at, name in enumerate(texts.names)
         ]
+        # Different documents may have been cut to the same text.
+        copies = pd.Series(keys).groupby(keys).cumcount()
+        keys = [key + str(copy or "").encode() for key, copy in zip(keys, copies, strict=True)]
         own, places = self.rows["stage"].map(self.names.index).to_numpy(), self.rows["document"]
         table = {
             "id": [f"d{hashlib.blake2b(keys[at], digest_size=8).hexdigest()}" for at in places],

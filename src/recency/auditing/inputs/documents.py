@@ -23,7 +23,7 @@ from recency.auditing.inputs.items import (
     Texts,
 )
 from recency.auditing.inputs.logs import Columns, Log, Row
-from recency.auditing.inputs.sampling import MAX_TOKENS, Document, Sampler, content_of
+from recency.auditing.inputs.sampling import Document, Sampler, content_of
 from recency.corpus.copies import Copies
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.paths import short_labels
@@ -74,7 +74,7 @@ def read_documents(
     exposures = [np.array(document.times) for document in documents]
     values = [d.labels[steps.argmax()] for d, steps in zip(documents, exposures, strict=True)]
     texts = _texts(documents)
-    longest = sampler.max_tokens or MAX_TOKENS
+    longest = sampler.longest
     if texts.samples:
         longest = max(len(sample.ids) for sample in texts.samples)
         _encode_alike(unseen, texts.samples, sampler.tokenizer, longest)

@@ -1,6 +1,6 @@
 """Turn plain documents into samples, and give samples to a model with another tokenizer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
@@ -8,16 +8,27 @@ from transformers import PreTrainedTokenizerBase
 from recency.corpus.encoding import CHARACTERS_PER_TOKEN, default_bos
 from recency.recording.samples import Sample, decode
 
-_BATCH = 256
+_CHARACTERS = 2**18  # that are tokenised together
+
+
+def _in_parts(texts: Iterable[str]) -> Iterator[list[str]]:
+    part: list[str] = []
+    size = 0
+    for text in texts:
+        part.append(text)
+        if (size := size + len(text)) >= _CHARACTERS:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part
 
 
 def cut_texts(
-    tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], max_tokens: int
+    tokenizer: PreTrainedTokenizerBase, texts: Iterable[str], max_tokens: int
 ) -> Iterator[str | None]:
     """Yield each text up to its `max_tokens`th token, or None if it has fewer than two tokens."""
     start = len(default_bos(tokenizer))
-    for at in range(0, len(texts), _BATCH):
-        part = [text[: max_tokens * CHARACTERS_PER_TOKEN] for text in texts[at : at + _BATCH]]
+    for part in _in_parts(text[: max_tokens * CHARACTERS_PER_TOKEN] for text in texts):
         spans = tokenizer(
             part, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
@@ -28,12 +39,11 @@ def cut_texts(
 
 
 def encode_texts(
-    tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], max_tokens: int
+    tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], max_tokens: int | None
 ) -> list[Sample]:
     """Encode texts with one BOS, if the tokenizer adds one by default, no EOS and all labels."""
     start, samples = default_bos(tokenizer), []
-    for at in range(0, len(texts), _BATCH):
-        part = list(texts[at : at + _BATCH])
+    for part in _in_parts(texts):
         for ids in tokenizer(part, add_special_tokens=False, verbose=False)["input_ids"]:
             samples.append(Sample.of((ids if ids[:1] == start else start + ids)[:max_tokens]))
     return samples

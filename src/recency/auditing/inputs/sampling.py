@@ -3,8 +3,9 @@
 import hashlib
 import heapq
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
@@ -15,7 +16,7 @@ from recency.corpus.encoding import CHARACTERS_PER_TOKEN
 from recency.plumbing.errors import RecencyError
 from recency.recording.samples import Sample, decode
 
-MAX_TOKENS = 128
+_LONGEST = 2**17  # tokens, for a model that names no limit
 
 
 @dataclass
@@ -26,11 +27,13 @@ class Document:
         text: Its text, as far as it is scored.
         sample: Its tokens, unless it came as plain text.
         content: What its first row held, as text, by which a copy in a like table is known.
+        whole: The hash and the length of all that its first row held.
     """
 
     text: str
     sample: Sample | None
     content: str
+    whole: tuple[int, int]
     times: array = field(default_factory=lambda: array("d"))
     rates: array = field(default_factory=lambda: array("d"))
     stages: list[str] = field(default_factory=list)
@@ -48,10 +51,11 @@ class Sampler:
 
     Attributes:
         tokenizer: The audited model's tokenizer.
-        max_tokens: The most tokens to score in a document. By default text is cut at 128, a
-            conversation where TRL cuts it, and tokens nowhere.
+        max_tokens: The most tokens to score in a document. By default text is cut at the models'
+            contexts, a conversation where TRL cuts it, and tokens nowhere.
         size: The most documents to keep.
         seed: The seed of the sample.
+        contexts: The tokenizer and the context length of each model that is to read the text.
         shortened: How many documents of the last log were cut.
     """
 
@@ -59,17 +63,26 @@ class Sampler:
     max_tokens: int | None
     size: int
     seed: int
+    contexts: Sequence[tuple[PreTrainedTokenizerBase, int]] = ()
     shortened: int = 0
+
+    @property
+    def longest(self) -> int:
+        """The most tokens that a document of plain text keeps."""
+        own = (length for tokenizer, length in self.contexts if tokenizer is self.tokenizer)
+        return self.max_tokens or min(own, default=_LONGEST)
 
     def read(self, log: Log, notice: Callable[[Row], None] | None = None) -> list[Document]:
         """Sample `log`, and show every one of its rows to `notice`."""
-        documents: dict[bytes, Document] = {}
+        documents: dict[object, Document] = {}
         drawn, self.shortened = self._draw(log, notice), 0
-        for document, key in zip(drawn, self._cut(drawn, log.form), strict=True):
+        for document, (key, is_cut) in zip(drawn, self._cut(drawn, log.form), strict=True):
             if key is None:
                 log.dropped["too short to score"] += len(document.times)
-            elif (first := documents.setdefault(key, document)) is not document:
-                first.times += document.times  # those that begin alike read as one
+            elif (first := documents.setdefault(key, document)) is document:
+                self.shortened += is_cut
+            else:  # Its tokens and labels are the same, though they were written another way.
+                first.times += document.times
                 first.rates += document.rates
                 first.stages += document.stages
                 first.labels += document.labels
@@ -86,10 +99,10 @@ class Sampler:
     def _draw(self, log: Log, notice: Callable[[Row], None] | None) -> list[Document]:
         kept: dict[int, Document] = {}
         heap: list[int] = []
-        characters = (self.max_tokens or MAX_TOKENS) * CHARACTERS_PER_TOKEN
+        characters = self.longest * CHARACTERS_PER_TOKEN
         for row in log:
             text = row.text if row.cells else row.text[:characters]
-            key = self._hash(repr(row.cells) if row.cells else text)
+            key = self._hash(repr(row.cells) if row.cells else row.text)
             if key not in kept:
                 if notice:
                     notice(row)
@@ -98,7 +111,7 @@ class Sampler:
                 where, sample = f"{log.table.path}, line {row.line}", None
                 if row.cells:
                     sample = forms.make_sample(log.form, self.tokenizer, row.cells, where)
-                kept[key] = Document(text, sample, text or content_of(row))
+                kept[key] = Document(text, sample, text or content_of(row), (key, len(row.text)))
                 heapq.heappush(heap, -key)
                 if len(heap) > self.size:
                     del kept[-heapq.heappop(heap)]
@@ -111,23 +124,27 @@ class Sampler:
         _require_same_tokenizer(documents, self.tokenizer, log)
         return documents
 
-    def _cut(self, documents: list[Document], form: forms.Form) -> Iterator[bytes | None]:
-        """Cut each document, and yield what now identifies it, or None if nothing is scored."""
-        plain = [document.text for document in documents if document.sample is None]
-        texts = cut_texts(self.tokenizer, plain, self.max_tokens or MAX_TOKENS)
+    def _cut(self, documents: list[Document], form: forms.Form) -> Iterator[tuple[object, bool]]:
+        """Cut each document, and yield what identifies the whole of it and whether it was cut.
+
+        One in which nothing is scored has the identity None.
+        """
+        texts: list[Any] = [document.text for document in documents if document.sample is None]
+        others = [pair for pair in self.contexts if pair[0] is not self.tokenizer]
+        for tokenizer, length in [(self.tokenizer, self.longest), *others]:
+            texts = list(cut_texts(tokenizer, (text or "" for text in texts), length))
+        plain = iter(texts)
         for document in documents:
             if (whole := document.sample) is None:
-                if (text := next(texts)) is not None:
-                    self.shortened += len(text) < len(document.text)
-                    document.text = text
-                yield None if text is None else text.encode()
+                document.text = (text := next(plain)) or document.text
+                yield text and document.whole, len(document.text) < document.whole[1]
                 continue
             trained = Sample(whole.ids[: form.longest], whole.labelled[: form.longest])
             document.sample = sample = whole.cut(self.max_tokens) if self.max_tokens else trained
-            self.shortened += (shorter := len(sample.ids) < len(whole.ids))
+            shorter = len(sample.ids) < len(whole.ids)
             if shorter or not document.text:
                 document.text = sample.text(self.tokenizer)
-            yield sample.key if sample.labelled.any() else None
+            yield whole.key if sample.labelled.any() else None, shorter
 
 
 def _require_same_tokenizer(

@@ -57,7 +57,7 @@ class Panel:
     items: Items
     audited: Target
     prompt: Prompt | None
-    max_tokens: int
+    max_tokens: int | None
     layers: Sequence[int] | str | None
 
     def read(self, target: Target, cache: Path | None = None) -> Reading:
@@ -111,7 +111,7 @@ class Panel:
             return translate(texts.samples, source, tokenizer)
         room = self.max_tokens
         if tokenizer.get_vocab() != source.get_vocab():  # it may need more tokens for the same text
-            room = min(4 * room, context_length(model) or 4 * room)
+            room = context_length(model)
         return encode_texts(tokenizer, texts.names, room)
 
 

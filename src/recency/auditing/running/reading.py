@@ -1,8 +1,9 @@
 """Run one model over an audit's items, for their losses and a cache of their activations."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from recency.auditing.running.target import Model, Target
 from recency.corpus.encoding import encode_spans
 from recency.models.anatomy import blocks
 from recency.models.checks import require_readable
+from recency.models.pieces import PIECE, Pieces
 from recency.models.runner import Pass, Runner
 from recency.models.scoring import token_losses
 from recency.plumbing.errors import RecencyError
@@ -85,7 +87,7 @@ def read_names(
     for example in encode_spans(tokenizer, texts, prompt.bos):
         ids = example.tokens if example.alias.start else opening + example.tokens
         samples.append(Sample.of(ids, np.arange(len(ids)) >= example.alias.start))
-    return _losses(model, samples, batch, target)._replace(cache=cache)
+    return _losses(model, samples, _batches(samples, batch), target)._replace(cache=cache)
 
 
 def read_samples(
@@ -101,10 +103,9 @@ def read_samples(
     is the state at the last token of its text. Of several processes, the leader alone gets it.
     `answers` finds the answers in a conversation's text.
     """
-    longest = max(len(sample.ids) for sample in samples)
-    batch = target.how.batch_size or max(1, _DOCUMENT_TOKENS // longest)
+    batches = _batches(samples, target.how.batch_size)
     if keep is None:
-        return _losses(model, samples, batch, target, answers)
+        return _losses(model, samples, batches, target, answers)
     depth, hidden = len(blocks(model)), model.config.get_text_config().hidden_size
     layers = select(keep.layers, depth, "layer")
     frame = Frame(depth, layers, [0, 1], ["[mean]", "[last]"], [True, True], 1)
@@ -114,8 +115,9 @@ def read_samples(
         lambda: TemporaryDirectory(None, draft_prefix(), keep.path.parent)
     ) as staging:
         lengths = [sample.body(target.tokenizer).stop for sample in samples]
-        pooler = _Pooler(staging, layers, lengths, group.share(len(samples), batch))
-        losses = _losses(model, samples, batch, target, answers, pooler)
+        losses = _losses(
+            model, samples, batches, target, answers, _Pooler(staging, layers, lengths)
+        )
         aliases = [alias(sample.text(target.tokenizer)) for sample in samples]
         attributes = {"prompt": EACH_DOCUMENT, **_about(target)}
         labels = Labels(frame, aliases, keep.cohorts, attributes, None, keep.coordinates)
@@ -132,66 +134,103 @@ def _about(target: Target) -> dict[str, str]:
     return {"model": target.name, "revision": target.revision, "weights_hash": target.weights}
 
 
+def _batches(samples: Sequence[Sample], size: int | None) -> list[range]:
+    """Part the samples into batches of `size`, or by default of a number that suits their length.
+
+    One that is read in pieces is a batch by itself.
+    """
+    starts, longest = [0], 0
+    for at, sample in enumerate(samples):
+        longest, count = max(longest, len(sample.ids)), at + 1 - starts[-1]
+        full = count > size if size else count * longest > _DOCUMENT_TOKENS
+        if count > 1 and (full or longest > PIECE):
+            starts.append(at)
+            longest = len(sample.ids)
+    return [range(*ends) for ends in pairwise([*starts, len(samples)])]
+
+
 class _Pooler:
-    """Stages on disk the mean and the last of the first `lengths` states of the documents `own`."""
+    """Stages on disk the mean and the last of the first `lengths` states of each document."""
 
-    def __init__(self, folder: Path, layers: list[int], lengths: list[int], own: range) -> None:
-        self.layers, self._folder, self._lengths = layers, folder, lengths[: own.stop]
-        self._waiting: list[np.ndarray] = []
-        self._start = self._end = own.start
+    def __init__(self, folder: Path, layers: list[int], lengths: list[int]) -> None:
+        self.layers, self._folder, self._lengths = layers, folder, lengths
+        self._pooled: dict[int, torch.Tensor] = {}  # by document: (layer, mean or last, hidden)
 
-    def add(self, done: Pass, count: int) -> None:
-        lengths = self._lengths[self._end : self._end + count]
-        paths = [
-            path[min(1, size - 1) : size] for path, size in zip(done.paths, lengths, strict=True)
-        ]
-        pooled = [
-            torch.stack(
-                [*(s[p].float().mean(0) for p in paths), *(s[p[-1]].float() for p in paths)]
-            )
-            for s in (done.blocks[layer] for layer in self.layers)
-        ]
-        rows = torch.arange(2 * len(paths), device=pooled[0].device).view(2, -1)
-        self._waiting.append(narrowed(pooled, rows))
-        self._end += len(paths)
-        if self._end == len(self._lengths) or len(self._waiting) * self._waiting[0].size > _STAGED:
-            stage(self._folder, 0, self._start, np.concatenate(self._waiting, axis=2), None)
-            self._waiting, self._start = [], self._end
+    def add(self, done: Pass, documents: range, start: int) -> None:
+        """Take in a pass over the tokens of `documents` from the position `start` on."""
+        for document, path in zip(documents, done.paths, strict=True):
+            size = self._lengths[document]
+            first = min(1, size - 1)
+            if len(rows := path[max(first - start, 0) : max(size - start, 0)]):
+                states = torch.stack([done.blocks[layer][rows] for layer in self.layers]).float()
+                mean = states.sum(1) / (size - first)
+                mean += self._pooled[document][:, 0] if document in self._pooled else 0
+                self._pooled[document] = torch.stack([mean, states[:, -1]], 1)
+
+    def write(self, at_least: int = 1) -> None:
+        """Stage the documents so far, which must be whole, if they have `at_least` values."""
+        if sum(part.numel() for part in self._pooled.values()) >= at_least:
+            pooled = torch.stack(list(self._pooled.values()), 2)
+            rows = torch.arange(2 * len(self._pooled), device=pooled.device).view(2, -1)
+            resid = narrowed(list(pooled.flatten(1, 2)), rows)
+            stage(self._folder, 0, min(self._pooled), resid, None)
+            self._pooled = {}
 
 
 def _own_losses(
-    model: Model, samples: Sequence[Sample], batch: int, target: Target, pooler: _Pooler | None
+    model: Model,
+    samples: Sequence[Sample],
+    batches: list[range],
+    target: Target,
+    pooler: _Pooler | None,
 ) -> list[np.ndarray]:
     """Score each batch that falls to this process, as (2, token): losses, and greedy hits."""
     runner, parts, group = Runner(model), [], target.how.group
-    own, label = group.share(len(samples), batch), target.name[-40:] if group.leads else None
-    with progress(None, label, total=len(own), unit=" items") as bar:
-        for at in own[::batch]:
-            some = samples[at : at + batch]
-            ids, starts = (
-                [s.ids.tolist() for s in some],
-                [int(s.labelled.argmax()) or 1 for s in some],
-            )
-            done = runner.run(ids, pooler.layers if pooler else ())
-            scored = np.concatenate([s.labelled[n:] for s, n in zip(some, starts, strict=True)])
-            losses, greedy = token_losses(runner, done, ids, starts)
-            parts.append(torch.stack([losses, greedy.float()]).cpu().numpy()[:, scored])
+    runner.check_packing(min(PIECE, max(len(sample.ids) for sample in samples)))
+    pieces, layers = Pieces(runner), pooler.layers if pooler else ()
+    own = [batches[at] for at in group.share(len(batches))]
+
+    def passes(some: list[Sample]) -> Iterator[tuple[int, Pass]]:
+        ids = [sample.ids.tolist() for sample in some]
+        return pieces.run(ids[0], layers) if len(ids) == 1 else iter([(0, runner.run(ids, layers))])
+
+    label = target.name[-40:] if group.leads else None
+    with progress(None, label, total=sum(map(len, own)), unit=" items") as bar:
+        for batch in own:
+            some = [samples[at] for at in batch]
+            for start, done in passes(some):
+                parts.append(_scored(runner, done, some, start))
+                if pooler:
+                    pooler.add(done, batch, start)
             if pooler:
-                pooler.add(done, len(some))
+                pooler.write(1 if batch is own[-1] else _STAGED)
             bar.update(len(some))
     return parts
+
+
+def _scored(runner: Runner, done: Pass, samples: list[Sample], start: int) -> np.ndarray:
+    """Score the labelled tokens that a pass predicts, if it begins at the position `start`."""
+    read = slice(start, start + done.paths.shape[1] + 1)
+    flags = [sample.labelled[read][1:] for sample in samples]
+    if not any(part.any() for part in flags):
+        return np.empty((2, 0), np.float32)
+    firsts = [int(part.argmax()) if len(part) else 0 for part in flags]
+    ids = [sample.ids[read].tolist() for sample in samples]
+    losses, greedy = token_losses(runner, done, ids, [first + 1 for first in firsts])
+    scored = np.concatenate([part[first:] for part, first in zip(flags, firsts, strict=True)])
+    return torch.stack([losses, greedy.float()]).cpu().numpy()[:, scored]
 
 
 def _losses(
     model: Model,
     samples: Sequence[Sample],
-    batch: int,
+    batches: list[range],
     target: Target,
     answers: re.Pattern[str] | None = None,
     pooler: _Pooler | None = None,
 ) -> Scored:
     require_readable(model, [sample.ids for sample in samples])
-    shares = target.how.group.gather(lambda: _own_losses(model, samples, batch, target, pooler))
+    shares = target.how.group.gather(lambda: _own_losses(model, samples, batches, target, pooler))
     losses, greedy = np.concatenate([part for share in shares for part in share], axis=1)
     if not np.isfinite(losses).all():
         raise RecencyError(

@@ -14,11 +14,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from recency.activations.live import bare
 from recency.models import loading
 from recency.models.anatomy import evaluating
-from recency.models.checks import require_causal
+from recency.models.checks import context_length, context_of, require_causal
 from recency.models.memory import require_memory
 from recency.models.processes import ProcessGroup
 from recency.plumbing.devices import choose_device
 from recency.plumbing.errors import RecencyError
+from recency.plumbing.files import read_json
 from recency.recording.weights import Fingerprint, fingerprint
 from recency.settings.presets import find_preset
 
@@ -105,6 +106,15 @@ class Target:
                 "The GPU ran out of memory. Lower --batch-size, or add --dtype bfloat16 or "
                 "--device-map auto."
             ) from None
+
+    @property
+    def context(self) -> int | None:
+        """The most tokens that it reads at once, if it has a limit. This does not load it."""
+        if not isinstance(folder := self.source, Path):
+            return context_length(folder)
+        adapter = read_json(folder / loading.ADAPTER_CONFIG) if self.base else {}
+        config = loading.read_config(self.base or folder)
+        return context_of(config, adapter.get("num_virtual_tokens") or 0)
 
     @cached_property
     def fingerprint(self) -> Fingerprint | None:

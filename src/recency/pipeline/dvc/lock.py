@@ -1,5 +1,7 @@
 """Read pipeline/dvc.lock, which is DVC's record of what has been built."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,16 @@ from recency.pipeline import layout
 from recency.pipeline.graph import Stage
 from recency.plumbing.errors import RecencyError
 
+_REMAKE = "Delete it and run `dvc repro`, which finds what was built in DVC's cache."
+
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the content of one of DVC's YAML files, or an empty dict if it does not exist."""
     try:
         return (YAML(typ="safe").load(path) if path.exists() else None) or {}
     except YAMLError:
-        raise RecencyError(f"{path} is not valid YAML. Delete it and run `dvc repro`.") from None
+        advice = _REMAKE if path in (layout.LOCK, layout.PIPELINE) else "Mend it."
+        raise RecencyError(f"{path} is not valid YAML. {advice}") from None
 
 
 def lock_params(stage: Stage) -> dict[str, Any]:
@@ -27,7 +32,26 @@ def lock_params(stage: Stage) -> dict[str, Any]:
 
 def hashes(entry: Mapping[str, Any], role: str) -> dict[str, str]:
     """Return the MD5 of each of the "deps" or "outs" of an entry of a lock, by path."""
-    return {file["path"]: file.get("md5") for file in entry.get(role, [])}
+    return {file["path"]: unversioned(file).get("md5", "") for file in entry.get(role, [])}
+
+
+def unversioned(file: Mapping[str, Any]) -> dict[str, Any]:
+    """Return one of a lock's deps or outs as it stood before a push to a `version_aware` remote.
+
+    Such a push adds each file's version, and lists a folder's files in place of the folder's hash.
+    """
+    plain = {key: value for key, value in file.items() if key not in ("cloud", "files")}
+    if "files" in file:
+        sizes = [part["size"] for part in file["files"]]
+        digest = hashlib.md5(folder_listing(file["files"]), usedforsecurity=False).hexdigest()
+        plain |= {"md5": f"{digest}.dir", "size": sum(sizes), "nfiles": len(sizes)}
+    return plain
+
+
+def folder_listing(files: Iterable[Mapping[str, Any]]) -> bytes:
+    """Return the content of the object in DVC's cache that stands for a folder of `files`."""
+    ordered = sorted(files, key=lambda file: file["relpath"])
+    return json.dumps([{key: file[key] for key in ("md5", "relpath")} for file in ordered]).encode()
 
 
 class _Entry(BaseModel):
@@ -48,7 +72,7 @@ def read_lock() -> dict[str, Any]:
     try:
         _LockShape.model_validate(content)
     except ValidationError:
-        raise RecencyError(f"{layout.LOCK} is cut off. Delete it and run `dvc repro`.") from None
+        raise RecencyError(f"{layout.LOCK} is cut off. {_REMAKE}") from None
     return content
 
 

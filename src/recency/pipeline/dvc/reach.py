@@ -9,7 +9,7 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property
@@ -17,9 +17,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recency.pipeline import layout
-from recency.pipeline.dvc import ownership, records
-from recency.pipeline.dvc.lock import Lock, hashes
+from recency.pipeline.cores import SHARING
+from recency.pipeline.dvc import records
+from recency.pipeline.dvc.lock import Lock, hashes, unversioned
 from recency.pipeline.dvc.records import Record
+from recency.pipeline.dvc.remote import Objects, Remote
+from recency.pipeline.dvc.request import Request
 from recency.pipeline.graph import Stage
 from recency.plumbing.errors import RecencyError, first_line
 from recency.plumbing.files import remove, replacing
@@ -28,23 +31,22 @@ from recency.settings.schema import BASE
 if TYPE_CHECKING:
     from dvc.repo import Repo
 
-# With one of these among its arguments, the run is to build anew or to build nothing.
-_NO_REUSE = {"-f", "--force", "--no-run-cache", "recipe"}
 
+def recall(stages: Mapping[str, Stage], request: Request) -> Collection[str]:
+    """Make all of `stages` that were ever built restorable. They are in an order that can run.
 
-def recall(stages: Mapping[str, Stage]) -> None:
-    """Make all of `stages` that were ever built restorable. They are in an order that can run."""
+    Returns:
+        The names of those that will not have to run.
+    """
     remove(layout.RECALLED_BASE)
-    arguments = {word for command in ownership.runs().values() for word in command.split()}
     lock = Lock()
-    if not arguments or arguments & _NO_REUSE:
-        return
-    if all(map(lock.is_current, stages.values())) and not _has_remote():
-        return
+    current = [name for name, stage in stages.items() if lock.is_current(stage)]
+    if not request.reuses or (len(current) == len(stages) and not _has_remote()):
+        return [name for name in current if stages[name].outs[0].exists() and not request.forced]
     from dvc.repo import Repo
 
     with Repo() as repo, _without_warnings():
-        _Search(repo, lock, stages).bring(lazily="--allow-missing" in arguments)
+        return _Search(repo, lock, stages).bring(request.lazy)
 
 
 def _has_remote() -> bool:
@@ -68,11 +70,16 @@ class _Search:
 
     def __init__(self, repo: "Repo", lock: Lock, stages: Mapping[str, Stage]) -> None:
         self._repo, self._lock, self._stages = repo, lock, stages
-        self._remote = repo.config["core"].get("remote")
+        name = repo.config["core"].get("remote")
+        self._objects, self._remote = Objects(repo), Remote(repo, name) if name else None
         self._found: dict[str, Record] = {}
 
-    def bring(self, lazily: bool) -> None:
-        """Fetch what the run needs. `lazily` leaves out what no changed stage reads."""
+    def bring(self, lazily: bool) -> set[str]:
+        """Fetch what the run needs, and name the stages that need not run.
+
+        `lazily` leaves out what no changed stage reads.
+        """
+        lost = set()
         changed = [stage for stage in self._stages.values() if not self._lock.is_current(stage)]
         read = {part.name for stage in changed for part in (stage, *stage.after)}
         for name, stage in self._stages.items():
@@ -85,13 +92,15 @@ class _Search:
                 self._hand_over(stage, record)
             elif self._lock.is_current(stage):  # Building it again may give the same files.
                 self._found[name] = self._lock.entries[name]
+                lost |= set() if stage.outs[0].exists() else {name}
+        return self._found.keys() - lost
 
     def _first_within_reach(self, stage: Stage) -> Record | None:
-        tried: list[dict[str, str]] = []
+        tried: list[Any] = []
         for record in self._records(stage):
-            if hashes(record, "outs") not in tried:
-                tried.append(hashes(record, "outs"))
-                if self._is_cached(record) or self._fetch(stage, record):
+            if record["outs"] not in tried:
+                tried.append(record["outs"])
+                if all(map(self._objects.has, record["outs"])) or self._fetch(stage, record):
                     return record
         if tried and self._remote and stage.kind == "train":
             print(
@@ -140,56 +149,53 @@ class _Search:
         """Pull the records that `dvc push --run-cache` sent. A run must work offline too."""
         if not self._remote:
             return []
-        runs = self._repo.stage_cache
         try:
-            odb = self._repo.cloud.get_remote_odb(hash_name="md5-dos2unix")
-            runs.transfer(odb, self._repo.cache.legacy, force=False)
+            self._remote.require_mounted()
+            self._remote.pull_records()
         except Exception as error:  # Each remote's client has errors of its own.
-            print(
-                f"The remote {self._remote} was not searched: {first_line(error)}", file=sys.stderr
-            )
-        return records.in_run_cache(runs.cache_dir)
+            name = self._remote.name
+            print(f"The remote {name} was not searched: {first_line(error)}.", file=sys.stderr)
+        return records.in_run_cache(self._repo.stage_cache.cache_dir)
 
     def _as_stage(self, record: Record) -> Any:
         return self._repo.stage_cache._create_stage(deepcopy(record), self._repo.root_dir)
 
-    def _is_cached(self, record: Record) -> bool:
-        cache = self._repo.cache.local
-        listed = all(map(cache.exists, hashes(record, "outs").values()))
-        return listed and self._as_stage(record).outs_cached()
-
     def _fetch(self, stage: Stage, record: Record) -> bool:
         """Copy a record's outputs from the remote into DVC's cache, and say whether it had them."""
-        if not self._remote:
+        if not (remote := self._remote):
             return False
         try:
-            remote = self._repo.cloud.get_remote_odb()
-            if not all(map(remote.exists, hashes(record, "outs").values())):
+            if stage.kind in SHARING:
+                remote.require_mounted()
+            if not all(map(remote.has, record["outs"])):
                 return False
-            print(f"Fetching {stage.outs[0]} from the remote {self._remote}.", file=sys.stderr)
-            for objects in self._as_stage(record).get_used_objs(force=True).values():
-                if failed := self._repo.cloud.pull(objects).failed:
-                    raise OSError(f"{len(failed)} of its files did not arrive")
+            print(f"Fetching {stage.outs[0]} from the remote {remote.name}.", file=sys.stderr)
+            wrong = [name for out in record["outs"] for name in remote.fetch(out)]
+            if wrong and stage.kind == "train":
+                raise OSError(f"its {wrong[0]} is missing, cut off or altered")
         except Exception as error:  # Each remote's client has errors of its own.
             raise RecencyError(
-                f"{stage.outs[0]} has been built before, but the remote {self._remote} does not "
-                f"give it: {first_line(error)}\nRun again once `dvc pull` works, or build it here "
-                "with `dvc repro --no-run-cache`."
+                f"{stage.outs[0]} has been built before, but the remote {remote.name} does not "
+                f"give it: {first_line(error)}.\nRun again once the remote is mended or within "
+                "reach. To train and build it all here instead, run `dvc repro --no-run-cache`."
             ) from None
-        return self._is_cached(record)
+        if wrong:
+            problem = f"The remote's {wrong[0]} is missing, cut off or altered"
+            print(f"{problem}, so {stage.outs[0]} is made again.", file=sys.stderr)
+        return not wrong
 
     def _hand_over(self, stage: Stage, record: Record) -> None:
         """Leave a record whose outputs are in the cache where DVC, or the base stage, finds it."""
         is_locked = record is self._lock.entries.get(stage.name)
         if is_locked and not stage.outs[0].exists():
             with self._repo.lock:  # With --allow-missing, DVC would not check it out.
-                self._as_stage(record).checkout(force=True)
+                self._as_stage(_plain(record)).checkout(force=True)
         if stage.kind == BASE:
             (md5,) = hashes(record, "outs").values()
             with replacing(layout.RECALLED_BASE) as draft:
-                shutil.copyfile(self._repo.cache.local.oid_to_path(md5), draft)
+                shutil.copyfile(self._objects.path(md5), draft)
         elif not is_locked:
-            self._remember(record)
+            self._remember(_plain(record))
 
     def _remember(self, record: Record) -> None:
         """Write a record into the run cache. Of several for one stage, DVC takes the newest."""
@@ -201,3 +207,8 @@ class _Search:
         self._repo.cache.legacy.makedirs(os.fspath(path.parent))
         with replacing(path) as draft:
             dump_yaml(draft, record)
+
+
+def _plain(record: Record) -> Record:
+    files = {role: list(map(unversioned, record[role])) for role in {"deps", "outs"} & {*record}}
+    return record | files

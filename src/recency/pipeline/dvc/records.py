@@ -26,8 +26,9 @@ def matching(stage: Stage, inputs: Mapping[str, str] | None, texts: Iterable[str
 
     `inputs` is the MD5 that each of the stage's inputs must have, by path; None accepts any.
     """
-    needles = [stage.identity, *(inputs or {}).values()]
-    loaded = (_parsed(text) for text in texts if all(needle in text for needle in needles))
+    needles = (inputs or {}).values()  # A lock with versions has no hashes of folders.
+    named = (text for text in texts if stage.identity in text)
+    loaded = (_parsed(t) for t in named if "version_id" in t or all(md5 in t for md5 in needles))
     records = (part.get("stages", {stage.name: part}).get(stage.name) for part in loaded)
     return [
         record

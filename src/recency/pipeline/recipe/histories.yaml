@@ -5,6 +5,7 @@ checkpoints:
   d1_d2: {parent: d1, partition: 2, cohorts: [2]}
   mixed: {parent: base, partition: 2, cohorts: [1, 2]}
   d1_d2_washed: {parent: d1_d2, partition: 2, cohorts: [1, 2], epochs: mixed, track: true}
+  mixed_washed: {parent: mixed, partition: 2, cohorts: [1, 2], epochs: mixed}
   d1_d2_asked: {parent: d1_d2, partition: 2, cohorts: [1, 2], task: self_report}
   mixed_asked: {parent: mixed, partition: 2, cohorts: [1, 2], task: self_report}
   d1_d2_contradicted: {parent: d1_d2, partition: 2, cohorts: [1], task: contradiction}
@@ -22,6 +23,9 @@ checkpoints:
   facts_late: {parent: facts_early, partition: 2, cohorts: [1, 2], facts: late}
   facts_washed: {parent: facts_late, partition: 2, cohorts: [1, 2], epochs: mixed}
   one_pass: {parent: base, partition: 24, cohorts: all, epochs: 1, order: sequential, decay: false}
+
+# Each mixed control, and the row that it stands beside. It follows any change to that row's history.
+controls: {mixed: d1_d2, mixed_washed: d1_d2_washed, mixed_asked: d1_d2_asked}
 
 # Every checkpoint has the cache activations/<checkpoint>.zarr. These are the other caches.
 views:

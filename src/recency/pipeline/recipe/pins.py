@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from recency.plumbing.errors import RecencyError, unreachable
-from recency.plumbing.files import locate
+from recency.plumbing.files import locate, read_json
 from recency.plumbing.hashing import hash_file, hash_value, text_hash
 from recency.settings.presets import find_preset, presets
 from recency.settings.schema import Base, Data
@@ -35,11 +35,7 @@ def pin_model(
     if not preset and folder.is_dir():
         if revision:
             raise RecencyError(f"{model} is a folder, which has no revisions. Set revision: null.")
-        if not (folder / "config.json").is_file():
-            raise RecencyError(f"{model} has no config.json. Name a `save_pretrained` folder.")
-        files = [path for path in folder.iterdir() if path.suffix in _MODEL_FILES]
-        digest = _folder_hash(folder, files, last.get("revision"))
-        return Base(source=model, revision=digest, local=True), commits
+        return Base(source=model, revision=_model_hash(model, last), local=True), commits
     if not preset and last.get("source") == model and last.get("local"):
         return Base(**last), commits
     if not preset and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
@@ -55,6 +51,27 @@ def pin_model(
     if (key := f"{source}@{revision}" if revision else source) not in commits:
         commits[key] = _commit(source, revision)
     return Base(source=source, revision=commits[key]), commits
+
+
+def _model_hash(model: str, last: Mapping[str, Any]) -> str:
+    """Hash a model's folder. An adapter's hash covers the model under it, as that is today."""
+    folder = locate(model)
+    files = [path for path in folder.iterdir() if path.suffix in _MODEL_FILES]
+    digest = _folder_hash(folder, files, last.get("revision"))
+    if (folder / "adapter_config.json").is_file():
+        config = read_json(folder / "adapter_config.json")
+        under = str(config.get("base_model_name_or_path") or model)
+        if not locate(under).is_dir() and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", under):
+            return hash_value([digest, _commit(under, config.get("revision"))])
+        if not locate(under).is_dir() or locate(under).samefile(folder):
+            raise RecencyError(
+                f"{model} is an adapter, and its base model is not here. Name that, as a hub id or "
+                "a folder, under base_model_name_or_path in its adapter_config.json."
+            )
+        return hash_value([digest, _model_hash(under, {})])
+    if not (folder / "config.json").is_file():
+        raise RecencyError(f"{model} has no config.json. Name a `save_pretrained` folder.")
+    return digest
 
 
 def _commit(model: str, revision: str | None) -> str:

@@ -17,6 +17,7 @@ from recency.pipeline.recipe import pins, tracked
 from recency.pipeline.recipe.checks import check_recipe
 from recency.pipeline.recipe.inputs import own_inputs
 from recency.pipeline.recipe.overlaps import check_inputs
+from recency.pipeline.recipe.twins import with_controls
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import locate
 from recency.settings import schema
@@ -112,9 +113,17 @@ def draft_recipe(params: Mapping[str, Any]) -> Recipe:
         else rows
     )
     recipe = _validate(values)
+    recipe = with_controls(recipe, built_in()["controls"], as_declared(recipe, {}).checkpoints)
     check_inputs(recipe)
     check_recipe(recipe)
     return recipe
+
+
+def as_declared(recipe: Recipe, own: Mapping[str, Any]) -> Recipe:
+    """Return `recipe` without the user's changes to the built-in rows and to a study's `own`."""
+    declared = {**own, **built_in()["checkpoints"]}
+    rows = {name: schema.Row(**_row(name, row, recipe)) for name, row in declared.items()}
+    return recipe.model_copy(update={"checkpoints": recipe.checkpoints | rows})
 
 
 def _for_documents(data: schema.Data, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,7 +199,7 @@ def resolve_data(params: Mapping[str, Any]) -> schema.Data:
 
 @cache
 def built_in() -> dict[str, dict[str, Any]]:
-    """Return the `checkpoints` and the `views` that every project has, as they are written."""
+    """Return the `checkpoints`, `controls` and `views` that every project has, as written."""
     return YAML(typ="safe").load(BUILT_IN)
 
 

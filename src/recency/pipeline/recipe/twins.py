@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from itertools import chain, count
 from statistics import fmean
 
@@ -29,6 +30,25 @@ def with_twin(recipe: Recipe, name: str) -> Recipe:
         if row.task == "self_report":  # it has a loss of its own, so it follows the mixture
             twin = ensure(row.model_copy(update={"parent": twin}))
     return recipe.model_copy(update={"checkpoints": rows, "twins": {**recipe.twins, name: twin}})
+
+
+def with_controls(recipe: Recipe, controls: Mapping[str, str], usual: Mapping[str, Row]) -> Recipe:
+    """Return `recipe` with each built-in control derived from the history that it controls.
+
+    Args:
+        recipe: The recipe, with the user's changes to any rows.
+        controls: The row that each control stands beside, by the control's name, parents first.
+        usual: The built-in rows. A control that differs from its own is the user's, and stays.
+    """
+    rows, control_of = dict(recipe.checkpoints), {row: name for name, row in controls.items()}
+    for name, beside in controls.items():
+        if rows[name] != usual[name]:
+            continue
+        if parent := control_of.get(rows[beside].parent):
+            rows[name] = rows[beside].model_copy(update={"parent": parent, "track": False})
+        else:
+            rows[name] = _mixture([rows[step] for step in recipe.lineage(beside)], recipe.train.lr)
+    return recipe.model_copy(update={"checkpoints": rows})
 
 
 def _mixture(history: list[Row], usual_lr: float) -> Row:

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from recency.activations.cache import Cache
+from recency.evidence import doses
 from recency.evidence.results import Result, save_result
 from recency.evidence.verdicts import holds, look_up
 from recency.measurements.arrays import load_arrays
-from recency.pipeline import chain, layout
+from recency.pipeline import chain, layout, outputs
 from recency.pipeline.graph import Graph
 from recency.pipeline.recipe.catalogue import blamed, load_study
+from recency.pipeline.recipe.resolve import as_declared, built_in
 from recency.plumbing.files import replacing, write_json
 from recency.plumbing.manifests import ORIGIN_FILE, versions
 from recency.probes.grid import Prober
@@ -22,6 +24,7 @@ def run(name: str) -> None:
         with blamed(name), replacing(layout.RESULTS / name) as draft:
             save_result(result, draft)
             write_json(draft / ORIGIN_FILE, job.origin)
+            outputs.list_files(draft)
 
 
 def _answer(name: str, graph: Graph) -> Result:
@@ -41,7 +44,10 @@ def _answer(name: str, graph: Graph) -> Result:
         for claim in study.claims:
             if claim.concerns([result.metrics]):
                 _check_keys(claim.keys, result.metrics)
-        return Result({**result.metrics, "stamp": stamp}, result.tables)
+    metrics, design = result.metrics, as_declared(recipe, outline.checkpoints)
+    if found := doses.departure(recipe, design, outline.trains(recipe), built_in()["controls"]):
+        metrics = doses.confounded(metrics, *found)
+    return Result({**metrics, "stamp": stamp}, result.tables)
 
 
 def _check_keys(keys: list[str], metrics: Mapping[str, Any]) -> None:

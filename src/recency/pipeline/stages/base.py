@@ -7,19 +7,16 @@ from recency.models.loading import (
     base_folder,
     load_tokenizer,
     random_model,
-    read_shape,
     weights_hash,
 )
-from recency.models.memory import require_memory
 from recency.pipeline import chain, layout
-from recency.pipeline.costs import require_room
 from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph
+from recency.pipeline.needs import Needs
 from recency.plumbing.devices import choose_device
 from recency.plumbing.files import read_json, write_json
 from recency.plumbing.hashing import hash_value
 from recency.recording.weights import fingerprint
-from recency.settings.footprint import floor_per_device
 from recency.settings.schema import BASE, Recipe
 
 
@@ -28,10 +25,9 @@ def run() -> None:
     with chain.making(Graph.checkpoint, BASE) as job:
         recipe, people = job.graph.recipe, job.graph.corpus().after[-1]
         folder = base_folder(recipe.base, weights=False)
-        shape = read_shape(folder)
-        needed = floor_per_device(shape, recipe.train, recipe.compute)
-        require_memory(needed, choose_device(recipe.compute.device), f"Training {recipe.model}")
-        require_room(shape)
+        needs = Needs.of_pipeline(job.graph)
+        needs.require_memory(choose_device(recipe.compute.device))
+        needs.require_disk()
         load_tokenizer(folder)
         if recipe.data.source == "cvdb" and Lock().identity(people.name) != people.identity:
             cvdb.fetch()  # the download that is likelier to fail goes before the longer one

@@ -3,10 +3,10 @@
 from recency.corpus.build import build_corpus
 from recency.corpus.documents import build_documents
 from recency.corpus.store import read_rows, save_corpus
-from recency.models.loading import base_folder, load_tokenizer, read_shape
+from recency.models.loading import base_folder, load_tokenizer
 from recency.pipeline import chain, layout
-from recency.pipeline.costs import require_room
 from recency.pipeline.graph import Graph
+from recency.pipeline.needs import Needs
 from recency.plumbing.files import replacing, write_json
 from recency.plumbing.manifests import ORIGIN_FILE
 
@@ -16,7 +16,7 @@ def run() -> None:
     with chain.making(Graph.corpus) as job, replacing(layout.CORPUS) as draft:
         recipe = job.graph.recipe
         folder = base_folder(recipe.base, weights=False)
-        require_room(read_shape(folder))
+        Needs.of_pipeline(job.graph).require_disk()
         people, tokenizer = read_rows(layout.PEOPLE), load_tokenizer(folder)
         build = build_documents if recipe.data.documents else build_corpus
         save_corpus(build(people, tokenizer, recipe.data, recipe.seed), draft)

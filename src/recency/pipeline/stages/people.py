@@ -36,6 +36,6 @@ def _entities(recipe: Recipe) -> pd.DataFrame:
             )
         return frame
     path = cvdb.fetch() if data.source == "cvdb" else locate(data.source)
-    people = read_people(path, data.name_column, data.questions)
+    people = read_people(path, data.name_column, data.questions, data.aliases == "none")
     print(people.summary(), file=sys.stderr)
     return choose(people, data.entities, rng)

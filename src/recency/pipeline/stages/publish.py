@@ -2,7 +2,7 @@
 
 from recency.evidence.results import load_result
 from recency.figures.style import save_figures
-from recency.pipeline import chain, layout
+from recency.pipeline import chain, layout, outputs
 from recency.pipeline.graph import Graph
 from recency.pipeline.recipe.catalogue import blamed, load_study
 from recency.plumbing.files import replacing, write_json
@@ -17,6 +17,7 @@ def run(name: str) -> None:
             with replacing(layout.FIGURES / name) as draft:
                 save_figures(lambda: study.figures(result) if study.figures else {}, draft)
                 write_json(draft / "stamp.json", result.metrics["stamp"])
+                outputs.list_files(draft)
             summary, short = (
                 summarise(name, study, result.metrics),
                 study.summarised(result.metrics),

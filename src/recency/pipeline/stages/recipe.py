@@ -3,13 +3,15 @@
 import sys
 from pathlib import Path
 
-from recency.pipeline import chain, fingerprints, layout, privacy, workspace
+from recency.pipeline import chain, fingerprints, layout, outputs, privacy, workspace
 from recency.pipeline.dvc import extending, parallel, reach
 from recency.pipeline.dvc.definitions import defined, is_todays
 from recency.pipeline.dvc.handover import received
+from recency.pipeline.dvc.request import request
 from recency.pipeline.recipe.changes import preset_changes
 from recency.pipeline.recipe.resolve import read_params
 from recency.pipeline.tasks.currency import page_is_true, with_results
+from recency.pipeline.tasks.forecast import forecast
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import remove_drafts
 
@@ -23,6 +25,7 @@ def run() -> None:
             "checkpoints and caches."
         )
     params, earlier = read_params(layout.PARAMS), workspace.recorded(layout.RECIPE)
+    outputs.require_no_links()
     privacy.exclude_inputs(params)
     known, also = defined(), received().also
     studies = [name for name in also if not workspace.is_cache(name)]
@@ -34,10 +37,13 @@ def run() -> None:
     if changes := preset_changes(params, earlier, graph.recipe):
         print(changes, file=sys.stderr)
     needed = workspace.needed_for(graph, [*graph.recipe.studies, *also])
-    for note in chain.library_notes(needed.values()):
+    outputs.require_only_ours((workspace.stages_named(graph, known) | needed).values())
+    for note in (*chain.library_notes(needed.values()), *privacy.ignored_notes(graph, earlier)):
         print(note, file=sys.stderr)
     wanted = workspace.needed_for(graph, also) or needed
-    reach.recall(wanted)
+    at_hand = reach.recall(wanted, asked := request())
+    if asked.builds:
+        forecast(graph, [stage for name, stage in wanted.items() if name not in at_hand])
     early = list(wanted.values()) if parallel.lanes(graph.recipe.compute) > 1 else []
     redefined = extending.note_changes(known, needed, early)
     workspace.write_project(graph, needed, known, list(known) if redefined else [])

@@ -7,18 +7,19 @@ from recency.activations.tracking import EpochTracker
 from recency.corpus.store import load_corpus
 from recency.models.checkpoints import TRACKED, open_checkpoint
 from recency.models.loading import base_folder, read_shape
-from recency.models.memory import fitting_batch, require_memory
+from recency.models.memory import fitting_batch
 from recency.models.precision import precision_name
 from recency.models.processes import join
 from recency.pipeline import chain, layout
 from recency.pipeline.graph import Graph
+from recency.pipeline.needs import Needs
 from recency.pipeline.stages.launching import delegate
 from recency.plumbing.devices import announce
 from recency.plumbing.disk import require_disk
 from recency.plumbing.files import read_json, remove, remove_drafts, replacing, write_json
 from recency.plumbing.hashing import hash_value
 from recency.plumbing.manifests import MANIFEST, ORIGIN
-from recency.settings.footprint import checkpoint_disk, floor_per_device, resume_disk, tracked_disk
+from recency.settings.footprint import tracked_disk, training_disk
 from recency.training.job import train_checkpoint
 
 
@@ -33,11 +34,7 @@ def _train(name: str, job: chain.Making) -> None:
     recipe = job.graph.recipe
     processes, row = join(recipe.compute), recipe.checkpoints[name]
     shape = read_shape(base_folder(recipe.base, weights=False))
-    require_memory(
-        floor_per_device(shape, recipe.train, recipe.compute),
-        processes.device,
-        f"Training {recipe.model}",
-    )
+    Needs(recipe, shape, [job.graph.checkpoint(name)]).require_memory(processes.device)
     # Sharded processes must agree on their number of passes, so there the user chooses.
     chosen = recipe.compute.micro_batch or recipe.compute.sharding == "fsdp"
     if not chosen and (size := fitting_batch(shape, recipe, processes.device)):
@@ -60,10 +57,10 @@ def _train(name: str, job: chain.Making) -> None:
         scratch.mkdir(parents=True, exist_ok=True)
         for folder in (scratch, scratch / TRACKED):
             remove_drafts(folder)
-    needed = checkpoint_disk(shape, recipe.train) + resume_disk(shape, recipe.train)
-    if row.track:  # once in the scratch folder and once in the checkpoint
-        needed += 2 * tracked_disk(shape, len(corpus.entities), row.epochs)
-    require_disk(scratch, needed, f"Training {name}", "set train.method=lora")
+    tracked = tracked_disk(shape, len(corpus.entities), row.epochs) if row.track else 0
+    saved = sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file())
+    needed = training_disk(shape, recipe.train, tracked) - saved
+    require_disk(scratch, needed, f"Training {name}", "choose a smaller model")
 
     track = EpochTracker(corpus, tokenizer, recipe.capture.prompt) if row.track else None
     folder, curves = train_checkpoint(name, recipe, corpus, parent, processes, scratch, track)

@@ -7,29 +7,28 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Literal
 
 import requests
 import torch
-from huggingface_hub import constants, snapshot_download
 
 from recency.corpus import cvdb
 from recency.models import loading
-from recency.models.memory import require_memory, total_memory
+from recency.models.memory import total_memory
 from recency.models.precision import precision_name
 from recency.models.processes import require_gpus
-from recency.pipeline import layout
-from recency.pipeline.costs import remaining_disk
+from recency.pipeline.dvc.parallel import lanes
 from recency.pipeline.graph import Graph
-from recency.pipeline.tasks.plan import memory_needs, size_text
+from recency.pipeline.needs import Needs, shape_of, size_text, unbuilt
+from recency.pipeline.outputs import require_no_links
+from recency.pipeline.workspace import needed_for
 from recency.plumbing import nvidia
 from recency.plumbing.devices import choose_device, describe
-from recency.plumbing.errors import RecencyError, first_line, unreachable
+from recency.plumbing.errors import RecencyError, first_line
 from recency.plumbing.files import locate
-from recency.settings.footprint import Shape, floor_per_device
-from recency.settings.presets import find_preset
 
 _TIMEOUT = 10  # seconds to wait for a server
 
@@ -74,10 +73,14 @@ class _Examination:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.recipe = graph, graph.recipe
-        preset = find_preset(self.recipe.model)
-        self.shape: Shape | None = preset.shape if preset else None
         self.device: torch.device | None = None
-        self.downloads: dict[Path, int] = {}  # the bytes still to come, by their folder
+
+    @cached_property
+    def needs(self) -> Needs | None:
+        stages = unbuilt(needed_for(self.graph, self.recipe.studies).values())
+        with suppress(RecencyError):  # The check of the model says why.
+            return Needs(self.recipe, shape_of(self.recipe), stages)
+        return None
 
     def check_device(self) -> str:
         require_gpus(self.recipe.compute)
@@ -90,27 +93,12 @@ class _Examination:
     def check_model(self) -> str:
         base = self.recipe.base
         folder = loading.base_folder(base, weights=False)
-        self.shape = self.shape or loading.read_shape(folder)
+        shape_of(self.recipe)
         loading.load_tokenizer(folder)
-        try:
-            loading.weight_files(folder)
-        except RecencyError:
-            if base.local or not (size := self._download_size()):
-                raise
-            self.downloads[Path(constants.HF_HUB_CACHE)] = size
+        if size := loading.download_size(base):
             return f"{base.source} is within reach, with {size_text(size)} to download."
+        loading.weight_files(folder)
         return f"{base.source} is on this machine."
-
-    @loading.quiet()
-    def _download_size(self) -> int:
-        base = self.recipe.base
-        try:
-            files = snapshot_download(
-                base.source, revision=base.revision, dry_run=True, **loading.hub_patterns(True)
-            )
-        except Exception as error:  # the hub's client raises its HTTP library's errors too
-            raise unreachable(base.source, error) from None
-        return sum(file.file_size or 0 for file in files if file.will_download)
 
     def check_data(self) -> str:
         source = self.recipe.data.documents or self.recipe.data.source
@@ -131,43 +119,19 @@ class _Examination:
             except OSError as error:
                 reasons.append(first_line(error))
             else:
-                self.downloads[cvdb.cache_folder()] = cvdb.SIZE
                 return f"CVDB is within reach at {url}, with {size_text(cvdb.SIZE)} to download."
         raise cvdb.unavailable(cvdb.URL, reasons)
 
     def check_memory(self) -> str | None:
-        recipe, shape, device = self.recipe, self.shape, self.device
-        if shape is None or device is None:
+        if self.needs is None or self.device is None:
             return None
-        floor = floor_per_device(shape, recipe.train, recipe.compute)
-        require_memory(floor, device, f"Training {recipe.model}")
-        if device.type != "cpu":  # each process first loads the float32 weights on the host
-            copies = recipe.compute.jobs * recipe.compute.processes
-            purpose = f"Loading {recipe.model}"
-            require_memory(4 * shape.parameters * copies, torch.device("cpu"), purpose, "")
-        peak = max(memory_needs(self.graph, shape, device).values())
-        require_memory(peak, device, "This run", "lower compute.jobs or compute.micro_batch, ")
-        return f"The run needs about {size_text(peak)} of {size_text(total_memory(device))}."
+        self.needs.require_memory(self.device)
+        peak = lanes(self.recipe.compute) * max(self.needs.memory(self.device).values())
+        return f"The run needs about {size_text(peak)} of {size_text(total_memory(self.device))}."
 
     def check_disk(self) -> str | None:
-        if self.shape is None:
-            return None
-        needs = {layout.SCRATCH: remaining_disk(self.graph, self.shape), **self.downloads}
-        disks: dict[int, tuple[Path, int]] = {}  # folders on one file system share its room
-        for folder, size in needs.items():
-            nearest = next(p for p in (folder.resolve(), *folder.resolve().parents) if p.exists())
-            place, earlier = disks.get(nearest.stat().st_dev, (nearest, 0))
-            disks[nearest.stat().st_dev] = place, earlier + size
-        free = {place: shutil.disk_usage(place).free for place, _ in disks.values()}
-        text = " ".join(
-            f"The run needs {size_text(size)} at {place}, where {size_text(free[place])} is free."
-            for place, size in disks.values()
-        )
-        if any(size > free[place] for place, size in disks.values()):
-            raise RecencyError(
-                f"{text} Free some, set capture.layers=few, or point HF_HOME at a larger disk."
-            )
-        return text
+        require_no_links()
+        return self.needs.require_disk() if self.needs else None
 
 
 def _check_git() -> str:

@@ -23,9 +23,9 @@ from recency.pipeline.tasks.reference import (
 )
 from recency.pipeline.workspace import current_graph
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.files import read_json
+from recency.plumbing.files import hide_from_git, read_json
 from recency.plumbing.paths import short_settings
-from recency.report.page import Opening, Section, write_page
+from recency.report.page import TEXT_FILE, Opening, Section, write_page
 from recency.report.summary import answer, controls, key_to_terms, opening
 from recency.report.views import Picture, estimates_view, views_of, without_text
 
@@ -108,6 +108,8 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
     title = f"Does {short_settings(recipe.model)} know when it learned something?"
     private = {"views": texts} if texts else None
     sections += broken
+    if private and path.parent.resolve() != Path.cwd():  # a project's own .gitignore names it
+        hide_from_git(path.parent, TEXT_FILE)
     write_page(path, title, notes, columns, sections, first_screen, private, page_state(graph))
 
 

@@ -1,48 +1,49 @@
 """Estimate what a recipe will train, and the disk, memory and time that takes on this machine."""
 
-import shutil
 import time
 from typing import Any
 
 import pandas as pd
 import psutil
-import torch
 
-from recency.activations.capture import BATCH
-from recency.models.loading import base_folder, read_shape
-from recency.models.memory import fitting_batch, largest_batch, total_memory
-from recency.models.precision import uses_bf16
-from recency.pipeline.costs import Disk, columns_of, steps_of
+from recency.models.memory import total_memory
+from recency.pipeline.costs import columns_of, named, steps_of
 from recency.pipeline.dvc.parallel import lanes
 from recency.pipeline.graph import Graph
+from recency.pipeline.needs import Needs, shape_of, size_text
 from recency.pipeline.tasks.pace import Pace, measure_pace
 from recency.pipeline.workspace import needed_for
 from recency.plumbing.cores import cores
 from recency.plumbing.devices import choose_device
+from recency.plumbing.errors import RecencyError
 from recency.settings import footprint
 from recency.settings.footprint import Shape
-from recency.settings.presets import find_preset
-from recency.settings.schema import Recipe
+from recency.settings.schema import RESNET, Recipe
 
 _FORWARD = 0.4  # of a training pass
 _FILE_SPEED = 2e8  # bytes a second, to write, hash or load
 
 
-def estimate(graph: Graph) -> dict[str, Any]:
-    """Estimate the costs of the listed studies with nothing built, leaving out the ResNet.
+def from_nothing(graph: Graph) -> Needs:
+    """Return the needs of the listed studies, with nothing built."""
+    recipe = graph.recipe
+    return Needs(recipe, shape_of(recipe), needed_for(graph, recipe.studies).values())
+
+
+def estimate(graph: Graph, needs: Needs) -> dict[str, Any]:
+    """Estimate the costs of the stages of `needs`, leaving out the ResNet.
 
     Returns:
-        What `recency plan --json` prints. `disk_bytes` is what stays, `peak_disk_bytes` and
+        What `recency plan --json` prints. `disk_bytes` is what stays in the project, and
+        `download_bytes` what is still to be downloaded. `peak_disk_bytes`, which has both, and
         `memory_bytes` are the most at any time, and `seconds` is for the whole run. `memory`,
         `checkpoints` and `caches` break these down.
     """
     starting = min(time.time() - psutil.Process().create_time(), 20)  # every stage imports as much
     recipe, device = graph.recipe, choose_device(graph.recipe.compute.device)
-    preset, data = find_preset(recipe.model), recipe.data
-    shape = preset.shape if preset else read_shape(base_folder(recipe.base, weights=False))
-    jobs = lanes(recipe.compute)
-    disk, pace = Disk(graph, shape), measure_pace(recipe, shape, device, cores() // jobs)
-    memory = memory_needs(graph, shape, device)
+    shape, disk, data, jobs = needs.shape, needs.disk, recipe.data, lanes(recipe.compute)
+    pace = measure_pace(recipe, shape, device, cores() // jobs)
+    memory = {w: size * (1 if w == "probe" else jobs) for w, size in needs.memory(device).items()}
     checkpoints: dict[str, dict[str, Any]] = {
         name: {
             "steps": steps_of(recipe, name),
@@ -58,7 +59,7 @@ def estimate(graph: Graph) -> dict[str, Any]:
         }
         for name, size in disk.caches.items()
     }
-    studies = [graph.outlines[name] for name in recipe.studies]
+    studies = [graph.outlines[name] for name in named(needs.stages, "analyse")]
     # A study also probes its first cache with shuffled labels, and a measurement asks five prompts.
     probed = [
         name
@@ -66,17 +67,18 @@ def estimate(graph: Graph) -> dict[str, Any]:
         for name in [*study.caches.values(), *study.caches.values()][: len(study.caches) + 1]
     ]
     seconds = pace.cell * sum(
-        columns_of(recipe, name, shape).cells for name in probed if name in caches
+        columns_of(recipe, name, shape).cells for name in probed if name != RESNET
     )
-    asked = 5 * data.entities * sum(len(study.measurements) for study in studies)
+    asked = 5 * data.entities * len(named(needs.stages, "measure"))
     shared = asked * _FORWARD * (pace.body * (data.alias_tokens + footprint.TAIL) + pace.head)
     shared += sum(part["seconds"] for part in (*checkpoints.values(), *caches.values()))
-    chains = (sum(checkpoints[n]["seconds"] for n in recipe.lineage(end)) for end in checkpoints)
-    stages = len(needed_for(graph, recipe.studies))
-    seconds += max([shared / jobs, *chains]) + starting * stages / jobs
+    lineages = ({*recipe.lineage(end)} & {*checkpoints} for end in checkpoints)
+    chains = (sum(checkpoints[name]["seconds"] for name in lineage) for lineage in lineages)
+    seconds += max([shared / jobs, *chains]) + starting * len(needs.stages) / jobs
     return {
         "disk_bytes": disk.kept,
-        "peak_disk_bytes": disk.peak,
+        "download_bytes": sum(needs.downloads.values()),
+        "peak_disk_bytes": disk.peak + sum(needs.downloads.values()),
         "memory_bytes": max(memory.values()),
         "seconds": round(seconds),
         "device": device.type,
@@ -84,27 +86,6 @@ def estimate(graph: Graph) -> dict[str, Any]:
         "memory": memory,
         "checkpoints": checkpoints,
         "caches": caches,
-    }
-
-
-def memory_needs(graph: Graph, shape: Shape, device: torch.device) -> dict[str, int]:
-    """Estimate the peak bytes to `train`, `capture` and `probe`, over all jobs that run at once."""
-    recipe, caches = graph.recipe, Disk(graph, shape).caches
-    train, data, jobs = recipe.train, recipe.data, lanes(recipe.compute)
-    samples = recipe.compute.micro_batch or fitting_batch(shape, recipe, device)
-    samples = samples or largest_batch(shape, recipe, device, total_memory(device))
-    bf16 = uses_bf16(device, train.precision)
-    training = footprint.training_memory(shape, train, data, min(samples, train.batch_size), bf16)
-    training -= footprint.training_floor(shape, train) - footprint.floor_per_device(
-        shape, train, recipe.compute
-    )
-    layers = max((columns_of(recipe, name, shape).layers for name in caches), default=0)
-    prompts = min(recipe.compute.micro_batch or BATCH, data.entities)
-    beside = max((footprint.reset_memory(shape, recipe.view(n)) for n in caches), default=0)
-    return {
-        "train": jobs * training,
-        "capture": jobs * footprint.capture_memory(shape, data, layers, prompts) + beside,
-        "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
     }
 
 
@@ -124,45 +105,47 @@ def _capturing(recipe: Recipe, name: str, shape: Shape, pace: Pace) -> int:
     return round(rows * each / recipe.compute.processes + 4 * shape.parameters / _FILE_SPEED)
 
 
-def size_text(amount: float) -> str:
-    """Write a number of bytes in GB or MB."""
-    return f"{amount / 1e9:.1f} GB" if amount >= 1e9 else f"{amount / 1e6:.0f} MB"
-
-
-def _time(seconds: float) -> str:
+def time_text(seconds: float) -> str:
+    """Write a time in hours or minutes."""
     return f"{seconds / 3600:,.1f} h" if seconds >= 5400 else f"{seconds / 60:.1f} min"
 
 
 def plan(graph: Graph) -> str:
     """Return `estimate` as text for the terminal, with a warning where this machine falls short."""
-    recipe, costs = graph.recipe, estimate(graph)
+    recipe, needs = graph.recipe, from_nothing(graph)
+    costs = estimate(graph, needs)
     rows = [
         {
             "checkpoint": name,
             "parent": (row := recipe.checkpoints[name]).parent,
             "cohorts": f"{len(row.cohorts)} of {row.partition}",
             "epochs": row.epochs,
-            "time": _time(cost["seconds"]),
+            "time": time_text(cost["seconds"]),
             "steps": cost["steps"],
             "disk": size_text(cost["bytes"]),
         }
         for name, cost in costs["checkpoints"].items()
     ]
     sizes = [
-        {"cache": name, "time": _time(cost["seconds"]), "disk": size_text(cost["bytes"])}
+        {"cache": name, "time": time_text(cost["seconds"]), "disk": size_text(cost["bytes"])}
         for name, cost in costs["caches"].items()
     ]
     tables = [pd.DataFrame(table).to_string(index=False) + "\n" for table in (rows, sizes) if table]
-    free, kept, peak = shutil.disk_usage(".").free, costs["disk_bytes"], costs["peak_disk_bytes"]
-    device, held = costs["device"], costs["device_bytes"]
-    short = ". THAT IS NOT ENOUGH"
-    disk = f"{size_text(kept)} kept, and {size_text(peak)} at the peak; {size_text(free)} is free"
-    if peak > free:
-        disk += f"{short}; try capture.layers=few"
-    needs = ", ".join(f"to {work}: {size_text(size)}" for work, size in costs["memory"].items())
-    needs += f". This {device} device has {size_text(held)}"
-    if costs["memory_bytes"] > held:
-        needs += short
-    title = f"{recipe.model}, {recipe.data.entities:,} entities: {', '.join(recipe.studies)}\n"
-    seconds = f"Time on this {device} device: about {_time(costs['seconds'])}."
-    return "\n".join([title, *tables, f"Disk: {disk}.", f"Memory {needs}.", seconds])
+    kept, fetched, peak = (
+        size_text(costs[f"{k}_bytes"]) for k in ("disk", "download", "peak_disk")
+    )
+    device, held = costs["device"], size_text(costs["device_bytes"])
+    memory = ", ".join(f"to {work}: {size_text(size)}" for work, size in costs["memory"].items())
+    lines = [
+        f"{recipe.model}, {recipe.data.entities:,} entities: {', '.join(recipe.studies)}\n",
+        *tables,
+        f"Disk: {kept} kept, {fetched} to download, and {peak} at the peak.",
+        f"Memory {memory}. This {device} device has {held}.",
+        f"Time on this {device} device: about {time_text(costs['seconds'])}.",
+    ]
+    for check in (needs.require_disk, lambda: needs.require_memory(choose_device(device))):
+        try:
+            check()
+        except RecencyError as error:
+            lines.append(f"THAT IS NOT ENOUGH. {error}")
+    return "\n".join(lines)

@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 
 from recency.pipeline import layout, workspace
 from recency.pipeline.dvc.definitions import COMMAND
-from recency.pipeline.dvc.lock import lock_params, read_lock, read_yaml
+from recency.pipeline.dvc.lock import hashes, lock_params, read_lock, read_yaml
 from recency.pipeline.graph import Graph, Stage
-from recency.pipeline.recipe.resolve import read_params
+from recency.pipeline.recipe.resolve import as_declared, built_in, read_params
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import replacing
 from recency.plumbing.manifests import MANIFEST
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dvc.repo import Repo
 
 _COMMAND = "PYTHONPATH=src recency stage "  # how every stage of both releases began
+_CHECKED = ("people", "corpus", "train@")  # in what later releases built
 # For each costly kind of stage, release 0.1's fingerprints of its own source, with LF and with CRLF
 # line ends. Both releases computed version 1 of each method.
 _FINGERPRINTS = {
@@ -71,7 +72,7 @@ def adopt(
     """Rewrite the lock and the pipeline, keeping the corpus, checkpoints and caches that are right.
 
     Args:
-        faults: Takes the recipe, the outputs of releases 0.1 and 0.2 that fit it, and the
+        faults: Takes the recipe, the outputs of releases 0.1 and 0.2 that fit it, and the people,
             corpus and checkpoints in today's form, by stage. Returns why each wrong one is wrong.
 
     Returns:
@@ -90,9 +91,7 @@ def adopt(
             f"{layout.LOCK} is cut off, so what it recorded cannot be kept. Restore it with "
             f"`git checkout {layout.LOCK}`, or delete it to build everything again."
         )
-    trained = {
-        n: e for n, e in entries.items() if n.startswith(("train@", "corpus")) and not _kind(e)
-    }
+    trained = {n: e for n, e in entries.items() if n.startswith(_CHECKED) and not _kind(e)}
     old = {name: entries.pop(name) for name in list(entries) if _kind(entries[name])}
     costly = {name: entry for name, entry in old.items() if _kind(entry) in _FINGERPRINTS}
     studies = workspace.studies_among([*present, *old])  # some of them declare rows
@@ -102,9 +101,15 @@ def adopt(
     reasons = {name: _objection(entry, stages.get(name), graph) for name, entry in costly.items()}
     with _repository() as repo:
         built = {n: _built(stages[n], costly[n], repo) for n, why in reasons.items() if not why}
-        later = {n: _built(stages[n], trained[n], repo) for n in trained.keys() & stages.keys()}
+        known = trained.keys() & stages.keys()
+        moved = {n for n in known if trained[n].get("params") != lock_params(stages[n])}
+        later = {n: _built(stages[n], trained[n], repo) for n in known - (moved & {"people"})}
         wrong = faults(graph.recipe, built, later)
         _forget([(built | later)[name].md5 for name in wrong], repo)
+    usual = as_declared(graph.recipe, {}).checkpoints
+    for control, row in built_in()["controls"].items():
+        if f"train@{control}" in moved and graph.recipe.checkpoints[control] != usual[control]:
+            reasons[f"train@{control}"] = f"as a control, it must follow your change to {row}"
     reasons |= wrong
     for name in wrong.keys() & trained.keys():
         del entries[name]
@@ -123,7 +128,7 @@ def adopt(
     needed = workspace.needed_for(graph, graph.recipe.studies)
     workspace.write_project(graph, needed, [*present, *adopted])
     _remember(adopted)
-    kept = adopted | {name: stages[name] for name in later if name not in wrong}
+    kept = adopted | {name: stages[name] for name in later if name not in reasons}
     return kept, {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -138,10 +143,10 @@ def _stages_of(pipeline: Mapping[str, Any]) -> list[str]:
     return names
 
 
-def _forget(hashes: list[str], repo: "Repo") -> None:
+def _forget(outputs: list[str], repo: "Repo") -> None:
     """Take the runs with these outputs out of DVC's run cache, which would restore them."""
-    for path in Path(repo.stage_cache.cache_dir).glob("*/*/*") if hashes else ():
-        if any(md5 in path.read_text(encoding="utf-8") for md5 in hashes):
+    for path in Path(repo.stage_cache.cache_dir).glob("*/*/*") if outputs else ():
+        if any(md5 in path.read_text(encoding="utf-8") for md5 in outputs):
             path.unlink()
             if not any(path.parent.iterdir()):  # DVC fails on a stage's empty folder of runs.
                 path.parent.rmdir()
@@ -206,7 +211,7 @@ def _repository() -> "Repo":
 
 
 def _built(stage: Stage, entry: Mapping[str, Any], repo: "Repo") -> Built:
-    md5 = next(out["md5"] for out in entry["outs"] if out["path"] == stage.outs[0].as_posix())
+    md5 = hashes(entry, "outs")[stage.outs[0].as_posix()]
     record: dict[str, Any] = {}
 
     def cached(oid: str) -> Any:

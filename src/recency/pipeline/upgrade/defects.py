@@ -24,12 +24,12 @@ def find_faults(
     Args:
         recipe: The project's recipe, which the lock says that all of `built` were made with.
         built: The outputs of releases 0.1 and 0.2, by the name of their stage.
-        later: The corpus and checkpoints that later releases made or adopted, likewise.
+        later: The people, corpus and checkpoints that later releases made or adopted, likewise.
         doubts: Gains a sentence for each thing that may be wrong and cannot be told from here.
     """
     faults: dict[str, str] = {}
     checks = [(check, built) for check in (_mislabelled, _misread_table, _misrun_model)]
-    for check, outputs in [*checks, (_parted_copies, later)]:
+    for check, outputs in [*checks, (_parted_copies, later), (_misread_table, later)]:
         try:
             faults |= check(recipe, outputs)
         except RecencyError as error:
@@ -80,19 +80,24 @@ def _mislabelled(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[s
 def _misread_table(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:
     """Read the user's table again, and compare the people with those that were stored."""
     data = recipe.data
-    if "people" not in built or not data.sha256:
+    if "people" not in built or not data.sha256 or data.documents:
         return
     if not (table := locate(data.source)).is_file():
-        raise RecencyError(f"{data.source} is not here; release 0.1 misread dates BC in tables.")
+        raise RecencyError(f"{data.source} is not here, so it cannot be read again.")
     from recency.corpus.people import choose, read_people
     from recency.corpus.store import write_rows
 
-    people = read_people(table, data.name_column, data.questions)
+    try:
+        people = read_people(table, data.name_column, data.questions, data.aliases == "none")
+        chosen = choose(people, data.entities, stream(recipe.seed, "people"))
+    except RecencyError as error:
+        yield "people", f"{data.source} was misread. {str(error).rstrip('.')}"
+        return
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, layout.PEOPLE.name)
-        write_rows(choose(people, data.entities, stream(recipe.seed, "people")), path)
+        write_rows(chosen, path)
         if hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != built["people"].md5:
-            yield "people", f"{data.source} was misread, as dates BC and spreadsheet days were"
+            yield "people", f"{data.source} was misread, as some dates and repeated names were"
 
 
 def _parted_copies(recipe: Recipe, built: Mapping[str, Built]) -> Iterator[tuple[str, str]]:

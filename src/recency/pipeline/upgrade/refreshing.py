@@ -47,6 +47,7 @@ def upgrade_project(folder: Path) -> list[str]:
         copy_template(tuple(changed), Path())
         _add_rules(Path(".gitignore"), _OLD_RULES)
         _add_rules(Path(".gitattributes"))
+        _add_rules(Path(".dvcignore"))
         turn_off_telemetry(Path())
         doubts: list[str] = []
         kept, refused = adoption.adopt(partial(find_faults, doubts=doubts))
