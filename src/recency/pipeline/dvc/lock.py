@@ -42,9 +42,10 @@ def unversioned(file: Mapping[str, Any]) -> dict[str, Any]:
     """
     plain = {key: value for key, value in file.items() if key not in ("cloud", "files")}
     if "files" in file:
-        sizes = [part["size"] for part in file["files"]]
         digest = hashlib.md5(folder_listing(file["files"]), usedforsecurity=False).hexdigest()
-        plain |= {"md5": f"{digest}.dir", "size": sum(sizes), "nfiles": len(sizes)}
+        plain |= {"md5": f"{digest}.dir", "nfiles": len(file["files"])}
+        if all("size" in part for part in file["files"]):  # a dep's files have none
+            plain["size"] = sum(part["size"] for part in file["files"])
     return plain
 
 
