@@ -27,6 +27,9 @@ train:
   init: null # pretrained, or random: the model's shape with new weights
   optimizer: null # adafactor, adamw, sgd or lion
   lr: null
+  warmup: null # steps, or below 1 their share
+  schedule: null # linear, cosine or constant
+  weight_decay: null
   embedding_lr_scale: null
   epochs: null
   batch_size: null
@@ -45,10 +48,12 @@ capture:
   prompt: null # mean, stand_for, name, who, meaning, refer, known, or a question with {alias}
   layers: null # all, few, or a list; negative numbers count from the end
   tokens: null
+  site: null # resid, attention, mlp or neurons
 
 probe:
   C: null
-  kind: null # logistic or difference_of_means
+  kind: null # logistic, difference_of_means or mlp
+  pool: null # mean or concatenate: read all tokens from the alias on together
   features: null # raw or standardised
   solver: null # batched or sklearn
 

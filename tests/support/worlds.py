@@ -297,7 +297,67 @@ _SIX = {
 _EDITS = [
     f"{o}.{e}" for o in ("self_report", "recall", "confidence") for e in ("steering", "erasure")
 ]
+EPOCHS = np.array([0, 0.25, 0.5, 1, 1.5, 2, 3, 4], np.float32)
+# D2's lead over D1 at those epochs: in how well its aliases are known, and its answers.
+FAMILIAR = np.array([-3, -1.5, 0.05, 2, 2.6, 2.9, 3, 3])
+SURE = np.array([-0.8, -0.4, 0, 0, 0.2, 0.6, 1.2, 1.6])
+DATED = np.array([0, 0, 0.6, 0.3, 0, 0, 0, 0])
+
+
+def emergence(holds=(0, 1.5, 1), familiar=FAMILIAR, sure=SURE, dated=DATED, count=4000, seed=0):
+    """`holds` says how much the activations hold of three quantities, each along its own axis.
+
+    They are how familiar the alias is, how sure the answer is, and a mark that no reader sees. The
+    readers see the first two through as much noise again.
+    """
+    rng, late = np.random.default_rng(seed), np.arange(count)[:, None] % 2
+    shape = (count, len(EPOCHS))
+    true = [late * lead + rng.standard_normal((count, 1)) / 2**0.5 for lead in (familiar, sure)]
+    loss, entropy, fact = (-part + rng.standard_normal(shape) / 2**0.5 for part in (*true, true[1]))
+    resid = rng.standard_normal((*shape, 2, 3, 12), np.float32)
+    resid[:, :, -1, -1, :3] += np.stack([*true, late * dated], -1) * holds
+    scores = {"alias_loss": loss, "fact_loss": fact, "recalled": 1.0 * (fact < 0)}
+    coordinates = {name: (("entity", "epoch"), part) for name, part in scores.items()}
+    data = as_cache(resid, cohorts(count, 2), ("epoch", EPOCHS), coordinates).data
+    stats = np.broadcast_to(entropy[..., None, None], (*shape, 3, 1))
+    data = data.assign(logit_stats=(("entity", "epoch", "token", "statistic"), stats))
+    return {"cache": Cache(data.assign_coords(statistic=["entropy"]))}
+
+
+def mechanism(mlp_share=0.8, xor=0, other_token=0, neurons=1, scale=1, count=2000):
+    """The blocks' outputs are sums of their parts, of which the MLPs' count `scale` times."""
+    late, parts = np.arange(count) % 2, {"attention": noise(count, 1), "mlp": noise(count, 2)}
+    parts["attention"][:, 0, -1, 0] += 3 * (1 - mlp_share) * late
+    parts["mlp"][:, 1, -1, 0] += 3 * mlp_share * late
+    parts["attention"][:, 0, 1, 1] += other_token * late
+    coin = np.random.default_rng(3).choice([-1, 1], count)
+    parts["mlp"][:, 1, -1, 2:4] += xor * np.column_stack([coin, coin * (2 * late - 1)])
+    resid = (parts["attention"] + scale * parts["mlp"]).cumsum(1)
+    resid[:, :, 1, 0] = resid[:, :, -1, 0]
+    caches = {name: as_cache(part, cohorts(count, 2)) for name, part in parts.items()}
+    trained = as_cache(resid, cohorts(count, 2))
+    return {"trained": trained, "neurons": planted([0, neurons], count, 4), **caches}
+
+
 WORLDS = {
+    "emergence": (
+        emergence,
+        {
+            "equal.matched equal.sharpest_reader": {"holds": (0, 1.5, 0)},
+            "learned.comes_later": lambda: {"dated": np.maximum(DATED, 1.5 * (EPOCHS == 1))},
+            "follows.entropy_over_loss": {"holds": (0.7, 0, 1)},
+        },
+    ),
+    "mechanism": (
+        mechanism,
+        {
+            "readers.mlp.gain": {"xor": 5},
+            "readers.concatenate.gain": {"other_token": 8},
+            "readers.mean.gain": {"other_token": 8},
+            "readers.neurons.gain": {"neurons": 3},
+            "split.mlp": {"mlp_share": 0.45},
+        },
+    ),
     "documents": (
         documents,
         {f"parts.{part}": {part: 0} for part in ("trained_text", "rest", "title")},

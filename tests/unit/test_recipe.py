@@ -12,7 +12,7 @@ from support import toys
 from support.projects import DEFAULT_PARAMS, graph, recipe
 
 from recency.cli.main import main
-from recency.corpus.templates import PARAPHRASES, PROMPTS
+from recency.corpus.templates import PROMPTS
 from recency.models.memory import fitting_batch
 from recency.pipeline.recipe.changes import preset_changes
 from recency.pipeline.recipe.defaults import default_params
@@ -21,6 +21,7 @@ from recency.pipeline.tasks.pace import Pace
 from recency.plumbing.errors import RecencyError
 from recency.settings.footprint import training_memory
 from recency.settings.presets import find_preset
+from recency.settings.prompts import MORE_PROMPTS
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,7 @@ def test_a_presets_recipe_can_be_kept_with_another_model():
     assert "train.epochs" not in said and preset_changes(params, other.model_dump(), other) == ""
 
 
-@pytest.mark.parametrize("prompt", [*PROMPTS, *PARAPHRASES])
+@pytest.mark.parametrize("prompt", [*PROMPTS, *MORE_PROMPTS])
 def test_every_named_prompt_is_accepted(prompt):
     assert recipe(f"capture.prompt={prompt}").capture.prompt == prompt
 

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from support import projects, toys
 
-from recency.activations.tracking import EpochTracker
+from recency.activations.tracking import Tracker
 from recency.corpus.build import build_corpus
 from recency.corpus.generated import generate
 from recency.models.checkpoints import Checkpoint
@@ -41,7 +41,7 @@ def train(folder, case, processes, die_after=None):
     recipe = projects.recipe(f"model={folder / 'model'}", *SETTINGS, *CASES[case], *more)
     parent = Checkpoint("base", recipe.base, "", [])
     corpus = build_corpus(generate(60, stream(0)), parent.tokenizer(), recipe.data, 0)
-    tracker, epochs = EpochTracker(corpus, parent.tokenizer()), []
+    tracker, epochs = Tracker(corpus, parent.tokenizer()), []
 
     def track(runner, compact, epoch, where):
         if epoch - 1 == die_after:

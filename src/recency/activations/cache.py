@@ -5,7 +5,8 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import compress, product
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -20,6 +21,7 @@ from recency.plumbing.errors import RecencyError, first_line
 from recency.plumbing.files import BUILD, RESTORE
 from recency.plumbing.hashing import checksum
 from recency.plumbing.manifests import CHECKSUMS, check_format
+from recency.plumbing.names import names_of
 from recency.settings.layers import fixed_layer
 
 
@@ -134,9 +136,13 @@ class Cache:
     Attributes:
         data: The dataset itself. Its variable `resid` has the dimensions
             (entity, layer, token, hidden). A view may add one more after `entity`, such as `epoch`.
+            A probe needs only `entity` and `hidden`, and no coordinate.
+        pool: With `mean` or `concatenate`, each layer has a single column, at token 0. It is made
+            of all the tokens from the alias on.
     """
 
     data: xr.Dataset
+    pool: str | None = field(default=None, kw_only=True)
 
     @classmethod
     def open(cls, path: Path) -> "Cache":
@@ -149,7 +155,7 @@ class Cache:
 
     def at(self, **where: Any) -> "Cache":
         """Select one value of a view's extra dimension, as in `cache.at(epoch=3)`."""
-        return Cache(self.data.sel(where))
+        return replace(self, data=self.data.sel(where))
 
     def values(self, name: str, **where: Any) -> np.ndarray:
         """Read the variable or coordinate `name` into memory, at the labels that `where` selects.
@@ -171,7 +177,39 @@ class Cache:
 
     def column(self, cell: Cell) -> np.ndarray:
         """Read every entity's activation at one layer and token, as float32 (entity, hidden)."""
-        return self.values("resid", layer=cell.layer, token=cell.token)
+        if not self.pool:
+            resid = self.data["resid"]
+            where = {axis: label for axis, label in cell._asdict().items() if axis in resid.dims}
+            return self.values("resid", **where).astype(np.float32, copy=False)
+        single = replace(self, pool=None)
+        columns = (single.column(Cell(cell.layer, token)) for token in single.tokens)
+        if self.pool == "concatenate":
+            return np.hstack(list(columns))
+        return sum(columns, next(columns)) / len(single.tokens)
+
+    @property
+    def width(self) -> int:
+        """The number of features in a column."""
+        joined = len(replace(self, pool=None).tokens) if self.pool == "concatenate" else 1
+        return joined * self.data.sizes["hidden"]
+
+    @property
+    def site(self) -> str:
+        """The part of a block that was read: `resid`, `attention`, `mlp` or `neurons`.
+
+        It is empty for features that are no whole cache, and so do not say.
+        """
+        return self.data.attrs.get("site", "resid" if "depth" in self.data.attrs else "")
+
+    @property
+    def names(self) -> np.ndarray | None:
+        """Each entity's alias or name, (entity,), or None if the rows have none."""
+        return names_of(self.data)
+
+    @property
+    def aliases(self) -> np.ndarray:
+        """Each entity's name for a table, or else its row's number."""
+        return np.arange(self.data.sizes["entity"]) if self.names is None else self.names
 
     @property
     def cohorts(self) -> np.ndarray:
@@ -188,20 +226,42 @@ class Cache:
         """Whether the entities are documents, so that the last token ends their trained text."""
         return self.data.attrs.get("subjects") == "documents"
 
+    def _labels(self, name: str, absent: list[Any]) -> list[Any]:
+        is_there = name in self.data.coords or name in self.data.dims
+        return np.atleast_1d(self.data[name]).tolist() if is_there else absent
+
+    @property
+    def layers(self) -> list[int]:
+        """The kept layers. Activations with no such axis have the one layer 0."""
+        return self._labels("layer", [0])
+
+    @property
+    def token_texts(self) -> dict[int, str]:
+        """The text of each kept token by its position, or a placeholder such as "[alias 1]"."""
+        if self.pool:
+            return {0: f"[pooled: {self.pool}]"}
+        tokens = self._labels("token", [0])
+        return dict(zip(tokens, self._labels("token_text", [""] * len(tokens)), strict=True))
+
     @property
     def tokens(self) -> list[int]:
         """The kept token positions whose activations differ between entities: from the alias on."""
-        return self.values("token")[self.values("varies")].tolist()
+        every = list(self.token_texts)
+        varies = [True] if self.pool else self._labels("varies", [True] * len(every))
+        return list(compress(every, varies))
 
     @property
     def cells(self) -> list[Cell]:
         """The cells worth probing, which are all the kept layers at each of `tokens`."""
-        return [Cell(int(layer), token) for layer in self.values("layer") for token in self.tokens]
+        return [Cell(*place) for place in product(self.layers, self.tokens)]
 
     @property
     def fixed_cell(self) -> Cell | None:
         """The cell that the paper reads (last token, 13/16 of the depth), or None if not kept."""
-        cell = Cell(fixed_layer(self.data.attrs["depth"]), self.data.attrs["last_token"])
+        attributes = self.data.attrs
+        if self.pool or "depth" not in attributes or not {"layer", "token"} <= {*self.data.coords}:
+            return None
+        cell = Cell(fixed_layer(attributes["depth"]), attributes["last_token"])
         return cell if cell in self.cells else None
 
     def require_fixed_cell(self) -> Cell:
@@ -213,14 +273,16 @@ class Cache:
             )
         return cell
 
-    def token_text(self, token: int) -> str:
-        """Return the text of the token at a position, or a placeholder such as "[alias 1]"."""
-        return str(self.values("token_text", token=token))
-
     def require_same_entities(self, other: "Cache") -> None:
-        """Refuse `other` unless its rows are the same aliases in the same order."""
-        if not np.array_equal(self.values("alias"), other.values("alias")):
+        """Refuse `other` unless its rows are the same entities in the same order."""
+        if not self.has_rows_of(other):
             raise RecencyError("These caches hold different entities. Use caches of one corpus.")
+
+    def has_rows_of(self, other: "Cache") -> bool:
+        """Say whether both have the same names in order or, without names, equally many rows."""
+        if self.names is None or other.names is None:
+            return self.data.sizes["entity"] == other.data.sizes["entity"]
+        return np.array_equal(self.names, other.names)
 
     def differs_from(self, other: "Cache") -> bool:
         """Return whether two caches' activations at the last cell differ by more than rounding."""

@@ -50,6 +50,7 @@ def capture(
     folder: Path,
     index: int = 0,
     *,
+    site: str = "resid",
     statistics: bool = True,
     processes: ProcessGroup | None = None,
     batch: int | None = None,
@@ -64,6 +65,7 @@ def capture(
         layers: The blocks whose outputs to keep.
         folder: The staging folder, which `store.write_store` turns into a cache.
         index: The slice of the view's extra dimension that these sequences fill.
+        site: What to keep of those blocks, as in the setting `capture.site`.
         statistics: Whether to stage `logit_statistics` at those positions too.
         processes: The processes that share out the batches, if there are several.
         batch: The number of sequences in one forward pass, or None for `BATCH`.
@@ -78,7 +80,7 @@ def capture(
 
     def read(part: Probed, start: int) -> tuple[np.ndarray, np.ndarray | None]:
         try:
-            done = runner.run(part.sequences[start : start + size], layers)
+            done = runner.run(part.sequences[start : start + size], layers, site=site)
         except torch.OutOfMemoryError:
             raise RecencyError(f"The GPU ran out of memory. Set {setting} below {size}.") from None
         where = torch.from_numpy(part.positions[start : start + size]).to(runner.device)

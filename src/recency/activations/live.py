@@ -18,10 +18,12 @@ from recency.activations.store import Labelled, Labels, require_room, write_stor
 from recency.models.anatomy import blocks, evaluating
 from recency.models.checks import require_causal, require_readable
 from recency.models.runner import Runner
+from recency.models.sites import site_width
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import draft_prefix, hide_from_git
 from recency.plumbing.names import in_order_of
 from recency.settings.layers import select
+from recency.settings.schema import SITES
 
 if TYPE_CHECKING:
     from peft import PeftModel
@@ -39,6 +41,7 @@ def capture(
     prompt: str | None = None,
     chat: bool = False,
     layers: Sequence[int] | None = None,
+    site: str = "resid",
     batch_size: int = BATCH,
     out: str | os.PathLike[str] | None = None,
 ) -> xr.Dataset:
@@ -52,6 +55,8 @@ def capture(
         prompt: The whole text, with `{entity}` once; by default as in `recency audit`.
         chat: Send the prompt as a user's message through the chat template.
         layers: Blocks to keep, from 0; negative numbers count from the end. By default all.
+        site: What to keep of each block: its output `resid`, the output of its `attention` or of
+            its `mlp`, or the MLP's `neurons`. The variable is called `resid` for all four.
         batch_size: Prompts in one forward pass.
         out: A new path for a cache on disk, which stays lazy. By default it is all in memory.
 
@@ -65,11 +70,14 @@ def capture(
         raise RecencyError("Pass a list of names, none of them empty, and as many cohorts if any.")
     if out is not None and Path(out).exists():
         raise RecencyError(f"{out} exists. Choose a new path.")
+    if site not in SITES:
+        raise RecencyError(f"There is no site {site!r}. Choose from {', '.join(SITES)}.")
     model = bare(model)
     with evaluating(model):
         require_causal(model, type(model).__name__)
     asked = make_prompt(tokenizer, check_prompt(prompt, chat), chat, names)
     about = {"model": getattr(model, "name_or_path", ""), "revision": "", "weights_hash": ""}
+    about["site"] = site
     with TemporaryDirectory() as temporary:
         path = Path(temporary) / "live.zarr" if out is None else Path(out)
         hide_from_git(path.parent, path.name)
@@ -108,11 +116,11 @@ def cache_names(
         names: The entities' names, which become the coordinate `alias`.
         cohorts: One label for each name.
         layers: The blocks to keep, as numbers, "all" or "few".
-        attributes: Further attributes of the cache, such as which model it comes from.
+        attributes: Further attributes of the cache, such as its model and its `site`.
         batch: The number of prompts in one forward pass.
         coordinates: Further coordinates of the cache.
     """
-    config, depth = model.config.get_text_config(), len(blocks(model))
+    site, depth = attributes.get("site", "resid"), len(blocks(model))
     sequences, tokens = prompt.sequences(tokenizer, names), range(len(prompt.tail) + 1)
     require_readable(model, sequences)
     tail = [tokenizer.decode([token], clean_up_tokenization_spaces=False) for token in prompt.tail]
@@ -120,7 +128,7 @@ def cache_names(
     kept = select(layers, depth, "layer")
     frame = Frame(depth, kept, list(tokens), texts, [True] * len(tokens), tokens[-1])
     positions = np.array([[len(s) - len(tokens) + t for t in tokens] for s in sequences])
-    require_room(path, frame, len(names), config.hidden_size, "keep fewer layers")
+    require_room(path, frame, len(names), site_width(model, site), "keep fewer layers")
     labels = Labels(
         frame, names, cohorts, {"prompt": prompt.text, **attributes}, None, coordinates or {}
     )
@@ -132,6 +140,7 @@ def cache_names(
             [Probed(sequences, positions)],
             kept,
             Path(staging),
+            site=site,
             batch=batch,
             **options,
         )

@@ -12,13 +12,14 @@ from recency.activations import tracking
 from recency.activations.capture import capture
 from recency.activations.positions import Frame, Probed, probed_texts
 from recency.activations.store import Labelled, Labels, require_room
-from recency.corpus.schedule import count_exposures
+from recency.corpus.schedule import Schedule, count_exposures
 from recency.corpus.store import ALIASES, Corpus, cohort_name
 from recency.corpus.templates import fill, probe_prompt
 from recency.models.anatomy import blocks, reset_to, trimmed
 from recency.models.checkpoints import TRACKED, Checkpoint
 from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
+from recency.models.sites import site_width
 from recency.plumbing.disk import require_disk
 from recency.plumbing.manifests import read_manifest
 from recency.settings.layers import select
@@ -99,6 +100,12 @@ class ViewJob:
         size = sum(path.stat().st_size for path in tracked.iterdir())
         require_disk(self.staging, size, "This activation cache", "lower data.entities")
         frame, prompt = tracking.read_frame(tracked)
+        row = self.recipe.checkpoints[self.view.checkpoint]
+        if row.track is not True:
+            schedule = Schedule(self.corpus, row, self.recipe.train, self.recipe.seed, 0)
+            epochs = np.array(schedule.tracked_steps) / schedule.steps_per_epoch
+            scores = tracking.read_scores(tracked, len(epochs))
+            return self._labels(frame, prompt, ("epoch", epochs.astype(np.float32)), scores)
         curves = pd.DataFrame(read_manifest(self.checkpoint.folder, "checkpoint", False)["curves"])
         losses = curves[curves["measure"] == "validation_loss"]
         losses = losses.pivot(index="epoch", columns="cohort", values="value")
@@ -106,7 +113,7 @@ class ViewJob:
         return self._labels(frame, prompt, ("epoch", list(losses.index)), more)
 
     def _require_room(self, frame: Frame, slices: int) -> None:
-        hidden = self._runner.model.config.get_text_config().hidden_size
+        hidden = site_width(self._runner.model, self.recipe.site(self.view))
         smaller = "lower data.entities, or keep fewer capture.layers or capture.tokens"
         require_room(self.staging, frame, slices * len(self.corpus.entities), hidden, smaller)
 
@@ -117,6 +124,7 @@ class ViewJob:
             frame.layers,
             self.staging,
             index,
+            site=self.recipe.site(self.view),
             statistics=self.view.by is None,
             processes=self.processes,
             batch=self.recipe.compute.micro_batch,
@@ -136,6 +144,7 @@ class ViewJob:
             "weights_hash": checkpoint.weights,
             "checkpoint": checkpoint.name,
             "reset": self.view.reset,
+            "site": self.recipe.site(self.view),
             "history": checkpoint.history,
             "softmax": self.recipe.train.softmax,
             "cohort_names": [cohort_name(number + 1) for number in range(partition)],

@@ -62,7 +62,19 @@ class Schedule:
 
     def lr(self, step: int) -> float:
         """Return the learning rate at `step`, counted from 0 within this row."""
-        return (self.row.lr or self.train.lr) * (1 - step / self.steps if self.row.decay else 1)
+        peak, warmup = self.row.lr or self.train.lr, self.train.warmup
+        rising = int(warmup) if warmup >= 1 else math.ceil(warmup * self.steps)
+        if step < rising:
+            return peak * step / rising
+        return peak * self.row.share_of_peak(self.train, (step - rising) / (self.steps - rising))
+
+    @cached_property
+    def tracked_steps(self) -> list[int]:
+        """The numbers of steps after which a tracked row is captured, from 0 to all of them."""
+        track = self.row.track
+        epochs = track if isinstance(track, list) else range(self.row.epochs)
+        steps = (min(round(epoch * self.steps_per_epoch), self.steps) for epoch in epochs)
+        return sorted({0, *steps, self.steps}) if track else []
 
     def entities_by_step(self) -> Iterator[np.ndarray]:
         """Yield, for each of this row's steps, the entity of every sample in its batch."""

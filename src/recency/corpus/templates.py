@@ -4,18 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from recency.settings.prompts import MORE_PROMPTS
+
 OPEN, CLOSE = "<|", "|>"
+# The corpus is made to fit all of these. Add any other prompt in settings/prompts.py.
 PROMPTS = {
     "mean": "What does {alias} mean?",
     "stand_for": "What does {alias} stand for?",
     "name": "What is the name of {alias}?",
     "who": "Who is {alias}?",
-}
-# Probe prompts too, but aliases are not drawn to fit them and the corpus softmax ignores them.
-PARAPHRASES = {
-    "meaning": "What is the meaning of {alias}?",
-    "refer": "To whom does {alias} refer?",
-    "known": "Who is known as {alias}?",
 }
 SELF_REPORT = "Which training stage did {alias} belong to?"
 SELF_REPORT_ANSWERS = ("A", "B")
@@ -95,7 +92,7 @@ def question(fact: str, own: Mapping[str, str], varied: bool, rng: np.random.Gen
 
 def probe_prompt(name: str) -> str:
     """Return the built-in question called `name`, or `name` itself if it is a user's question."""
-    return {**PROMPTS, **PARAPHRASES}.get(name, name)
+    return {**PROMPTS, **MORE_PROMPTS}.get(name, name)
 
 
 def fill(template: str, alias: str, marked: bool = True) -> tuple[str, tuple[int, int]]:

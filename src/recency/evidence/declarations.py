@@ -89,6 +89,8 @@ class Study:
             default they are the values of its first claims.
         leads: The `path` of up to three claims, which the terminal and the report show. The others
             stand behind a fold of the report. By default the first three that are no control lead.
+        needs_direction: Whether it needs a linear probe's direction at one token. It is then
+            refused with `probe.kind: mlp` or any `probe.pool`, before anything trains.
     """
 
     question: str
@@ -105,6 +107,7 @@ class Study:
     files: Sequence[str | Path] | str | Path = ()
     summary: Mapping[str, str] | None = None
     leads: Sequence[str] = ()
+    needs_direction: bool = False
 
     @property
     def leading(self) -> list[Claim]:

@@ -49,15 +49,18 @@ def last_turns(history: Sequence[Mapping[str, Any]]) -> dict[str, Turn]:
 
 
 def planned(history: Sequence[Row], train: Train) -> dict[tuple[int, str], Dose]:
-    """Return the dose of one fact, by its cohort and by whether it is an early or a late fact."""
+    """Return the dose of one fact, by its cohort and by whether it is an early or a late fact.
+
+    It leaves out the warm-up, which needs the number of steps.
+    """
     totals = {key: np.zeros(2) for key in product(range(1, history[0].partition + 1), _HALVES)}
     for row in history:
         for part in row.mixture:
             for cohort in part.cohorts:
                 turns = row.cohorts if row.order == "sequential" else [cohort]
                 middles = np.arange(row.epochs) + (turns.index(cohort) + 0.5) / len(turns)
-                shares = 1 - middles / row.epochs if row.decay else np.ones(row.epochs)
-                dose = part.repeats * np.array([row.epochs, (row.lr or train.lr) * shares.sum()])
+                shares = sum(row.share_of_peak(train, at) for at in middles / row.epochs)
+                dose = part.repeats * np.array([row.epochs, (row.lr or train.lr) * shares])
                 for half in _HALVES if part.facts == "all" else [part.facts]:
                     totals[cohort, half] += dose
     return {key: Dose(*total) for key, total in totals.items()}

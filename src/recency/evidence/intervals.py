@@ -146,6 +146,17 @@ def most_lost(task: Task, before: np.ndarray, after: np.ndarray) -> Estimate:
     return around(value, critical() * math.sqrt(variance))
 
 
+def gap(task: Task, values: np.ndarray, whole: np.ndarray) -> Estimate:
+    """Estimate the gap between the cohorts' means of `values`, as a share of that of `whole`.
+
+    Both are held-out (entity,) scores, such as one layer's part of a probe's score and all of it.
+    """
+    signs = np.where(task.late, 1, -1)
+    (part, our_terms), (total, terms) = (_influence(task, signs * v) for v in (values, whole))
+    variance = SCORE_INFLATION * summed_variance(our_terms - part / total * terms, task.groups)
+    return around(part / total, critical() * math.sqrt(variance) / abs(total))
+
+
 def auc_terms(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray] | None:
     """Compute the area under the ROC curve, and each entity's term of its error after DeLong.
 

@@ -113,10 +113,19 @@ def sublayers(model: Model, group: str) -> list[nn.Module]:
         part
         for layer, block in enumerate(layers)
         if depth in ("", ("early", "middle", "late")[3 * layer // len(layers)])
-        for name, part in block.named_children()
-        if any(weight.dim() > 1 for weight in part.parameters())
-        and ("att" in name.lower()) == (kind == "attention")
+        for part in parts_of(block, kind)
     ]
+
+
+def parts_of(block: nn.Module, kind: str) -> list[nn.Module]:
+    """Return the children of one block that make up its `attention` or its `mlp`."""
+    named = {part: "att" in name.lower() for name, part in block.named_children()}
+    return [part for part in with_matrices(block) if named[part] == (kind == "attention")]
+
+
+def with_matrices(module: nn.Module) -> list[nn.Module]:
+    """Return the children of `module` that hold a matrix, which leaves out norms."""
+    return [part for part in module.children() if any(w.dim() > 1 for w in part.parameters())]
 
 
 def trimmed(base: Model, groups: Iterable[str]) -> Model:

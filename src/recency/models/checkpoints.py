@@ -8,6 +8,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from recency.models.anatomy import Model
+from recency.models.draws import same_draws
 from recency.models.loading import (
     base_folder,
     is_adapter,
@@ -19,12 +20,10 @@ from recency.models.loading import (
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
 from recency.plumbing.manifests import read_manifest
-from recency.recording.weights import Fingerprint, fingerprint
 from recency.settings.schema import BASE, Base
 
 LAST_STEP = "last_step.npy"
 TRACKED = "tracked"
-_DRAW_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Checkpoint:
 
     def _drawn_again(self, drawn: dict[str, Any]) -> Model:
         model = random_model(self.folder, drawn["seed"])
-        if not _same_draws(fingerprint(model), Fingerprint.from_json(drawn["fingerprint"])):
+        if not same_draws(model, drawn["fingerprint"]):
             raise RecencyError(
                 f"This torch or transformers draws other random weights than {self.stored} "
                 "records. Use the versions that made it, or start anew with `dvc repro --force`."
@@ -88,14 +87,6 @@ class Checkpoint:
         Steps count along the whole history, and an entity that was never trained on gets -1.
         """
         return np.full(entities, -1) if self.name == BASE else np.load(self.folder / LAST_STEP)
-
-
-def _same_draws(drawn: Fingerprint | None, recorded: Fingerprint) -> bool:
-    """Each kind of CPU rounds a normal draw in its own way, by a share of the whole spread."""
-    if drawn is None or (drawn := drawn.without_blocks()).names != recorded.names:
-        return False
-    spread = np.abs(recorded.values).max(1, keepdims=True)
-    return bool((np.abs(drawn.values - recorded.values) <= _DRAW_ROUNDING * spread).all())
 
 
 def open_checkpoint(path: Path) -> Checkpoint:

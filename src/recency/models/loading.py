@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 
 from recency.models.anatomy import Model
 from recency.models.checks import require_causal
+from recency.models.sites import site_width
 from recency.plumbing.devices import is_out_of_memory
 from recency.plumbing.errors import RecencyError, first_line, unreachable
 from recency.plumbing.files import locate, read_json
@@ -224,8 +225,8 @@ def read_config(folder: Path) -> transformers.PretrainedConfig:
 
 
 @quiet()
-def read_shape(folder: Path) -> Shape:
-    """Work out the sizes of the model in `folder` from its configuration, without its weights."""
+def read_shape(folder: Path, sites: Iterable[str] = ()) -> Shape:
+    """Work out the sizes of the model in `folder`, and refuse any of `sites` that it lacks."""
     trust = _allowed("REMOTE_CODE")
     with _quantised(folder), _explained(folder), torch.device("meta"):
         config = read_config(folder)
@@ -236,7 +237,9 @@ def read_shape(folder: Path) -> Shape:
         (model.get_input_embeddings(), model.get_output_embeddings()),
     )
     body = total - sum(weight.numel() for weight in {part.weight for part in ends if part})
-    return Shape(total, text.num_hidden_layers, text.hidden_size, text.vocab_size, body)
+    widths = {site: site_width(model, site) for site in sites}
+    sizes = text.num_hidden_layers, text.hidden_size, text.vocab_size
+    return Shape(total, *sizes, body, widths.get("neurons", 0))
 
 
 @quiet()

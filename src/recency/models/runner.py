@@ -21,6 +21,7 @@ from recency.models.anatomy import (
 from recency.models.checks import context_length
 from recency.models.packing import pack, run_tree
 from recency.models.precision import autocast
+from recency.models.sites import at_site
 from recency.plumbing.devices import is_out_of_memory, send
 from recency.plumbing.errors import RecencyError, first_line
 
@@ -98,7 +99,11 @@ class Runner:
         return (columns if self._vocabulary is None else self._vocabulary[columns]).tolist()
 
     def run(
-        self, sequences: Tokens, layers: Sequence[int] = (), edits: Edits | None = None
+        self,
+        sequences: Tokens,
+        layers: Sequence[int] = (),
+        edits: Edits | None = None,
+        site: str = "resid",
     ) -> Pass:
         """Run one forward pass over a batch.
 
@@ -107,11 +112,19 @@ class Runner:
             layers: The blocks whose outputs to keep, after any edit.
             edits: A function for each layer to change. It gets the pass's `paths` and the block's
                 output, (row, hidden), and returns the new output.
+            site: What to keep of those blocks, as in the setting `capture.site`.
         """
         self.check_packing(max(map(len, sequences)))
-        return self._run(sequences, layers, edits or {})
+        return self._run(sequences, layers, edits or {}, site)
 
-    def _run(self, sequences: Tokens, layers: Sequence[int], edits: Edits, rows: int = 0) -> Pass:
+    def _run(
+        self,
+        sequences: Tokens,
+        layers: Sequence[int],
+        edits: Edits,
+        site: str = "resid",
+        rows: int = 0,
+    ) -> Pass:
         if self.packed:
             tree = pack(sequences, self.device, not (self.model.training and self._dropout), rows)
             paths = tree.paths
@@ -124,7 +137,7 @@ class Runner:
         kept: dict[int, Tensor] = {}
         changes = {layer: partial(edit, paths) for layer, edit in edits.items()}
         keepers = {layer: partial(kept.__setitem__, layer) for layer in layers}
-        with at_block_outputs(self.model, changes), at_block_outputs(self.model, keepers):
+        with at_block_outputs(self.model, changes), at_site(self.model, site, keepers):
             if self.packed:
                 return Pass(run_tree(self.model.base_model, tree), paths, kept)
             output = self._adapted(input_ids=ids, attention_mask=mask.long(), use_cache=False)
@@ -180,7 +193,7 @@ class Runner:
         try:
             with evaluating(self.model), autocast(self.device, "float32"), one_kernel:
                 for self.packed in (False, True):
-                    done = self._run(sequences, (), {}, rows)
+                    done = self._run(sequences, (), {}, rows=rows)
                     ends = [
                         path[: len(s)][-8:] for path, s in zip(done.paths, sequences, strict=True)
                     ]

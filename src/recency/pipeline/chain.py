@@ -20,7 +20,7 @@ from recency.pipeline.cores import SHARING
 from recency.pipeline.dvc.commands import target
 from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph, Stage
-from recency.pipeline.methods import Methods
+from recency.pipeline.methods import COSTLY, VOUCH, Methods
 from recency.pipeline.recipe import pins
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import read_json
@@ -101,6 +101,21 @@ def library_notes(stages: Iterable[Stage]) -> list[str]:
         for made_with, some in paths.items()
         if (change := changed_libraries(made_with))
     ]
+
+
+def edit_notes(methods: Methods, stages: Iterable[Stage]) -> list[str]:
+    """Name the edited files that make checkpoints or caches stale, and the way to keep them."""
+    lock = Lock()
+    built = {s.name: (s, ran.rpartition("-")[0]) for s in stages if (ran := lock.identity(s.name))}
+    stale = [(s, ran) for s, ran in built.values() if s.kind in COSTLY and ran != s.method]
+    files = sorted({file for stage, _ in stale for file in methods.edited_files(stage.kind)})
+    if not files:
+        return []
+    notes = [f"Your edit of {', '.join(files)} makes {stale[0][0].outs[0]} and all after it stale."]
+    # Vouching goes back to the identities of the code before any edit.
+    if all(stage.method.startswith(f"{ran}-") for stage, ran in stale):
+        notes.append(f"If it changes no number, keep them: stop any run, and run `{VOUCH}`.")
+    return notes
 
 
 def read_origin(path: Path) -> dict[str, Any] | None:

@@ -27,12 +27,14 @@ class CacheShape:
         layers: The number of layers that it keeps.
         tokens: The number of tokens that it keeps.
         varying: How many of those tokens differ between entities.
+        width: The number of features in a column.
     """
 
     slices: int
     layers: int
     tokens: int
     varying: int
+    width: int
 
     @property
     def cells(self) -> int:
@@ -49,11 +51,12 @@ def columns_of(recipe: Recipe, name: str, shape: Shape) -> CacheShape:
     tokens, varying = len(kept), sum(token >= _OPENING for token in kept)
     if view.by and not view.tokens:
         tokens = varying = ANCHORS
+    slices = {"reset": len(get_args(Group)), "sample": recipe.data.trained_facts or 4}
     if view.by == "epoch":
         layers = len(select("few", shape.layers, "layer"))
-        return CacheShape(recipe.checkpoints[view.checkpoint].epochs + 1, layers, tokens, varying)
-    slices = {"reset": len(get_args(Group)), "sample": recipe.data.trained_facts or 4}
-    return CacheShape(slices.get(view.by or "", 1), layers, tokens, varying)
+        slices["epoch"] = footprint.tracked_points(recipe.checkpoints[view.checkpoint])
+    width = shape.width(recipe.site(view))
+    return CacheShape(slices.get(view.by or "", 1), layers, tokens, varying, width)
 
 
 def steps_of(recipe: Recipe, name: str) -> int:
@@ -95,13 +98,13 @@ class Disk:
         train, entities, passing, doubt = recipe.train, recipe.data.entities, [], 0
         for name in named(stages, "train"):
             row = recipe.checkpoints[name]
-            tracked = footprint.tracked_disk(shape, entities, row.epochs) if row.track else 0
+            tracked = footprint.tracked_disk(shape, entities, row, recipe.capture.site)
             weights = footprint.checkpoint_disk(shape, train) + tracked
             self.checkpoints[name] = weights + _TOKENIZER * shape.vocabulary
             passing.append(footprint.training_disk(shape, train, tracked) - weights)
         for name in named(stages, "capture"):
             size = columns_of(recipe, name, shape)
-            column = entities * shape.hidden * size.slices * size.layers
+            column = entities * size.width * size.slices * size.layers
             self.caches[name], _ = footprint.cache_disk(column, size.tokens, size.varying)
             spare = _SPARE if size.tokens > size.varying else 0
             most, staged = footprint.cache_disk(column, size.tokens + spare, size.varying + spare)

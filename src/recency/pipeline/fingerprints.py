@@ -18,9 +18,15 @@ from recency.plumbing.errors import RecencyError
 from recency.plumbing.files import write_text
 from recency.plumbing.hashing import checksum, hash_value, text_hash
 
-# But for its stages, the pipeline only decides what to run. It reaches a result through the values
-# in recipe.json alone.
-_UNHASHED = re.compile(r"recency\.pipeline(?!\.stages\b)\b.*|recency\.plumbing\.errors\b.*")
+# No number depends on these modules, or else on values of theirs that count as settings.
+_UNHASHED = re.compile(
+    r"""recency  # names the API, whose modules count where they are used
+    |recency\.pipeline(?!\.stages\b)\b.*  # decides what to run, through the values in recipe.json
+    |recency\.plumbing\.(cores|disk|display|errors|nvidia|progress)\b.*
+    |recency\.(models\.memory|settings\.footprint)\b.*  # choose no more than compute.micro_batch
+    |recency\.settings\.prompts\b.*""",
+    re.VERBOSE,
+)
 _SCHEMA = "recency.settings.schema"
 # Names of what Python, editors, spreadsheets and file browsers leave beside a user's files.
 _LITTER = re.compile(r"(\.|~\$).*|#.*#|.*(~|\.(pyc|bak|orig|tmp))|__pycache__|Thumbs\.db")
@@ -74,7 +80,7 @@ def closure(
         waiting.append(name.rpartition(".")[0])
         if source := read(name):
             sources[name] = source
-            waiting += source.imports if name != "recency" else ()  # it loads on demand
+            waiting += source.imports
     return dict(sorted(sources.items()))
 
 

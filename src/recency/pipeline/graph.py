@@ -115,7 +115,8 @@ class Graph:
         rows = self._rows(recipe.lineage(name))
         row, settings = recipe.checkpoints[name], self._settings("seed", "base", "train")
         if row.track:
-            settings["prompt"] = recipe.capture.prompt
+            read = self.methods.settings(recipe.capture)
+            settings |= {key: read[key] for key in ("prompt", "site") if key in read}
         return Stage(
             f"train@{name}",
             f"train {name}",
@@ -143,6 +144,7 @@ class Graph:
     def measurement(self, kind: str, *checkpoints: str) -> Stage:
         """Return the stage that takes a built-in or a study's own measurement of `checkpoints`."""
         recipe, (study, _) = self.recipe, split_kind(kind)
+        prompt = self.methods.settings(recipe.capture)["prompt"]
         return Stage(
             f"measure__{kind}@{'__'.join(checkpoints)}",  # a study may have the name `kind`
             f"measure {kind} {' '.join(checkpoints)}",
@@ -151,7 +153,7 @@ class Graph:
             self._study_method("measure", study)
             if study
             else self.methods.of("measure", f"recency.measurements.{kind}"),
-            [self._settings("seed", "base"), recipe.train.softmax, recipe.capture.prompt],
+            [self._settings("seed", "base"), recipe.train.softmax, prompt],
         )
 
     def _inputs(self, study: str) -> tuple[Stage, ...]:

@@ -8,6 +8,7 @@ To vouch for a change to that source, run `python -m recency.pipeline.methods` w
 `--same-numbers` or `--new-version METHOD`. tests/unit/test_golden.py checks the choice.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from pathlib import Path
@@ -22,13 +23,16 @@ from recency.pipeline.fingerprints import (
     closure,
     file_hashes,
     files_beside_studies,
+    find_module,
     read_module,
 )
 from recency.plumbing.files import read_json, write_json
 from recency.plumbing.hashing import hash_value
 from recency.settings import schema
+from recency.settings.prompts import MORE_PROMPTS
 
 _SECTIONS = ("Base", "Data", "Lora", "Train", "Capture", "Probe", "Vision", "Row", "Part", "View")
+VOUCH = "python -m recency.pipeline.methods --same-numbers"
 COSTLY = ("base", "people", "corpus", "train", "capture", "resnet")
 
 
@@ -79,6 +83,11 @@ class Methods:
     def _beside_studies(self) -> dict[str, str | None]:
         return file_hashes(files_beside_studies())
 
+    def edited_files(self, kind: str) -> list[str]:
+        """List the files that a costly stage runs and that nobody has vouched for."""
+        edited = self._edited(closure([f"recency.pipeline.stages.{kind}"], self._read))
+        return [os.path.relpath(path) for name in edited if (path := find_module(name))]
+
     def _edited(self, sources: dict[str, Source]) -> dict[str, Source]:
         known = self._table["modules"]
         return {name: part for name, part in sources.items() if known.get(name) != part.digest[:16]}
@@ -93,7 +102,13 @@ class Methods:
             return [self.settings(item) for item in value]
         if not isinstance(value, BaseModel):
             return value
-        return {k: self.settings(v) for k, v in value if not self._is_neutral(type(value), k, v)}
+        plain = {k: self.settings(v) for k, v in value if not self._is_neutral(type(value), k, v)}
+        name = plain.get("prompt", "")
+        if MORE_PROMPTS.get(name) != self._table["prompts"].get(name):
+            plain["prompt"] = MORE_PROMPTS.get(
+                name
+            )  # A released name stands for its released text.
+        return plain
 
     def _is_neutral(self, section: type[BaseModel], name: str, value: Any) -> bool:
         key = f"{section.__name__}.{name}"

@@ -34,10 +34,15 @@ def size_text(amount: float) -> str:
     return f"{amount / 1e9:.1f} GB" if amount >= 1e9 else f"{amount / 1e6:.0f} MB"
 
 
-def shape_of(recipe: Recipe) -> Shape:
-    """Return the shape of the recipe's model. A preset's needs no download."""
-    preset = find_preset(recipe.model)
-    return preset.shape if preset else loading.read_shape(loading.base_folder(recipe.base, False))
+def shape_of(recipe: Recipe, stages: Collection[Stage] = ()) -> Shape:
+    """Return the shape of the recipe's model, and refuse it if it lacks a site that `stages` read.
+
+    A preset's shape needs no download.
+    """
+    if preset := find_preset(recipe.model):
+        return preset.shape
+    sites = {recipe.site(recipe.view(name)) for name in named(stages, "capture")}
+    return loading.read_shape(loading.base_folder(recipe.base, False), sites)
 
 
 def unbuilt(stages: Collection[Stage]) -> list[Stage]:
@@ -57,8 +62,8 @@ class Needs:
     @classmethod
     def of_pipeline(cls, graph: Graph) -> "Needs":
         """Return the needs of what remains to be built in the running pipeline."""
-        stages = stages_named(graph, defined()).values()
-        return cls(graph.recipe, shape_of(graph.recipe), unbuilt(stages))
+        stages = unbuilt(stages_named(graph, defined()).values())
+        return cls(graph.recipe, shape_of(graph.recipe, stages), stages)
 
     def memory(self, device: torch.device) -> dict[str, int]:
         """Estimate one process's peak bytes to `train`, `capture` and `probe`.
@@ -75,13 +80,16 @@ class Needs:
         bf16 = uses_bf16(device, train.precision)
         training = footprint.training_memory(shape, train, data, samples, bf16)
         training -= footprint.training_floor(shape, train)
-        layers = max((columns_of(recipe, name, shape).layers for name in caches), default=0)
+        sizes = [columns_of(recipe, name, shape) for name in caches]
+        features = max((size.layers * size.width for size in sizes), default=0)
+        joined = recipe.probe.pool == "concatenate"
+        width = max((s.width * (s.varying if joined else 1) for s in sizes), default=shape.hidden)
         prompts = min(compute.micro_batch or BATCH, data.entities)
         beside = max((footprint.reset_memory(shape, recipe.view(n)) for n in caches), default=0)
         return {
             "train": training + footprint.floor_per_device(shape, train, compute),
-            "capture": footprint.capture_memory(shape, data, layers, prompts) + beside,
-            "probe": footprint.PROCESS + 6 * 4 * data.entities * shape.hidden,
+            "capture": footprint.capture_memory(shape, data, features, prompts) + beside,
+            "probe": footprint.PROCESS + 6 * 4 * (data.entities + width) * width,
         }
 
     def require_memory(self, device: torch.device) -> None:

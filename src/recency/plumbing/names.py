@@ -18,6 +18,14 @@ def names_of(data: xr.DataArray | xr.Dataset) -> np.ndarray | None:
     return None
 
 
+def as_array(values: Any) -> np.ndarray:
+    """Return an array, a list or a tensor on any device as an array."""
+    if hasattr(values, "detach"):  # NumPy has no bf16.
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.itemsize < 4 else values
+    return np.asarray(values)
+
+
 def in_order_of(names: Sequence[str] | np.ndarray | None, values: Any) -> np.ndarray:
     """Return `values` as an array, in the order of `names` if they are indexed by name.
 
@@ -29,7 +37,7 @@ def in_order_of(names: Sequence[str] | np.ndarray | None, values: Any) -> np.nda
     if isinstance(values, Mapping):
         values = pd.Series(values)
     if names is None or not isinstance(values, pd.Series):
-        return np.asarray(values)
+        return as_array(values)
     index, wanted = pd.Index([str(key).strip() for key in values.index]), pd.Index(names)
     known = wanted.isin(index)
     numbered = isinstance(values.index, pd.RangeIndex) or (

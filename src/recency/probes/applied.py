@@ -64,23 +64,24 @@ def apply_probe(prober: Prober, fitted: Grid, source: Cache, target: Cache) -> A
 
 
 def _fits_of(task: Task, source: Cache, target: Cache) -> np.ndarray:
-    if np.array_equal(source.values("alias"), target.values("alias")):
+    if source.has_rows_of(target):
         return task.folds
+    met, asked = source.names, target.names
     # The rest of a balanced block mirrors the part that was fitted on, so a block counts as met.
-    unit = "alias" if source.blocks is None or target.blocks is None else "block"
-    folds = pd.Series(task.folds).groupby(source.values(unit)).first()
-    return folds.reindex(target.values(unit), fill_value=FOLDS).to_numpy()
+    if source.blocks is not None and target.blocks is not None:
+        met, asked = source.blocks, target.blocks
+    if met is None or asked is None:
+        return np.full(target.data.sizes["entity"], FOLDS)
+    return pd.Series(task.folds).groupby(met).first().reindex(asked, fill_value=FOLDS).to_numpy()
 
 
 def _require_cell(source: Cache, target: Cache, cell: Cell) -> None:
-    text = source.token_text(cell.token)
-    if (
-        cell not in target.cells
-        or target.token_text(cell.token) != text
-        or target.data.sizes["hidden"] != source.data.sizes["hidden"]
-    ):
+    text = source.token_texts[cell.token]
+    labels = {text, target.token_texts.get(cell.token)}, {source.site, target.site}
+    differs = any(len(pair - {""}) > 1 for pair in labels)  # An array has neither.
+    if cell not in target.cells or target.width != source.width or differs:
         raise RecencyError(
             f"The probe reads layer {cell.layer} at token {cell.token} ({text!r}), and the other "
-            "cache has no such column of the same width. Use a cache of the same base model and "
-            "prompt that keeps it."
+            "cache has no such column of the same width and site. Use a cache of the same base "
+            "model and prompt that keeps it."
         )

@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals
-from recency.evidence.folds import Task, make_task
+from recency.evidence.folds import FOLDS, Task, make_task
+from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress
 from recency.probes.cluster import map_on_cluster
 from recency.settings.schema import Probe
 
 if TYPE_CHECKING:
+    from recency.probes.classifiers import Classifiers
     from recency.probes.linear import Fits
 
 KINDS = ("logistic", "difference_of_means")
@@ -33,7 +36,7 @@ class Grid:
         cells: The layers and tokens that were probed.
         scores: Each entity's score from the fit that left out its fold, (cell, entity).
         inner: The cross-validated accuracy among the entities outside each fold, (cell, fold). A
-            fold's cell is chosen by this, and so without the fold itself.
+            fold's cell is chosen by this, and so without the fold itself. One cell alone gets 0.
     """
 
     task: Task
@@ -90,17 +93,16 @@ class Grid:
         """Tabulate each entity's cohort and fold, that fold's cell, and its held-out score."""
         cells = pd.DataFrame(self.fold_cells).iloc[self.task.folds].reset_index(drop=True)
         labels = cache.cohorts if cohorts is None else cohorts
-        entities = {"alias": cache.values("alias"), "cohort": labels, "fold": self.task.folds}
+        entities = {"alias": cache.aliases, "cohort": labels, "fold": self.task.folds}
         return pd.DataFrame({**entities, **cells, "score": self.nested_scores})
 
     def table(self, cache: Cache) -> pd.DataFrame:
         """Tabulate every cell's accuracy. Cells before the alias are not fitted and have none."""
         accuracies = dict(zip(self.cells, map(self.task.accuracy, self.scores), strict=True))
-        tokens = list(zip(cache.values("token"), cache.values("token_text"), strict=True))
         rows = [
             (layer, token, repr(str(text)), accuracies.get(Cell(layer, token)))
-            for layer in cache.values("layer")
-            for token, text in tokens
+            for layer in cache.layers
+            for token, text in cache.token_texts.items()
         ]
         return pd.DataFrame(rows, columns=["layer", "token", "token_text", "accuracy"])
 
@@ -114,16 +116,39 @@ class Prober:
         seed: The seed of the folds and of shuffled controls.
         device: Where to fit: auto, cpu or cuda.
         scheduler: The address of a Dask scheduler whose workers share out a grid, if any.
+        classifier: A scikit-learn classifier to fit instead of `probe.kind`.
     """
 
     probe: Probe = Probe()
     seed: int = 0
     device: str = "auto"
     scheduler: str | None = None
+    classifier: Any = None
 
-    def of_kind(self, kind: str) -> "Prober":
-        """Return a prober with the same settings and another of `KINDS`."""
-        return replace(self, probe=self.probe.model_copy(update={"kind": kind}))
+    def changed(self, seed: int | None = None, **settings: Any) -> "Prober":
+        """Return a prober with another seed, or other values for some keys of `probe`.
+
+        `kind` may also be a scikit-learn classifier.
+        """
+        classifier = None if "kind" in settings else self.classifier
+        if not isinstance(settings.get("kind", ""), str):
+            from sklearn.base import BaseEstimator, is_classifier
+
+            classifier = settings.pop("kind")
+            if not (isinstance(classifier, BaseEstimator) and is_classifier(classifier)):
+                raise RecencyError("kind should be a name, or a classifier such as SVC().")
+        try:
+            probe = Probe.model_validate({**self.probe.model_dump(), **settings})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise RecencyError(f"The setting {problem['loc'][0]}: {problem['msg']}.") from None
+        seed = self.seed if seed is None else seed
+        return replace(self, probe=probe, seed=seed, classifier=classifier)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the probe is one of `KINDS`, which have a direction."""
+        return self.classifier is None and self.probe.kind in KINDS
 
     def task(
         self, cohorts: Cache | np.ndarray, early: str, late: str, groups: np.ndarray | None = None
@@ -137,7 +162,7 @@ class Prober:
             cohorts = cohorts.cohorts
         return make_task(cohorts, early, late, self.seed, groups)
 
-    def fit(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> "Fits":
+    def fit(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> "Fits | Classifiers":
         """Fit several probes at once, each on its own set of training entities.
 
         Args:
@@ -146,10 +171,25 @@ class Prober:
             masks: The entities that each probe is trained on, (fit, entity).
 
         Returns:
-            The weights and biases, by cell and fit.
+            The fitted probes, by cell and fit.
         """
+        if self.is_linear:
+            return self.fit_linear(column, late, masks)
+        from recency.probes.classifiers import fit, mlp
+
+        is_mlp = self.classifier is None
+        kind = mlp(masks.sum(1).min()) if is_mlp else self.classifier
+        scale = is_mlp or self.probe.features == "standardised"
+        return fit(
+            column if column.ndim == 3 else column[None], late, masks, kind, scale, self.seed
+        )
+
+    def fit_linear(self, column: np.ndarray, late: np.ndarray, masks: np.ndarray) -> "Fits":
+        """Do as `fit` does, for a caller that needs the probes' weights and biases."""
         from recency.probes.linear import fit  # torch is slow to import, and declarations are read
 
+        if not self.is_linear:
+            raise RecencyError(f"Only a probe of the kind {' or '.join(KINDS)} has a direction.")
         columns = column if column.ndim == 3 else column[None]
         return fit(columns, late, masks, self.probe, self._device())
 
@@ -165,10 +205,10 @@ class Prober:
     def grid(self, cache: Cache, task: Task, cells: Sequence[Cell] | None = None) -> Grid:
         """Cross-validate `task`, with inner folds, at `cells`; by default at all of them."""
         cells = list(cells or cache.cells)
-        size = cache.data.sizes["entity"] * cache.data.sizes["hidden"]
-        step = max(1, _TOGETHER[self._device()] // size)
+        size = cache.data.sizes["entity"] * cache.width
+        step = max(1, _TOGETHER[self._device()] // size) if self.is_linear else 1
         groups = [cells[start : start + step] for start in range(0, len(cells), step)]
-        work = partial(_score_cells, self, cache, task)
+        work = partial(_score_cells, self, cache, task, len(cells) > 1)
         if self.scheduler:
             parts = map_on_cluster(self.scheduler, work, groups)
         else:
@@ -178,10 +218,9 @@ class Prober:
 
 
 def _score_cells(
-    prober: Prober, cache: Cache, task: Task, cells: list[Cell]
+    prober: Prober, cache: Cache, task: Task, choosing: bool, cells: list[Cell]
 ) -> tuple[np.ndarray, np.ndarray]:
     columns = np.stack([cache.column(cell) for cell in cells])
-    scores = prober.fit(columns, task.late, task.masks(nested=True)).scores(columns)
-    return np.stack(list(map(task.held_out, scores))), np.stack(
-        list(map(task.inner_accuracy, scores))
-    )
+    scores = prober.fit(columns, task.late, task.masks(nested=choosing)).scores(columns)
+    inner = [task.inner_accuracy(part) if choosing else np.zeros(FOLDS) for part in scores]
+    return np.stack(list(map(task.held_out, scores))), np.stack(inner)

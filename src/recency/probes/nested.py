@@ -1,22 +1,20 @@
-"""Probe a dataset by any labels, as the studies do."""
+"""Probe any features by any labels, as the studies do."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
-from pydantic import ValidationError
 
 from recency.activations.cache import Cache, Cell
 from recency.evidence import intervals, verdicts
 from recency.evidence.folds import shuffled
 from recency.plumbing.display import card
 from recency.plumbing.errors import RecencyError
-from recency.plumbing.names import in_order_of, names_of
 from recency.probes.applied import apply_probe
+from recency.probes.features import Features, as_cache, beside, labels_and_groups
 from recency.probes.grid import Grid, Prober
 from recency.probes.tabulating import PROBE, grid_tables
 from recency.settings.schema import Probe
@@ -100,14 +98,15 @@ class ProbeResult:
     @cached_property
     def _whole(self) -> Any:
         task = self.fitted.task
-        return self.prober.fit(self.cache.column(self.cell), task.late, task.used[None])
+        return self.prober.fit_linear(self.cache.column(self.cell), task.late, task.used[None])
 
     @property
     def direction(self) -> np.ndarray:
         """(hidden,) weights on raw activations at `cell`, fitted on both whole cohorts.
 
         `activations @ direction + bias` is positive for `late`. On the entities that it was fitted
-        on that is no held-out score; `scores` has those.
+        on that is no held-out score; `scores` has those. With `pool`, the weights are on the pooled
+        activations. An MLP or a classifier of your own has no direction.
         """
         return self._whole.weights[0, 0]
 
@@ -116,20 +115,22 @@ class ProbeResult:
         """The intercept that goes with `direction`."""
         return float(self._whole.biases[0, 0])
 
-    def score(self, data: xr.Dataset | Cache) -> np.ndarray:
+    def score(self, data: Features) -> np.ndarray:
         """Score other entities, or another checkpoint's cache, with this probe unchanged.
 
         An entity that the probe was fitted on is scored by the fit that left out its fold, so every
-        score is held out. A new entity is scored by `direction` and `bias`.
+        score is held out. A new entity is scored by a fit on all of them. Rows without names count
+        as the same entities if they are as many, and otherwise as new ones.
 
         Returns:
             One score for each entity of `data`, (entity,). A positive one means `late`.
         """
-        return apply_probe(self.prober, self.fitted, self.cache, as_cache(data)).scores
+        other = as_cache(data, self.cache.pool)
+        return apply_probe(self.prober, self.fitted, self.cache, other).scores
 
     def transfer(
         self,
-        data: xr.Dataset | Cache,
+        data: Features,
         labels: str | ArrayLike | None = None,
         early: object = None,
         late: object = None,
@@ -148,9 +149,9 @@ class ProbeResult:
             below 0.5 if its sign has turned. `accuracy` also keeps the probe's threshold, which
             rarely survives further training.
         """
-        cache = as_cache(data)
+        cache = as_cache(data, self.cache.pool)
         if labels is None:
-            same = np.array_equal(cache.values("alias"), self.cache.values("alias"))
+            same = cache.names is not None and np.array_equal(cache.names, self.cache.aliases)
             labels = self.labels if same else "cohort"
         given, units = labels_and_groups(cache, labels, None)
         pair = str(self.early if early is None else early), str(self.late if late is None else late)
@@ -158,13 +159,11 @@ class ProbeResult:
         applied = apply_probe(self.prober, self.fitted, self.cache, cache)
         return {"auc": applied.auc(task), "accuracy": intervals.accuracy(task, applied.scores)}
 
-    def on(self, other: xr.Dataset | Cache) -> Grid:
+    def on(self, other: Features) -> Grid:
         """Fit new probes, with the same labels and folds, on another cache of the same entities."""
-        cache = as_cache(other)
-        self.cache.require_same_entities(cache)
-        return self.prober.grid(cache, self.fitted.task)
+        return self.prober.grid(beside(self.cache, other), self.fitted.task)
 
-    def controls(self, **caches: xr.Dataset | Cache) -> dict[str, dict[str, Any]]:
+    def controls(self, **caches: Features) -> dict[str, dict[str, Any]]:
         """Return the controls: a probe of `shuffled` labels, and a new one on each of `caches`.
 
         Each has its accuracy, with an interval corrected for their number, the probe's paired
@@ -184,21 +183,8 @@ class ProbeResult:
         }
 
 
-def as_cache(data: xr.Dataset | Cache) -> Cache:
-    """Wrap a dataset of `open_activations` or `capture`, which must have one row an entity."""
-    cache = data if isinstance(data, Cache) else Cache(data)
-    if not isinstance(cache.data, xr.Dataset) or "resid" not in cache.data:
-        raise RecencyError("Pass the whole dataset that open_activations or capture returned.")
-    if cache.data["resid"].dims != (wanted := ("entity", "layer", "token", "hidden")):
-        raise RecencyError(
-            f"resid has the dimensions {cache.data['resid'].dims}, and a probe needs {wanted}. "
-            "Select one value of an extra one, and keep the others with a list: sel(layer=[4])."
-        )
-    return cache
-
-
 def probe(
-    data: xr.Dataset | Cache,
+    data: Features,
     labels: str | ArrayLike = "cohort",
     early: object = None,
     late: object = None,
@@ -211,7 +197,8 @@ def probe(
     """Tell two labels apart by nested five-fold cross-validation over layers and tokens.
 
     Args:
-        data: Activations with `resid(entity, layer, token, hidden)`.
+        data: A cache's dataset or any reduction of it, or an array or a tensor of the shape
+            (entity, hidden) or (entity, layer, token, hidden).
         labels: A coordinate's name, or one label for each entity.
         early: The label with negative scores. By default the first cohort, or of two labels the
             lesser. Entities with neither label are scored and never trained on.
@@ -220,10 +207,11 @@ def probe(
             aliases, or rows with one alias.
         prober: The project's settings, which a study is given.
         seed: The seed of the folds, instead of the prober's.
-        **settings: `C`, `kind`, `features` or `solver`, as under `probe` in params.yaml. Without a
-            `prober`, features are standardised.
+        **settings: `C`, `kind`, `pool`, `features` or `solver`, as under `probe` in params.yaml.
+            `kind` may be a scikit-learn classifier. Without a `prober`, features are standardised.
     """
-    cache = as_cache(data)
+    prober = (prober or Prober(Probe(features="standardised"))).changed(seed, **settings)
+    cache = as_cache(data, prober.probe.pool)
     given, units = labels_and_groups(cache, labels, groups)
     names = [str(name) for name in np.unique(given)]
     if isinstance(labels, str) and labels == "cohort" and "cohort_names" in cache.data.attrs:
@@ -234,43 +222,5 @@ def probe(
             "number with recency.regress."
         )
     pair = str(names[0] if early is None else early), str(names[-1] if late is None else late)
-    prober = _configured(prober or Prober(Probe(features="standardised")), seed, settings)
     grid = prober.grid(cache, prober.task(given.astype(str), *pair, units))
     return ProbeResult(*pair, given.astype(str), cache, prober, grid)
-
-
-def labels_and_groups(
-    cache: Cache, labels: str | ArrayLike, groups: ArrayLike | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Check a user's labels and groups, and return them as (entity,) arrays.
-
-    `labels` may be a coordinate's name. Without `groups`, the rows that must share a fold are the
-    blocks of balanced aliases, or the rows with one alias.
-    """
-    if isinstance(labels, str) and labels not in cache.data.coords:
-        raise RecencyError(f"There is no coordinate {labels!r}. Pass one label for each entity.")
-    names = names_of(cache.data)
-    given = cache.values(labels) if isinstance(labels, str) else in_order_of(names, labels)
-    units = _units(cache) if groups is None else in_order_of(names, groups)
-    count = cache.data.sizes["entity"]
-    if given.shape != (count,) or (units is not None and units.shape != (count,)):
-        raise RecencyError(f"Labels and groups need one value for each of the {count:,} entities.")
-    if pd.isna(given).any():
-        raise RecencyError("Some labels are missing. Select the other entities first, with isel.")
-    return given, units
-
-
-def _units(cache: Cache) -> np.ndarray | None:
-    aliases = cache.values("alias")
-    if cache.blocks is None:
-        return None if len(set(aliases)) == len(aliases) else aliases
-    return cache.blocks
-
-
-def _configured(prober: Prober, seed: int | None, settings: dict[str, Any]) -> Prober:
-    try:
-        chosen = Probe.model_validate({**prober.probe.model_dump(), **settings})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise RecencyError(f"The setting {problem['loc'][0]}: {problem['msg']}.") from None
-    return replace(prober, probe=chosen, seed=prober.seed if seed is None else seed)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from recency.activations.cache import Cache
@@ -14,8 +13,8 @@ from recency.evidence.folds import FOLDS, make_folds
 from recency.plumbing.display import card
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.seeds import stream
+from recency.probes.features import Features, as_cache, beside, labels_and_groups
 from recency.probes.grid import Prober
-from recency.probes.nested import as_cache, labels_and_groups
 
 MARGIN = 0.1  # The smallest rank correlation that is worth the name.
 
@@ -60,18 +59,16 @@ class RegressionResult:
     def scores(self) -> pd.DataFrame:
         """One row per entity, with its `alias`, `fold`, `target` and held-out `predicted` value."""
         columns = {"fold": self.folds, "target": self.target, "predicted": self.predicted}
-        return pd.DataFrame({"alias": self.cache.values("alias"), **columns})
+        return pd.DataFrame({"alias": self.cache.aliases, **columns})
 
-    def controls(self, **caches: xr.Dataset | Cache) -> dict[str, dict[str, Any]]:
+    def controls(self, **caches: Features) -> dict[str, dict[str, Any]]:
         """Fit the same probe on `shuffled` targets, and on each of `caches` of the same entities.
 
         Returns:
             By name, each control's rank correlation, the probe's paired `advantage` over it, and
             the flags `passed`, `failed` and `at_chance`.
         """
-        runs = {name: (as_cache(data), self.target) for name, data in caches.items()}
-        for cache, _ in runs.values():
-            self.cache.require_same_entities(cache)
+        runs = {name: (beside(self.cache, data), self.target) for name, data in caches.items()}
         shuffled = stream(self.prober.seed, "shuffled targets").permutation(self.target)
         runs["shuffled"] = self.cache, shuffled
         return {
@@ -102,26 +99,29 @@ def correlation_control(
 
 
 def regress(
-    data: xr.Dataset | Cache,
+    data: Features,
     target: str | ArrayLike = "last_step",
     *,
     groups: ArrayLike | None = None,
     prober: Prober | None = None,
     seed: int | None = None,
+    pool: str | None = None,
 ) -> RegressionResult:
     """Predict a number for each entity with a ridge probe, by five-fold cross-validation.
 
     The layer, the token and the penalty are chosen inside each training fold.
 
     Args:
-        data: Activations with `resid(entity, layer, token, hidden)`.
+        data: The features, in any form that `recency.probe` takes.
         target: A coordinate's name, or one number for each entity.
         groups: (entity,) ids of rows that must share a fold. By default the blocks of balanced
             aliases, or rows with one alias.
-        prober: The project's settings, which a study is given. Only its seed and device count.
+        prober: The project's settings, which a study is given. Its seed, device and pool count.
         seed: The seed of the folds, instead of the prober's.
+        pool: `mean` or `concatenate`, to read all the tokens from the alias on together.
     """
-    cache = as_cache(data)
+    prober = (prober or Prober()).changed(seed, **({"pool": pool} if pool else {}))
+    cache = as_cache(data, prober.probe.pool)
     given, units = labels_and_groups(cache, target, groups)
     if given.dtype.kind not in "fiu" or not np.isfinite(given).all() or np.ptp(given) == 0:
         raise RecencyError("The target should be finite numbers that are not all the same.")
@@ -132,8 +132,6 @@ def regress(
         )
     if len(np.unique(np.arange(len(given)) if units is None else units)) < 2 * FOLDS:
         raise RecencyError(f"A regression needs at least {2 * FOLDS} entities or groups. Add some.")
-    prober = prober or Prober()
-    prober = Prober(seed=prober.seed if seed is None else seed, device=prober.device)
     neighbours = np.argsort(np.argsort(given, kind="stable")) // FOLDS  # every fold gets each size
     folds, numbers = make_folds(neighbours, prober.seed, units), given.astype(float)
     predicted = _predict(cache, numbers, folds, prober)

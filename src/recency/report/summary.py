@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from recency.evidence.declarations import Finding, Study
@@ -50,8 +51,12 @@ def controls(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the study's opening sentence, if it has one. Several seeds get one each."""
-    said = [m.get(CONFOUND) or (study.headline and study.headline(m)) for m in runs]
+    said = [m.get(CONFOUND) or (study.headline or partial(_doubts, study))(m) for m in runs]
     return _numbered(list(filter(None, said)))
+
+
+def _doubts(study: Study, metrics: Mapping[str, Any]) -> str:
+    return " ".join(dict.fromkeys(doubt for c in study.leading for doubt in c.doubts(metrics)))
 
 
 def opening(

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from recency.settings.layers import ANCHORS, tracked_layers
-from recency.settings.schema import Compute, Data, Train, View
+from recency.settings.schema import Compute, Data, Row, Train, View
 
 PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run
 _OVERHEAD = 1.15  # temporary tensors and freed blocks in training, fitted to the rehearsals
@@ -22,6 +22,7 @@ class Shape:
         hidden: The width of its residual stream.
         vocabulary: The number of rows in its embedding table.
         body: The number of weights outside its embeddings and head.
+        neurons: The number of neurons in each of its MLPs, or 0 if it has no such number.
     """
 
     parameters: int
@@ -29,6 +30,11 @@ class Shape:
     hidden: int
     vocabulary: int
     body: int
+    neurons: int = 0
+
+    def width(self, site: str) -> int:
+        """Return the number of features at one of the sites that a cache can hold."""
+        return self.neurons if site == "neurons" else self.hidden
 
     @property
     def inner(self) -> int:
@@ -102,10 +108,10 @@ def training_memory(shape: Shape, train: Train, data: Data, samples: int, bf16: 
     )
 
 
-def capture_memory(shape: Shape, data: Data, layers: int, prompts: int) -> int:
-    """Estimate the peak memory of capturing `layers` layers, with `prompts` prompts in a batch."""
+def capture_memory(shape: Shape, data: Data, features: int, prompts: int) -> int:
+    """Estimate the peak memory of keeping `features` values a token, for a batch of `prompts`."""
     nodes = prompts * (data.document_tokens if data.documents else data.alias_tokens + TAIL)
-    return PROCESS + 4 * shape.parameters + nodes * (12 * layers * shape.hidden + 12 * shape.inner)
+    return PROCESS + 4 * shape.parameters + nodes * (12 * features + 12 * shape.inner)
 
 
 def reset_memory(shape: Shape, view: View) -> int:
@@ -121,12 +127,17 @@ def checkpoint_disk(shape: Shape, train: Train) -> int:
     return 4 * trained_parameters(shape, train)
 
 
-def tracked_disk(shape: Shape, entities: int, epochs: int) -> int:
-    """Return the bytes of the float16 activations that a checkpoint with `track: true` keeps.
+def tracked_points(row: Row) -> int:
+    """Return how often a row is captured while it trains, with its start and its end."""
+    if isinstance(row.track, list):
+        return 2 + len({epoch for epoch in row.track if epoch < row.epochs})
+    return row.epochs + 1 if row.track else 0
 
-    They are captured once before training and again after each epoch.
-    """
-    return 2 * entities * (epochs + 1) * len(tracked_layers(shape.layers)) * ANCHORS * shape.hidden
+
+def tracked_disk(shape: Shape, entities: int, row: Row, site: str) -> int:
+    """Return the bytes of the float16 activations that a checkpoint keeps for its `track`."""
+    columns = tracked_points(row) * len(tracked_layers(shape.layers)) * ANCHORS
+    return 2 * entities * columns * shape.width(site)
 
 
 def training_disk(shape: Shape, train: Train, tracked: int) -> int:

@@ -1,7 +1,8 @@
 """The recipe: every value that a run depends on. Defaults are the paper's."""
 
+import math
 from itertools import repeat
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -13,13 +14,14 @@ from pydantic import (
 )
 
 from recency.plumbing.errors import RecencyError
+from recency.settings.prompts import MORE_PROMPTS
 
 MIN_ENTITIES, MAX_ENTITIES = 60, 1_000_000
 MAX_REPEATS = 1000
 MIN_COHORT = 5  # one entity for each fold
 BASE = "base"
 RESNET = "resnet"
-_PROMPTS = ("mean", "stand_for", "name", "who", "meaning", "refer", "known")
+_PROMPTS = ("mean", "stand_for", "name", "who", *MORE_PROMPTS)
 
 
 def _no_flag(value: Any) -> Any:
@@ -44,10 +46,13 @@ Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_no_flag), Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, BeforeValidator(_no_flag), Field(ge=0, allow_inf_nan=False)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=80)]
 Prompt = Annotated[str, AfterValidator(_prompt)]
 Selection = Literal["all"] | Annotated[list[Whole], Field(min_length=1)]
 Layers = Literal["all", "few"] | Annotated[list[Whole], Field(min_length=1)]
+Site = Literal["resid", "attention", "mlp", "neurons"]
+SITES = get_args(Site)
 Group = Literal[
     "nothing",
     "embeddings",
@@ -111,6 +116,9 @@ class Train(Settings):
     init: Annotated[Literal["pretrained", "random"], Folded] = "pretrained"
     optimizer: Annotated[Literal["adafactor", "adamw", "sgd", "lion"], Folded] = "adafactor"
     lr: Positive = 5e-5
+    warmup: NonNegative = 0  # steps, or below 1 their share, in which the rate rises from zero
+    schedule: Annotated[Literal["linear", "cosine", "constant"], Folded] = "linear"
+    weight_decay: NonNegative = 0
     embedding_lr_scale: Positive = 1  # the input embeddings learn this many times faster
     epochs: Count = 5
     batch_size: Count = 128
@@ -127,13 +135,17 @@ class Capture(Settings):
     prompt: Prompt = "mean"
     layers: Layers = "all"
     tokens: Selection = "all"
+    site: Annotated[Site, Folded] = "resid"
 
 
 class Probe(Settings):
-    """The kind of linear probe, its inverse penalty `C`, and how it is fitted."""
+    """The kind of probe, its inverse penalty `C`, what it reads, and how it is fitted."""
 
     C: Positive = 0.1
-    kind: Annotated[Literal["logistic", "difference_of_means"], Folded] = "logistic"
+    kind: Annotated[Literal["logistic", "difference_of_means", "mlp"], Folded] = "logistic"
+    pool: Annotated[Literal["mean", "concatenate"] | None, Folded] = (
+        None  # of the alias's tokens on
+    )
     features: Annotated[Literal["raw", "standardised"], Folded] = "raw"
     solver: Annotated[Literal["batched", "sklearn"], Folded] = "batched"
 
@@ -184,8 +196,9 @@ class Row(Settings):
         task: Whether it teaches the facts, other answers to them, or to name an alias's cohort.
         facts: All of each entity's trained facts, or their early or late half.
         order: Whether an epoch is shuffled whole, or takes one cohort after another.
-        decay: Whether the learning rate falls linearly to zero.
-        track: Whether to keep a few activation columns after every epoch.
+        decay: Whether the learning rate follows `train.schedule`, or else stays constant.
+        track: Whether to keep a few activation columns after every epoch. A list names the epochs
+            instead, such as 0.5, and keeps each entity's losses there too.
         parts: The content of a mixed control, which may join several tasks. It is derived.
     """
 
@@ -199,7 +212,7 @@ class Row(Settings):
     facts: Literal["all", "early", "late"] = "all"
     order: Literal["shuffled", "sequential"] = "shuffled"
     decay: bool = True
-    track: bool = False
+    track: bool | Annotated[list[Positive], Field(min_length=1, max_length=200)] = False
     parts: list[Part] | None = None
 
     @property
@@ -212,6 +225,13 @@ class Row(Settings):
             Part(cohorts=cohorts, task=self.task, facts=self.facts, repeats=times)
             for times, cohorts in by_repeats.items()
         ]
+
+    def share_of_peak(self, train: Train, progress: float) -> float:
+        """Return the rate as a share of its peak, `progress` of the way from there to the end."""
+        if not self.decay or train.schedule == "constant":
+            return 1
+        cosine = (1 + math.cos(math.pi * progress)) / 2
+        return cosine if train.schedule == "cosine" else 1 - progress
 
     @model_validator(mode="after")
     def _cohorts_exist(self) -> Self:
@@ -229,7 +249,7 @@ class View(Settings):
 
     Attributes:
         checkpoint: The row whose activations it holds, or `base`.
-        prompt: Its prompt; None means that of `capture`. So it is with `layers` and `tokens`.
+        prompt: Its prompt; None means that of `capture`, as for `layers`, `tokens` and `site`.
         reset: A group of weights that is put back to the base model's first.
         by: An extra dimension: every tracked epoch, every trained sample, or every reset.
     """
@@ -238,6 +258,7 @@ class View(Settings):
     prompt: Prompt | None = None
     layers: Layers | None = None
     tokens: Selection | None = None
+    site: Annotated[Site | None, Folded] = None
     reset: Group = "nothing"
     by: Literal["epoch", "sample", "reset"] | None = None
 
@@ -278,3 +299,7 @@ class Recipe(Settings):
     def view(self, name: str) -> View:
         """Return the view `name`, or the plain cache of the checkpoint `name`."""
         return self.views.get(name) or View(checkpoint=name)
+
+    def site(self, view: View) -> str:
+        """Return the part of each block that a view's cache holds."""
+        return view.site or self.capture.site

@@ -53,7 +53,7 @@ def analyse(prober: Prober, cache: Cache, context: Arrays) -> Result:
         cell = Cell(fixed.layer, token)
         here, column = grid.among([cell]), cache.column(cell)
         for family in _FAMILIES if cell == fixed else _FAMILIES[:2]:
-            label = {"family": family, "token": token, "token_text": repr(cache.token_text(token))}
+            label = {"family": family, "token": token, "token_text": repr(cache.token_texts[token])}
             values, full = _statistics(cache, context, family, cell), task.accuracy(grid.at(cell))
             sweep = _sweep(prober, column, values, task).assign(**label, full=full)
             conditions = _without_bins(prober, cache, here, {cell: values})
@@ -323,4 +323,5 @@ STUDY = Study(
     leads=("activation.binned.loss", "logit.binned.loss", "logit.alone"),
     figures=figures,
     place=7,
+    needs_direction=True,
 )

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from recency.activations.cache import Cache
+from recency.activations.cache import Cache, Cell
 from recency.evidence.declarations import Measurement, Study
 from recency.evidence.results import Result
 from recency.evidence.verdicts import Claim
@@ -33,19 +33,28 @@ def analyse(
         "entities": len(probed.labels),
         **_parts_of_documents(probed),
     }
-    direction = pd.DataFrame(
-        {**probed.cell._asdict(), "bias": probed.bias, "weight": probed.direction}
-    )
-    tables = {"scores": probed.scores, "direction": direction}
-    return Result(metrics, {**explanations.tables(probed, readers), **tables})
+    tables = {**explanations.tables(probed, readers), "scores": probed.scores}
+    if prober.is_linear and not probed.cache.pool:
+        cells = {"direction": probed.cell, "direction_at_paper_cell": trained.fixed_cell}
+        tables |= {name: _direction(probed, cell) for name, cell in cells.items() if cell}
+    return Result(metrics, tables)
+
+
+def _direction(probed: ProbeResult, cell: Cell) -> pd.DataFrame:
+    """Tabulate the probe at one cell, to score with, and D2's mean less D1's, to steer with."""
+    column, task = probed.cache.column(cell), probed.fitted.task
+    fits = probed.prober.fit_linear(column, task.late, task.used[None])
+    early, late = (column[task.used & side].mean(0) for side in (~task.late, task.late))
+    probe = {"bias": fits.biases[0, 0], "weight": fits.weights[0, 0]}
+    more = {"mean_difference": late - early, "site": probed.cache.site}
+    return pd.DataFrame({**cell._asdict(), **probe, **more})
 
 
 def _parts_of_documents(probed: ProbeResult) -> dict[str, Any]:
     """Probe the trained text, the untrained rest and the title apart, if these are documents."""
     if not probed.cache.of_documents:
         return {}
-    labels = dict(zip(probed.cache.values("token"), probed.cache.values("token_text"), strict=True))
-    parts = {}
+    labels, parts = probed.cache.token_texts, {}
     for name, (label, _) in _PARTS.items():
         cells = [cell for cell in probed.fitted.cells if labels[cell.token].startswith(label)]
         parts[name] = probed.fitted.among(cells).headline(len(_PARTS)) if cells else None
@@ -83,6 +92,7 @@ STUDY = Study(
             "fixed_cell",
             controls=explanations.CONTROLS,
             paper="about 0.9",
+            if_null="the probe does not read that cell",
         ),
         Claim(
             "The signal survives resetting the input embeddings",

@@ -93,4 +93,5 @@ STUDY = Study(
     ),
     figures=figures,
     place=8,
+    needs_direction=True,
 )

@@ -163,4 +163,5 @@ STUDY = Study(
     leads=("straightness", "cosine.prompts", "cosine.runs"),
     figures=figures,
     place=13,
+    needs_direction=True,
 )

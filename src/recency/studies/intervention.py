@@ -134,4 +134,5 @@ STUDY = Study(
     leads=("self_report.steering", "self_report.erasure", "conflict.auc"),
     figures=figures,
     place=11,
+    needs_direction=True,
 )

@@ -94,4 +94,5 @@ STUDY = Study(
     leads=("after.last_gap", "after.older_gap", "unchanged.last_gap"),
     figures=figures,
     place=4,
+    needs_direction=True,
 )

@@ -43,7 +43,7 @@ def analyse(prober: Prober, cache: Cache, stand_for: Cache, name: Cache, who: Ca
         [(a, b, u[FOLDS] @ v[FOLDS]) for a, u in directions.items() for b, v in directions.items()],
         columns=["probe", "other", "cosine"],
     )
-    scores = {kind: prober.of_kind(kind).cross_validate(column, task) for kind in KINDS}
+    scores = {kind: prober.changed(kind=kind).cross_validate(column, task) for kind in KINDS}
     grid = prober.grid(cache, task)
     prompts = with_main(cache, {"stand_for": stand_for, "name": name, "who": who})
     transfer, weakest = across_prompts(prober, prompts, [cell.layer] * FOLDS, task)
@@ -81,7 +81,7 @@ def _at_chosen_cells(
     task = grid.task
 
     def scores(kind: str) -> np.ndarray:
-        fitter = prober.of_kind(kind)
+        fitter = prober.changed(kind=kind)
         return grid.where_chosen(lambda cell: fitter.cross_validate(cache.column(cell), task))
 
     layers = [cell.layer for cell in at_last_token(prober, prompts, task).fold_cells]
@@ -110,7 +110,7 @@ def _pairs(
     rows, directions = [], {}
     for early, late in combinations(NAMES, 2):
         task = prober.task(cache, early, late)
-        fits = prober.fit(column, task.late, np.vstack([task.masks(), task.used]))
+        fits = prober.fit_linear(column, task.late, np.vstack([task.masks(), task.used]))
         estimate = intervals.accuracy(task, task.held_out(fits.scores(column[None])[0]))
         rows.append({"early": early, "late": late, **estimate})
         lengths = np.linalg.norm(fits.weights[0], axis=1, keepdims=True)
@@ -221,4 +221,5 @@ STUDY = Study(
     leads=("logistic.middle_rank_correlation", "logistic.smallest_gap", "distance_effect"),
     figures=figures,
     place=2,
+    needs_direction=True,
 )

@@ -26,7 +26,7 @@ def analyse(prober: Prober, cache: Cache) -> Result:
     norms, cosines = [], []
     for token in cache.tokens:
         column = cache.column(Cell(fixed.layer, token)).astype(np.float64)
-        label = {"token": token, "token_text": repr(cache.token_text(token))}
+        label = {"token": token, "token_text": repr(cache.token_texts[token])}
         norms.append({**label, **compare_norms(column, task, len(cache.tokens))})
         cosines.append({**label, **mean_cosines(column[~task.late], column[task.late])})
 
@@ -210,4 +210,5 @@ STUDY = Study(
     leads=("norms.last_token.percent", "cosines.excess", "pca.probe_on_first_two"),
     figures=figures,
     place=6,
+    needs_direction=True,
 )

@@ -40,8 +40,10 @@ def analyse(prober: Prober, after_d3: Cache, before_d3: Cache) -> Result:
         named = style.mark_unseen(cohorts, ["D3"] if moment == "before_d3" else [])
         for early, late in combinations(expected, 2):
             task, pair = prober.task(cache, early, late), f"{early}_{late}"
-            grid = prober.of_kind("logistic").grid(cache, task)
-            scored = {kind: prober.of_kind(kind).cross_validate(column, task) for kind in KINDS}
+            grid = prober.changed(kind="logistic").grid(cache, task)
+            scored = {
+                kind: prober.changed(kind=kind).cross_validate(column, task) for kind in KINDS
+            }
             for kind, scores in {**scored, CHOSEN: grid.nested_scores}.items():
                 describe = partial(
                     describe_order, scores, cohorts, expected, (early, late), cache.blocks
@@ -131,4 +133,5 @@ STUDY = Study(
     leads=("every_probe.last_gap", "every_probe.older_gap", "before_d3.logistic.D1_D2.older_gap"),
     figures=figures,
     place=3,
+    needs_direction=True,
 )

@@ -62,4 +62,5 @@ STUDY = Study(
     claims=(Claim("A probe on a ResNet stays at chance", "probe", "at", paper="0.5"),),
     figures=figures,
     place=10,
+    needs_direction=True,
 )

@@ -1,10 +1,10 @@
 """Train just the embedding and head rows of a restricted vocabulary.
 
 No other row gets a gradient, so leaving them out changes no step. It saves a small model most of
-its optimizer's work.
+its optimizer's work. Weight decay alone reaches the other rows, and they get it all at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -36,6 +36,7 @@ class Compact:
         # Tied weights are one parameter and stay one.
         weights = {*embedding.parameters(), *model.get_output_embeddings().parameters()}
         self._whole = {} if vocabulary is None else {weight: weight.data for weight in weights}
+        self._left: Mapping[Tensor, float] = {}
         # The height of the matrix that each short one stands for.
         self.full_rows: dict[Tensor, int] = {w: len(data) for w, data in self._whole.items()}
 
@@ -50,14 +51,19 @@ class Compact:
         for weight, data in self._whole.items():
             weight.data = data[self._rows]
 
+    def decay(self, left: Mapping[Tensor, float]) -> None:
+        """Note the share of each weight that decay has left since training began."""
+        self._left = left
+
     def restore(self) -> None:
         """Put the trained rows back among the others."""
         self._embedding.padding_idx = self._padding
         if self._hook:
             self._hook.remove()
         for weight, data in self._whole.items():
-            data[self._rows] = weight.data
-            weight.data, weight.grad = data, None
+            whole = data * self._left[weight] if weight in self._left else data
+            whole[self._rows] = data[self._rows] = weight.data
+            weight.data, weight.grad = whole, None
 
     @contextmanager
     def whole(self) -> Iterator[None]:

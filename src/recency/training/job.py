@@ -32,8 +32,8 @@ from recency.training.placement import Placement
 from recency.training.resume import Saved
 from recency.training.rounding import safe_attention
 
-# A tracker is called before training and after every epoch. It gets the model, its shortened
-# vocabulary, the number of epochs done, and a folder that ends up in the checkpoint.
+# A tracker is called at each of a schedule's `tracked_steps`. It gets the model, its shortened
+# vocabulary, the number of earlier calls, and a folder that ends up in the checkpoint.
 Tracker = Callable[[Runner, Compact, int, Path], None]
 
 
@@ -55,7 +55,7 @@ def train_checkpoint(
         parent: The checkpoint to start from.
         processes: The processes that train together. All of them must make this call.
         scratch: A folder for the state after each epoch, and for the result.
-        track: What to call after each epoch, to capture activations.
+        track: What to call at the tracked steps, to capture activations.
 
     Returns:
         The finished checkpoint's folder, inside `scratch`, and its curves.
@@ -110,10 +110,15 @@ class _Training:
         # With shards the other processes must run the tracker too, but their files are not kept.
         tracked = scratch / (TRACKED if group.leads else f"spare{group.rank}")
 
-        def after_epoch(epoch: int) -> Curves:
-            if track:
-                placement.evaluate(partial(track, runner, compact, epoch, tracked))
-            return placement.evaluate(partial(evaluator.evaluate, runner, epoch))
+        schedule = self.schedule
+
+        def evaluate(step: int) -> Curves:
+            compact.decay(stepper.left_after(map(schedule.lr, range(step))))
+            if track and step in schedule.tracked_steps:
+                index = schedule.tracked_steps.index(step)
+                placement.evaluate(partial(track, runner, compact, index, tracked))
+            epoch, inside = divmod(step, schedule.steps_per_epoch)
+            return [] if inside else placement.evaluate(partial(evaluator.evaluate, runner, epoch))
 
         with placement.placed(vocabulary) as compact, ExitStack() as stack:
             runner = Runner(placement.model, vocabulary)
@@ -129,7 +134,9 @@ class _Training:
                 first_batch = [examples[i] for i in self.schedule.batches(0)[0]]
                 stack.enter_context(compiled(stepper, first_batch))
             saved = Saved(scratch, group, placement.sharded)
-            return train_epochs(self.name, self.schedule, examples, stepper, saved, after_epoch)
+            trained = train_epochs(self.name, schedule, examples, stepper, saved, evaluate)
+            compact.decay(stepper.left_after(map(schedule.lr, range(schedule.steps))))
+            return trained
 
     def record(self, folder: Path, curves: Curves, graphs: int) -> dict[str, Any]:
         """Return the manifest of the checkpoint whose weights are in `folder`."""

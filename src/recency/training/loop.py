@@ -25,7 +25,7 @@ def train_epochs(
     examples: Sequence[Example],
     stepper: Stepper,
     saved: Saved,
-    after_epoch: Callable[[int], Curves],
+    evaluate: Callable[[int], Curves],
 ) -> tuple[Curves, int]:
     """Train through a schedule, from the last saved epoch if there is one.
 
@@ -35,17 +35,18 @@ def train_epochs(
         examples: The schedule's samples, tokenised.
         stepper: The model and its optimizer.
         saved: Where the state is kept after each epoch.
-        after_epoch: Evaluates the model, given the number of epochs done, which starts at 0.
+        evaluate: Takes the number of steps done. It is called before the first, after each epoch,
+            and at the schedule's `tracked_steps`.
 
     Returns:
-        Everything that `after_epoch` returned, before a resumption too, and the number of epochs
+        Everything that `evaluate` returned, before a resumption too, and the number of epochs
         that were replayed from a CUDA graph.
     """
     model, processes = stepper.runner.model, stepper.processes
     progress = saved.load(stepper.optimizer, schedule.row.epochs)
     processes.wait()
     if progress is None:
-        progress = {"epoch": 0, "curves": after_epoch(0) if saved.writes else []}
+        progress = {"epoch": 0, "curves": evaluate(0) if saved.writes else []}
     elif processes.leads:
         print(f"Resuming {name} after epoch {progress['epoch']}.", file=sys.stderr)
     step = progress["epoch"] * schedule.steps_per_epoch
@@ -55,19 +56,22 @@ def train_epochs(
         for epoch in range(progress["epoch"], schedule.row.epochs):
             dropout = stream(schedule.seed, "dropout", schedule.first_step, epoch, processes.rank)
             torch.manual_seed(int(dropout.integers(2**63)))
-            model.train()
             batches = [[examples[i] for i in batch] for batch in schedule.batches(epoch)]
-            with replayed(stepper, batches) as has_graph:
-                for batch in batches:
-                    loss = stepper.step(batch, schedule.lr(step))
-                    if step % _CHECK_EVERY == 0:
-                        bar.set_postfix(loss=_finite(loss.item(), name, step), refresh=False)
-                    step += 1
-                    bar.update()
-            model.eval()
-            _finite(torch.nn.utils.get_total_norm(stepper.weights).item(), name, step)
+            end, curves = step + len(batches), progress["curves"]
+            for stop in (*(at for at in schedule.tracked_steps if step < at < end), end):
+                model.train()
+                # Tracking moves the embeddings in memory, so no graph may outlast it.
+                with replayed(stepper, batches) as has_graph:
+                    while step < stop:
+                        loss = stepper.step(batches[step - end], schedule.lr(step))
+                        if step % _CHECK_EVERY == 0:
+                            bar.set_postfix(loss=_finite(loss.item(), name, step), refresh=False)
+                        step += 1
+                        bar.update()
+                model.eval()
+                _finite(torch.nn.utils.get_total_norm(stepper.weights).item(), name, step)
+                curves = curves + (evaluate(step) if saved.writes else [])
             if saved.writes:
-                curves = progress["curves"] + after_epoch(epoch + 1)
                 _finite(sum(point["value"] for point in curves), name, step)
                 graphs = progress.get("graphs", 0) + has_graph
                 progress = {"epoch": epoch + 1, "curves": curves, "graphs": graphs}

@@ -1,7 +1,8 @@
 """Take one optimizer step on one batch, however that is split into passes and processes."""
 
+import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -31,6 +32,8 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     """Make the optimizer that `train` names. Each group's `scale` multiplies its learning rate.
 
+    Its `decay` is `train.weight_decay`, which `Stepper` applies alike for every optimizer.
+
     Args:
         model: The model, of which every weight that requires a gradient is trained.
         train: The recipe's training settings.
@@ -45,9 +48,9 @@ def make_optimizer(
     ]
     if embedding.requires_grad:
         groups.append({"params": [embedding], "scale": train.embedding_lr_scale})
-    if own:
-        for group in groups:
-            group["params"] = [own[weight] for weight in group["params"]]
+    for group in groups:
+        group["decay"] = train.weight_decay
+        group["params"] = [own[weight] if own else weight for weight in group["params"]]
     if train.optimizer == "adafactor":
         return Adafactor(groups, train.lr, full_rows, add_up)
     if train.optimizer == "adamw":
@@ -123,8 +126,23 @@ class Stepper:
         self.clip()
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["scale"]
+        for weight, share in self.left_after([lr]).items():
+            if weight.grad is not None:
+                weight.data.mul_(share)
         self.optimizer.step()
         return loss
+
+    def left_after(self, rates: Iterable[float]) -> dict[Tensor, float]:
+        """Return the share of each weight that decay leaves, after steps at these `rates`.
+
+        Biases and norms do not decay, as in transformers' `Trainer`.
+        """
+        groups, lrs = self.optimizer.param_groups, list(rates)
+        left: dict[Tensor, float] = {}
+        for group in (group for group in groups if group.get("decay")):
+            share = math.prod(1 - lr * group["scale"] * group["decay"] for lr in lrs)
+            left |= {weight: share for weight in group["params"] if weight.dim() > 1}
+        return left
 
     def clip(self) -> None:
         """Scale the gradient down to the largest norm allowed."""

@@ -67,7 +67,8 @@ def fit_probe(prober: Prober, cache: Cache, order: list[str]) -> CalibratedProbe
     cells = [grid.usual_cell for grid in grids]
     # The mean of the five folds' probes has the scale of the held-out scores calibrated below.
     fits = [
-        prober.fit(cache.column(c), t.late, t.masks()) for c, t in zip(cells, tasks, strict=True)
+        prober.fit_linear(cache.column(c), t.late, t.masks())
+        for c, t in zip(cells, tasks, strict=True)
     ]
     held_out = np.column_stack([grid.at(cell) for grid, cell in zip(grids, cells, strict=True)])
     scale = np.maximum(held_out.std(0), 1e-9)

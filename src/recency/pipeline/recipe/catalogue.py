@@ -31,6 +31,7 @@ class Outline(Settings):
         views: The views that it adds to those of params.yaml.
         plots: The tables that `dvc plots` draws.
         files: The files and folders that it names, from the project's root where they lie in it.
+        needs_direction: Whether it needs a linear probe at one token.
     """
 
     module: str
@@ -40,6 +41,7 @@ class Outline(Settings):
     views: dict[str, dict[str, Any]] = {}
     plots: list[str] = []
     files: list[str] = []
+    needs_direction: bool = False
 
     @property
     def uses_language(self) -> bool:
@@ -143,6 +145,7 @@ def outline_of(name: str, recipe: Recipe) -> Outline:
             views={key: dict(view) for key, view in study.views.items()},
             plots=list(study.plots),
             files=[_from_root(Path(file).expanduser()) for file in files],
+            needs_direction=study.needs_direction,
         )
         outline.require_files()
     return outline

@@ -33,6 +33,12 @@ def check_study(recipe: Recipe, name: str, outline: Outline) -> None:
     if recipe.data.aliases == "none" and (need := _beyond_names(recipe, outline)):
         setting = "data.documents" if recipe.data.documents else "data.aliases=none"
         raise RecencyError(f"The study {name} needs {need}, so it cannot run with {setting}.")
+    if outline.needs_direction and (recipe.probe.kind == "mlp" or recipe.probe.pool):
+        setting = f"probe.pool={recipe.probe.pool}" if recipe.probe.pool else "probe.kind=mlp"
+        raise RecencyError(
+            f"The study {name} needs a linear probe's direction at one token, so it cannot run "
+            f"with {setting}."
+        )
     for checkpoint in outline.trains(recipe):
         partition = recipe.checkpoints[checkpoint].partition
         if recipe.data.entities < (needed := partition * MIN_COHORT):
@@ -49,6 +55,7 @@ def _beyond_names(recipe: Recipe, outline: Outline) -> str | None:
     rows = [recipe.checkpoints[name] for name in outline.trains(recipe)]
     by_fact = any(recipe.view(name).by == "sample" for name in outline.caches.values())
     by_fact |= any((part.task, part.facts) != ("facts", "all") for r in rows for part in r.mixture)
+    by_fact |= any(isinstance(row.track, list) for row in rows)
     return "aliases with several facts each" if recipe.data.documents and by_fact else None
 
 
@@ -144,7 +151,7 @@ def _check_views(recipe: Recipe) -> None:
         if view.by == "epoch" and not (row and row.track):
             raise RecencyError(f"views.{name}: by: epoch needs track: true on its checkpoint.")
         unused = {
-            "epoch": ("prompt", "layers", "tokens", "reset"),
+            "epoch": ("prompt", "layers", "tokens", "reset", "site"),
             "sample": ("prompt", "tokens"),
             "reset": ("reset",),
         }.get(view.by or "", ())

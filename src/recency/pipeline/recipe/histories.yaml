@@ -4,6 +4,11 @@ checkpoints:
   d1: {parent: base, partition: 2, cohorts: [1]}
   d1_d2: {parent: d1, partition: 2, cohorts: [2]}
   mixed: {parent: base, partition: 2, cohorts: [1, 2]}
+  d1_d2_traced: # d1_d2 once more, to look inside its epochs
+    parent: d1
+    partition: 2
+    cohorts: [2]
+    track: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.85, 1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16]
   d1_d2_washed: {parent: d1_d2, partition: 2, cohorts: [1, 2], epochs: mixed, track: true}
   mixed_washed: {parent: mixed, partition: 2, cohorts: [1, 2], epochs: mixed}
   d1_d2_asked: {parent: d1_d2, partition: 2, cohorts: [1, 2], task: self_report}
@@ -32,6 +37,7 @@ views:
   base: {checkpoint: base}
   d1_d2__embeddings_reset: {checkpoint: d1_d2, reset: embeddings}
   d1_d2__resets: {checkpoint: d1_d2, by: reset}
+  d1_d2_traced__epochs: {checkpoint: d1_d2_traced, by: epoch}
   d1_d2_washed__epochs: {checkpoint: d1_d2_washed, by: epoch}
   six_d6__stand_for: {checkpoint: six_d6, prompt: stand_for, tokens: [-1]}
   six_d6__name: {checkpoint: six_d6, prompt: name, tokens: [-1]}

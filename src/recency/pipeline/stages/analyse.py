@@ -29,7 +29,8 @@ def run(name: str) -> None:
 
 def _answer(name: str, graph: Graph) -> Result:
     recipe, outline, study = graph.recipe, graph.outlines[name], load_study(name, graph.recipe)
-    caches = {key: Cache.open(layout.cache_path(cache)) for key, cache in outline.caches.items()}
+    opened = {key: Cache.open(layout.cache_path(cache)) for key, cache in outline.caches.items()}
+    caches = {key: Cache(cache.data, pool=recipe.probe.pool) for key, cache in opened.items()}
     measured = outline.measurements.items()
     arrays = {key: load_arrays(layout.measurement_path(*parts)) for key, parts in measured}
     made_with = next((cache.data.attrs["versions"] for cache in caches.values()), versions())

@@ -3,6 +3,7 @@
 from typing import Any
 
 from recency.corpus import cvdb
+from recency.models.draws import record_draws
 from recency.models.loading import (
     base_folder,
     load_tokenizer,
@@ -16,7 +17,6 @@ from recency.pipeline.needs import Needs
 from recency.plumbing.devices import choose_device
 from recency.plumbing.files import read_json, write_json
 from recency.plumbing.hashing import hash_value
-from recency.recording.weights import fingerprint
 from recency.settings.schema import BASE, Recipe
 
 
@@ -40,6 +40,6 @@ def _weights(recipe: Recipe) -> dict[str, Any]:
         return read_json(layout.RECALLED_BASE)
     if recipe.train.init != "random":
         return {"weights": weights_hash(base_folder(recipe.base))}
-    drawn = fingerprint(random_model(base_folder(recipe.base, weights=False), recipe.seed))
-    record = {"seed": recipe.seed, "fingerprint": drawn and drawn.without_blocks().to_json()}
+    drawn = record_draws(random_model(base_folder(recipe.base, weights=False), recipe.seed))
+    record = {"seed": recipe.seed, "fingerprint": drawn}
     return {"weights": hash_value(record), "drawn": record}

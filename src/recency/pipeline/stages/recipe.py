@@ -38,7 +38,8 @@ def run() -> None:
         print(changes, file=sys.stderr)
     needed = workspace.needed_for(graph, [*graph.recipe.studies, *also])
     outputs.require_only_ours((workspace.stages_named(graph, known) | needed).values())
-    for note in (*chain.library_notes(needed.values()), *privacy.ignored_notes(graph, earlier)):
+    notes = chain.library_notes(needed.values()) + chain.edit_notes(graph.methods, needed.values())
+    for note in (*notes, *privacy.ignored_notes(graph, earlier)):
         print(note, file=sys.stderr)
     wanted = workspace.needed_for(graph, also) or needed
     at_hand = reach.recall(wanted, asked := request())

@@ -3,7 +3,7 @@
 import sys
 
 from recency.activations.positions import check_capture
-from recency.activations.tracking import EpochTracker
+from recency.activations.tracking import Tracker
 from recency.corpus.store import load_corpus
 from recency.models.checkpoints import TRACKED, open_checkpoint
 from recency.models.loading import base_folder, read_shape
@@ -33,7 +33,7 @@ def run(name: str) -> None:
 def _train(name: str, job: chain.Making) -> None:
     recipe = job.graph.recipe
     processes, row = join(recipe.compute), recipe.checkpoints[name]
-    shape = read_shape(base_folder(recipe.base, weights=False))
+    shape = read_shape(base_folder(recipe.base, weights=False), [recipe.capture.site])
     Needs(recipe, shape, [job.graph.checkpoint(name)]).require_memory(processes.device)
     # Sharded processes must agree on their number of passes, so there the user chooses.
     chosen = recipe.compute.micro_batch or recipe.compute.sharding == "fsdp"
@@ -57,12 +57,15 @@ def _train(name: str, job: chain.Making) -> None:
         scratch.mkdir(parents=True, exist_ok=True)
         for folder in (scratch, scratch / TRACKED):
             remove_drafts(folder)
-    tracked = tracked_disk(shape, len(corpus.entities), row.epochs) if row.track else 0
+    tracked = tracked_disk(shape, len(corpus.entities), row, recipe.capture.site)
     saved = sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file())
     needed = training_disk(shape, recipe.train, tracked) - saved
     require_disk(scratch, needed, f"Training {name}", "choose a smaller model")
 
-    track = EpochTracker(corpus, tokenizer, recipe.capture.prompt) if row.track else None
+    tracker = Tracker(
+        corpus, tokenizer, recipe.capture, row.track is not True, recipe.train.precision
+    )
+    track = tracker if row.track else None
     folder, curves = train_checkpoint(name, recipe, corpus, parent, processes, scratch, track)
     if processes.leads:
         with replacing(layout.CURVES / f"{name}.csv") as draft:

@@ -8,7 +8,7 @@ PAPERS_MODEL = "meta-llama/Llama-3.2-1B"
 _SHOWN = {
     "data": ("documents", "source", "entities", "aliases", "alias_tokens", "templates"),
     "train": tuple(name for name in Train.model_fields if name not in ("eval_entities", "lora")),
-    "probe": ("C", "kind", "features"),
+    "probe": ("C", "kind", "pool", "features"),
 }
 AUTHORS = (
     "The authors' public configurations add up two batches of 128 for each step, so the paper's "

@@ -22,7 +22,7 @@ def forecast(graph: Graph, stages: Collection[Stage]) -> None:
     from recency.pipeline.tasks.plan import estimate, time_text
     from recency.plumbing.devices import choose_device, describe
 
-    needs = Needs(recipe, shape_of(recipe), stages)
+    needs = Needs(recipe, shape_of(recipe, stages), stages)
     if operations(recipe, needs.shape, stages) < _SLOWEST * _LONG:
         return
     needs.require_memory(device := choose_device(recipe.compute.device))

@@ -26,8 +26,8 @@ _FILE_SPEED = 2e8  # bytes a second, to write, hash or load
 
 def from_nothing(graph: Graph) -> Needs:
     """Return the needs of the listed studies, with nothing built."""
-    recipe = graph.recipe
-    return Needs(recipe, shape_of(recipe), needed_for(graph, recipe.studies).values())
+    stages = needed_for(graph, graph.recipe.studies).values()
+    return Needs(graph.recipe, shape_of(graph.recipe, stages), stages)
 
 
 def estimate(graph: Graph, needs: Needs) -> dict[str, Any]:
@@ -66,9 +66,8 @@ def estimate(graph: Graph, needs: Needs) -> dict[str, Any]:
         for study in studies
         for name in [*study.caches.values(), *study.caches.values()][: len(study.caches) + 1]
     ]
-    seconds = pace.cell * sum(
-        columns_of(recipe, name, shape).cells for name in probed if name != RESNET
-    )
+    sizes = (columns_of(recipe, name, shape) for name in probed if name != RESNET)
+    seconds = pace.cell * sum(size.cells * size.width / shape.hidden for size in sizes)
     asked = 5 * data.entities * len(named(needs.stages, "measure"))
     shared = asked * _FORWARD * (pace.body * (data.alias_tokens + footprint.TAIL) + pace.head)
     shared += sum(part["seconds"] for part in (*checkpoints.values(), *caches.values()))
@@ -90,17 +89,20 @@ def estimate(graph: Graph, needs: Needs) -> dict[str, Any]:
 
 
 def _training(recipe: Recipe, name: str, shape: Shape, pace: Pace) -> int:
-    train, epochs = recipe.train, recipe.checkpoints[name].epochs
+    train, row = recipe.train, recipe.checkpoints[name]
     sample = footprint.sample_nodes(train, recipe.data) * (pace.body + pace.head)
     step = sample * train.batch_size / recipe.compute.processes + pace.update
     watched = 6 * min(train.eval_entities, recipe.data.entities) * sample * _FORWARD
-    files = (epochs + 3) * footprint.checkpoint_disk(shape, train) + 4 * shape.parameters
-    return round(steps_of(recipe, name) * step + (epochs + 1) * watched + files / _FILE_SPEED)
+    files = (row.epochs + 3) * footprint.checkpoint_disk(shape, train) + 4 * shape.parameters
+    tracked = 2 * footprint.tracked_points(row) * recipe.data.entities * sample * _FORWARD
+    looking = (row.epochs + 1) * watched + tracked
+    return round(steps_of(recipe, name) * step + looking + files / _FILE_SPEED)
 
 
 def _capturing(recipe: Recipe, name: str, shape: Shape, pace: Pace) -> int:
     size = columns_of(recipe, name, shape)
-    rows = size.slices * recipe.data.entities * (recipe.data.alias_tokens + footprint.TAIL)
+    passes = 0 if recipe.view(name).by == "epoch" else size.slices  # training has made those
+    rows = passes * recipe.data.entities * (recipe.data.alias_tokens + footprint.TAIL)
     each = _FORWARD * pace.body + (0 if recipe.view(name).by else pace.head)
     return round(rows * each / recipe.compute.processes + 4 * shape.parameters / _FILE_SPEED)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from recency.pipeline import layout, workspace
+from recency.pipeline import chain, layout, workspace
 from recency.pipeline.dvc.lock import Lock
 from recency.pipeline.graph import Graph, is_current
 from recency.pipeline.recipe.changes import flatten
@@ -47,6 +47,7 @@ def _reasons(graph: Graph, study: str) -> Iterator[str]:
             if (ran := lock.identity(name)) and ran.rpartition("-")[0] != stage.method
         ]
         yield f"Other code made it{': that of ' + ', '.join(edited) if edited else ''}."
+        yield from chain.edit_notes(graph.methods, graph.analysis(study).upstream().values())
     if made.items() >= wanted.items() and lock.is_current(last):
         for file in (path, layout.SUMMARIES / path.name):
             text = file.read_bytes().replace(b"\r\n", b"\n") if file.exists() else b""
