@@ -14,13 +14,14 @@ import torch
 import xarray as xr
 from common import DEVICE, Workload, finish, parser, summary, timed, workload
 
-from recency.activations.capture import BATCH, capture
+from recency.activations.capture import capture
 from recency.activations.positions import Probed, prompt_frame
 from recency.activations.store import Labels, write_store
 from recency.corpus.encoding import Example, encode
 from recency.corpus.templates import PROMPTS
 from recency.models.anatomy import blocks
 from recency.models.runner import Runner
+from recency.settings.footprint import CAPTURE_BATCH
 
 
 def prompts_of(work: Workload) -> list[Example]:
@@ -51,7 +52,9 @@ def hooks(work: Workload, prompts: list[Example], path: Path, statistics: bool =
     handles = [b.register_forward_hook(lambda *a: outputs.append(a[2])) for b in blocks(work.model)]
     head = work.model.get_output_embeddings().weight[work.vocabulary or slice(None)]
     resid, stats = [], []
-    for ids in torch.tensor([prompt.tokens for prompt in prompts], device=DEVICE).split(BATCH):
+    for ids in torch.tensor([prompt.tokens for prompt in prompts], device=DEVICE).split(
+        CAPTURE_BATCH
+    ):
         hidden = work.model.base_model(ids, use_cache=False)[0]
         resid.append(torch.stack(outputs, 1).half().cpu().numpy())
         outputs.clear()
@@ -76,7 +79,9 @@ def lens_check(work: Workload, prompts: list[Example], path: Path) -> tuple[floa
     @torch.no_grad()
     def run() -> np.ndarray:
         parts = []
-        for ids in torch.tensor([prompt.tokens for prompt in prompts], device=DEVICE).split(BATCH):
+        for ids in torch.tensor([prompt.tokens for prompt in prompts], device=DEVICE).split(
+            CAPTURE_BATCH
+        ):
             cache = lens.run_with_cache(ids, names_filter=wanted, stop_at_layer=len(names))[1]
             parts.append(torch.stack([cache[name] for name in names], 1).cpu().numpy())
         return np.concatenate(parts)
@@ -97,7 +102,7 @@ def measure(work: Workload, bare: bool = True, lens: bool = False) -> dict[str, 
     warnings.filterwarnings("ignore", "Consolidated metadata")
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        hooks(work, prompts[:BATCH], folder / "warm.zarr")
+        hooks(work, prompts[:CAPTURE_BATCH], folder / "warm.zarr")
         runs = {"ours": ours, "hooks": hooks}
         seconds = {k: timed(run, work, prompts, folder / f"{k}.zarr")[0] for k, run in runs.items()}
         first, second = (xr.open_zarr(folder / f"{name}.zarr") for name in runs)

@@ -30,7 +30,6 @@ from offline import TINY, config_of
 from sklearn.linear_model import Ridge
 
 import recency
-from recency.activations.capture import BATCH
 from recency.models.anatomy import blocks
 from recency.models.memory import total_memory
 from recency.models.precision import has_bf16, uses_bf16
@@ -41,6 +40,7 @@ from recency.plumbing.manifests import versions
 from recency.plumbing.seeds import stream
 from recency.probes.ridge import fit_ridge, moments
 from recency.settings import footprint
+from recency.settings.footprint import CAPTURE_BATCH
 from recency.settings.presets import find_preset
 from recency.training.lora import add_adapter
 from recency.training.replay import replayed
@@ -153,7 +153,10 @@ def peak_memory(work: Workload, name: str) -> Result:
             losses = [stepper.step(batch, recipe.train.lr).item() for batch in batches]
         samples = stepper.micro_batch or recipe.train.batch_size
     model.zero_grad()
-    training, prompts = peak(), [prompt.tokens for prompt in capture.prompts_of(work)[:BATCH]]
+    training, prompts = (
+        peak(),
+        [prompt.tokens for prompt in capture.prompts_of(work)[:CAPTURE_BATCH]],
+    )
     with torch.no_grad():
         Runner(model.eval()).run(prompts, range(len(blocks(model))))
     shape, bf16 = find_preset(name).shape, uses_bf16(DEVICE, recipe.train.precision)

@@ -18,7 +18,7 @@ weight, step = (torch.tensor(probe[name]).float() for name in ("weight", "mean_d
 if probe["site"][0] != "resid":
     sys.exit("This example reads a block's output. Run core with capture.site=resid.")
 
-tokenizer = AutoTokenizer.from_pretrained(CHECKPOINT)
+tokenizer = AutoTokenizer.from_pretrained(CHECKPOINT, clean_up_tokenization_spaces=False)
 model = AutoModelForCausalLM.from_pretrained(CHECKPOINT, dtype=torch.float32)
 depth = model.config.num_hidden_layers
 blocks = next(m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == depth)

@@ -15,6 +15,7 @@ from recency.measurements import context, readers
 from recency.measurements.editing import Editor, recency_directions
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.anatomy import blocks
+from recency.models.packing import Past
 from recency.models.runner import Runner
 from recency.models.scoring import score
 from recency.plumbing.errors import RecencyError
@@ -110,8 +111,40 @@ def test_readers_and_context_match_the_models_own_logits(loaded):
     np.testing.assert_allclose(around["backward"][5], expected, rtol=1e-4)
     assert around["forward"][5] == pytest.approx([4 * own.entropy()[-1].item(), 1], rel=0.07)
     model.lm_head.weight *= 300  # so sure that every continuation is the same
-    entropy, variety = context.forward(loaded.runner, [prompt], stream(0))[0]
+    entropy, variety = context.measure(loaded, 0)["forward"][5]
     assert entropy < 0.5 and variety <= 1 / 8
+
+
+@pytest.mark.parametrize("kind", [*toys.PACKABLE, "bloom"])
+@torch.no_grad()
+def test_growing_sequences_run_each_token_once_and_give_the_models_logits(kind):
+    model, past, rng, ran = toys.make_model(kind), Past(), stream(0), []
+    runner, sequences = Runner(model), [[3, 5, 7], [3, 5, 7], [3, 5, 9, 11], [13]]
+    for _ in range(4):
+        with model.get_input_embeddings().register_forward_pre_hook(
+            lambda _, ids: ran.append(ids[0].numel())
+        ):
+            done = runner.extend(sequences, past)
+        for path, tokens in zip(done.paths, sequences, strict=True):
+            wanted = model(torch.tensor([tokens])).logits[0]
+            assert torch.allclose(runner.logits(done, path[: len(tokens)]), wanted, atol=1e-4)
+        sequences = [[*tokens, int(rng.integers(3, 6))] for tokens in sequences]
+    assert kind == "bloom" or (ran[0] == 6 and max(ran[1:]) <= 4)
+
+
+def test_context_is_the_same_packed_and_padded(loaded):
+    packed = context.measure(loaded, 0)
+    loaded.runner.packed = False
+    for name, wanted in context.measure(loaded, 0).items():  # Rounding may change a rare draw.
+        assert np.isclose(packed[name], wanted, rtol=1e-4).all(1).mean() > 0.95
+
+
+def test_a_bf16_recipe_rounds_only_the_entropy_of_the_trained_questions(loaded, monkeypatch):
+    monkeypatch.setattr("recency.models.precision.has_bf16", lambda _: True)
+    exact, fast = (readers.measure(replace(loaded, precision=p), 0) for p in ("float32", "bf16"))
+    assert (exact["alias_loss"] == fast["alias_loss"]).all()
+    errors = abs(exact["answer_entropy"] - fast["answer_entropy"]).max(0)
+    assert errors[0] == 0 < errors[1] < 0.01
 
 
 @torch.no_grad()

@@ -190,6 +190,40 @@ def test_a_field_that_nothing_reads_or_a_preset_changes_no_identity(source, file
     assert identities() == before
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("__init__.py", '    "probe":', '    "Cell": "recency.activations.cache",\n    "probe":'),
+        ("plumbing/progress.py", "_LINE_EVERY = 20.0", "_LINE_EVERY = 5.0"),
+        ("recording/weights.py", "_LAST_BLOCKS = 16", "_LAST_BLOCKS = 8"),
+        ("settings/footprint.py", "_OVERHEAD = 1.15", "_OVERHEAD = 1.2"),
+        ("settings/prompts.py", '    "known"', '    "mine": "Is {alias} there?",\n    "known"'),
+    ],
+)
+def test_an_edit_that_no_number_depends_on_changes_no_identity(source, file, old, new):
+    before = identities("train.init=random")
+    edit(source / file, old, new)
+    assert identities("train.init=random") == before
+
+
+def test_a_named_prompts_text_counts_only_where_it_is_asked(monkeypatch):
+    asked = ("studies=[washout]", "capture.prompt=known")
+    before = identities("studies=[washout]"), identities(*asked)
+    monkeypatch.setitem(methods.MORE_PROMPTS, "known", "Who goes by {alias}?")
+    assert identities("studies=[washout]") == before[0]
+    moved = {name for name, identity in identities(*asked).items() if identity != before[1][name]}
+    assert {"capture@d1_d2", "train@d1_d2_washed", "measure__readers@d1_d2_washed"} <= moved
+    assert "train@d1_d2" not in moved
+
+
+def test_the_later_settings_at_their_defaults_change_no_identity():
+    training = "train.warmup=0", "train.schedule=linear", "train.weight_decay=0.0"
+    listed = "studies=[washout]"
+    assert identities(listed, *training, "capture.site=resid") == identities(listed)
+    before, after = identities(listed), identities(listed, "capture.site=mlp")
+    assert [n for n in before if "train" in n and before[n] != after[n]] == ["train@d1_d2_washed"]
+
+
 def test_a_new_setting_counts_once_it_is_set_or_read(source):
     Train = create_model("Train", __base__=schema.Train, warm_up=(int, 0))
     usual = methods.Methods().settings(schema.Train())
@@ -203,6 +237,11 @@ def test_a_new_setting_counts_once_it_is_set_or_read(source):
     ("override", "stages"),
     [
         ("probe.C=1", {"core"}),
+        ("probe.pool=mean", {"core"}),
+        ("capture.site=neurons", {"capture", "view", "core"}),
+        ("train.warmup=0.1", {"train", "core"}),
+        ("train.schedule=cosine", {"train", "core"}),
+        ("train.weight_decay=0.1", {"train", "core"}),
         ("capture.layers=[1]", {"capture", "view", "core"}),
         ("train.precision=bf16", {"train", "core", "stamp"}),
         ("train.precision=auto", set()),
@@ -268,14 +307,15 @@ for key, modules in json.loads(sys.argv[1]).items():
 print(json.dumps(loaded))
 """
     output = subprocess.check_output([sys.executable, "-c", script, json.dumps(modules)])
-    planning = ("recency.pipeline", "recency.plumbing", "recency.settings")
+    planning = ("recency.pipeline", "recency.plumbing", "recency.settings", "recency.models.memory")
     for key, names in json.loads(output).items():
         declared = set(fingerprints.closure(modules[key]))
-        unhashed = {name for name in names if name not in declared}
+        estimating = {"recency.models.precision"} if key in ("base", "corpus") else set()  # memory
+        unhashed = set(names) - declared - estimating
         assert all(name.startswith(planning) for name in unhashed), key
         on_demand = ("adapters", "sharding", "lora", "linear", "solver", "ridge", "devices")
-        on_demand += ("compiling", "nvidia")
-        assert {n for n in declared - {"recency"} if not n.endswith(on_demand)} <= set(names), key
+        on_demand += ("compiling", "classifiers")
+        assert {n for n in declared if not n.endswith(on_demand)} <= set(names), key
         assert key.startswith("analyse") or not any("figures" in name for name in declared), key
 
 

@@ -61,6 +61,14 @@ def test_every_study_and_the_report(project, monkeypatch):
     assert abs(epochs.resid.sel(epoch=0) - before).max() < 0.01
     assert abs(epochs.resid.sel(epoch=2) - before).max() > 0.1
 
+    traced = xr.open_zarr(project.folder / "activations/d1_d2_traced__epochs.zarr")
+    assert list(traced.epoch) == [0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2]  # four steps an epoch
+    weights = [
+        project.json(f"models/d1_d2{end}/recency.json")["weights"] for end in ("", "_traced")
+    ]
+    assert weights[0] == weights[1] and abs(traced.resid.sel(epoch=2) - before).max() < 0.01
+    assert project.json("metrics/mechanism.json")["split"]["missing"] < 0.01
+
     project.set({"probe.C": 3})
     project.run("recency report")
     page = (project.folder / "report.html").read_text()

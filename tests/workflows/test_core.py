@@ -120,7 +120,7 @@ def test_a_paper_preset_resolves_offline(fresh):
     assert "data.entities: 3600 -> 16000" in said
     recipe = fresh.json("recipe.json")
     assert (recipe["base"]["source"], recipe["train"]["lr"]) == ("Qwen/Qwen2.5-1.5B", 1e-5)
-    assert "hf auth login" in fresh.run("dvc repro", ok=False)
+    assert "hf auth login" in fresh.run("recency stage base", ok=False)
 
 
 def test_a_model_too_large_for_memory_is_refused_before_the_data(fresh, toy_model):
@@ -131,7 +131,7 @@ def test_a_model_too_large_for_memory_is_refused_before_the_data(fresh, toy_mode
     )
     fresh.set({"model": "huge"})
     output = fresh.run("dvc repro", ok=False)
-    assert "train.method=lora" in output and stages_in(output) == ["recipe", "base"]
+    assert "train.method=lora" in output and stages_in(output) == ["recipe"]
 
 
 def test_one_adapter_keeps_learning_on_natural_data_from_bf16_weights(fresh, tmp_path, tokenizer):

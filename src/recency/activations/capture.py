@@ -14,8 +14,7 @@ from recency.models.processes import ProcessGroup
 from recency.models.runner import Runner
 from recency.plumbing.errors import RecencyError
 from recency.plumbing.progress import progress
-
-BATCH = 256
+from recency.settings.footprint import CAPTURE_BATCH
 
 
 def logit_statistics(logits: Tensor) -> Tensor:
@@ -68,11 +67,11 @@ def capture(
         site: What to keep of those blocks, as in the setting `capture.site`.
         statistics: Whether to stage `logit_statistics` at those positions too.
         processes: The processes that share out the batches, if there are several.
-        batch: The number of sequences in one forward pass, or None for `BATCH`.
+        batch: The number of sequences in one forward pass, or None for the usual.
         label: The progress bar's label. Without one, no bar is shown.
         setting: What the user calls `batch`, for the message when memory runs out.
     """
-    size = batch or BATCH
+    size = batch or CAPTURE_BATCH
     starts = range(0, len(texts[0].sequences), size)
     starts = starts[processes.rank :: processes.size] if processes else starts
     folder.mkdir(parents=True, exist_ok=True)

@@ -39,6 +39,7 @@ class LoadedCheckpoint:
         corpus: The entities, with `cohorts(partition)` for each one's cohort number.
         prompt: The question of the probe prompt, with `{alias}` in it.
         exposures: Returns the (entity,) arrays `exposures`, `first_step` and `lr_sum`.
+        precision: The setting `train.precision` that it was trained with.
     """
 
     load: Callable[[], Runner]
@@ -46,6 +47,7 @@ class LoadedCheckpoint:
     corpus: Corpus
     prompt: str = PROMPTS["mean"]
     exposures: Callable[[], Arrays] = dict
+    precision: str = "float32"
 
     @property
     def runner(self) -> Runner:

@@ -1,6 +1,7 @@
 """What simpler readers than a probe see of each entity: its tokens, their loss, and entropies."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,11 @@ from recency.corpus.encoding import Example
 from recency.corpus.store import ALIASES, DOCUMENTS, Corpus
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
+from recency.models.precision import autocast, uses_bf16
 from recency.models.runner import Runner
 from recency.models.scoring import BATCH, predict, score
 from recency.plumbing.progress import progress
+from recency.training.rounding import safe_attention
 
 
 def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
@@ -49,7 +52,11 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
         ]
         scores = score(runner, spans, answer_only=True)
         losses = (scores.loss / scores.tokens)[:, None]
-    trained = [_read(runner, some, f"reading fact {n}")[1] for n, some in enumerate(asked, 1)]
+    with ExitStack() as stack:  # These are four fifths of the work, and their mean hides rounding.
+        if model.precision == "bf16" and uses_bf16(runner.device, "bf16"):
+            stack.enter_context(safe_attention(runner, subjects, "bf16"))
+            stack.enter_context(autocast(runner.device, "bf16"))
+        trained = [_read(runner, some, f"reading fact {n}")[1] for n, some in enumerate(asked, 1)]
     return {
         "alias_tokens": np.array(tokens),
         "alias_loss": losses,

@@ -4,9 +4,11 @@ Sequences that begin alike share nodes, so a template's opening runs once per ba
 but attention works on the flat list of nodes; attention gathers each sequence's own path.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,30 @@ ATTENTION = "recency_packed"
 _SHORT = 32  # tokens; up to this length a CPU attends faster by plain products in bf16
 
 
+@dataclass
+class Past:
+    """What earlier passes computed for a batch whose sequences grow, so that no node runs twice.
+
+    Attributes:
+        nodes: Each node so far, by its parent and its token.
+        states: Their queries, keys and values, in the order in which the blocks attend.
+        rows: Their final hidden states, (node, hidden), once there are any.
+    """
+
+    nodes: dict[tuple[int, int], int] = field(default_factory=dict)
+    states: deque[Sequence[Tensor]] = field(default_factory=deque)
+    rows: Tensor | None = None
+
+    def joined(self, states: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Put the next block's earlier queries, keys and values before these, and keep them all."""
+        if self.rows is not None:
+            states = [
+                torch.cat(pair, 2) for pair in zip(self.states.popleft(), states, strict=True)
+            ]
+        self.states.append(states)
+        return states
+
+
 @dataclass(frozen=True)
 class Tree:
     """A batch of sequences as a flat list of nodes, one for each distinct prefix.
@@ -31,16 +57,22 @@ class Tree:
         positions: Each node's position in its sequences, (node,).
         paths: The node of each token, (sequence, token). It is 0 past a sequence's end.
         slots: For each node, one place in the flattened `paths` that holds it, (node,).
+        past: Earlier nodes, if any. `paths` leads through them too, and numbers them first.
     """
 
     tokens: Tensor
     positions: Tensor
     paths: Tensor
     slots: Tensor
+    past: Past | None = None
 
 
 def pack(
-    sequences: Sequence[Sequence[int]], device: torch.device, share: bool = True, rows: int = 0
+    sequences: Sequence[Sequence[int]],
+    device: torch.device,
+    share: bool = True,
+    rows: int = 0,
+    past: Past | None = None,
 ) -> Tree:
     """Merge a batch into a prefix tree on `device`.
 
@@ -49,17 +81,19 @@ def pack(
         device: Where the tree's tensors go.
         share: Whether sequences that begin alike share nodes. Under dropout they must not.
         rows: The least number of nodes. Spare ones are added to make it up.
+        past: The nodes that have been run already, which are left out.
     """
     width = max(map(len, sequences))
     paths = np.zeros((len(sequences), width), dtype=np.int64)
-    nodes: dict[tuple[int, int], int] = {}
+    nodes = past.nodes if past else {}
+    done = 0 if past is None or past.rows is None else len(past.rows)
     tokens: list[int] = []
     slots: list[int] = []
     for row, sequence in enumerate(sequences):
         node, path = -1 if share else -1 - row, []
         for position, token in enumerate(sequence):
-            node = nodes.setdefault((node, token), len(tokens))
-            if node == len(tokens):
+            node = nodes.setdefault((node, token), done + len(tokens))
+            if node == done + len(tokens):
                 tokens.append(token)
                 slots.append(row * width + position)
             path.append(node)
@@ -67,8 +101,8 @@ def pack(
     # Spare nodes repeat the first. No path leads through them, so they get no gradient.
     spare = rounded(max(len(tokens), rows), device) - len(tokens)
     where = np.array(slots + slots[:1] * spare)
-    parts = (np.array(tokens + tokens[:1] * spare), where % width, paths, where)
-    return Tree(*(send(part, device) for part in parts))
+    on = partial(send, device=device)
+    return Tree(on(tokens + tokens[:1] * spare), on(where % width), on(paths), on(where), past)
 
 
 def along_paths(states: Tensor, paths: Tensor, dtype: torch.dtype) -> Tensor:
@@ -108,9 +142,11 @@ def _attend(
     if query.device.type == "cpu" and dtype == torch.bfloat16:
         # A CPU's fused kernel is several times slower in bf16 than in float32.
         attend, dtype = (_by_products, dtype) if width <= _SHORT else (_fused, torch.float32)
+    past, own = recency_tree.past, (query, key, value)
+    states = past.joined(own) if past else own
     # Slots past a sequence's end come after its real tokens, so the causal mask hides them.
     with autocast(query.device, "float32"):
-        mixed = attend((query, key, value), recency_tree.paths, dtype, window, scaling, dropout)
+        mixed = attend(states, recency_tree.paths, dtype, window, scaling, dropout)
     return mixed.flatten(0, 1).index_select(0, recency_tree.slots).to(value.dtype)[None], None
 
 
@@ -184,4 +220,9 @@ def run_tree(body: PreTrainedModel, tree: Tree) -> Tensor:
             use_cache=False,
             recency_tree=tree,
         )
-    return output.last_hidden_state[0]
+    rows = output.last_hidden_state[0]
+    if tree.past:
+        rows = tree.past.rows = (
+            rows if tree.past.rows is None else torch.cat([tree.past.rows, rows])
+        )
+    return rows

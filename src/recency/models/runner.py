@@ -19,7 +19,7 @@ from recency.models.anatomy import (
     unwrap,
 )
 from recency.models.checks import context_length
-from recency.models.packing import pack, run_tree
+from recency.models.packing import Past, pack, run_tree
 from recency.models.precision import autocast
 from recency.models.sites import at_site
 from recency.plumbing.devices import is_out_of_memory, send
@@ -116,6 +116,17 @@ class Runner:
         """
         self.check_packing(max(map(len, sequences)))
         return self._run(sequences, layers, edits or {}, site)
+
+    def extend(self, sequences: Tokens, past: Past) -> Pass:
+        """Run sequences that have each grown since the last call with `past`, or are its first.
+
+        A packed model runs only the new tokens.
+        """
+        self.check_packing(max(map(len, sequences)))
+        if not self.packed:
+            return self.run(sequences)
+        tree = pack(sequences, self.device, past=past)
+        return Pass(run_tree(self.model.base_model, tree), tree.paths, {})
 
     def _run(
         self,

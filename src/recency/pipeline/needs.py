@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 from huggingface_hub import constants
 
-from recency.activations.capture import BATCH
 from recency.corpus import cvdb
 from recency.models import loading, memory
 from recency.models.precision import uses_bf16
@@ -84,7 +83,7 @@ class Needs:
         features = max((size.layers * size.width for size in sizes), default=0)
         joined = recipe.probe.pool == "concatenate"
         width = max((s.width * (s.varying if joined else 1) for s in sizes), default=shape.hidden)
-        prompts = min(compute.micro_batch or BATCH, data.entities)
+        prompts = min(compute.micro_batch or footprint.CAPTURE_BATCH, data.entities)
         beside = max((footprint.reset_memory(shape, recipe.view(n)) for n in caches), default=0)
         return {
             "train": training + footprint.floor_per_device(shape, train, compute),

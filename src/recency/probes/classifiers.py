@@ -1,5 +1,6 @@
 """Fit any scikit-learn classifier in the place of a linear probe."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +15,16 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
 _SURE = 1e-6  # A probability of 0 or 1 would give an infinite score.
-_FEWEST_TO_STOP = 100  # rows, of which a tenth decide when the MLP stops
+_UPDATES, _BATCH, _FEWEST_EPOCHS = 400, 200, 10
 
 
 def mlp(rows: int) -> MLPClassifier:
-    """Return what `kind: mlp` fits on `rows` training rows: one hidden layer of 128 units."""
-    return MLPClassifier((128,), alpha=1.0, early_stopping=rows >= _FEWEST_TO_STOP)
+    """Return what `kind: mlp` fits on `rows` training rows: one hidden layer of 128 units.
+
+    It takes a set number of updates. Early stopping on a few rows ends before it has learned.
+    """
+    epochs = max(_FEWEST_EPOCHS, _UPDATES // math.ceil(rows / _BATCH))
+    return MLPClassifier((128,), alpha=2, learning_rate_init=3e-3, max_iter=epochs)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from recency.settings.schema import Compute, Data, Row, Train, View
 PROCESS = 800_000_000  # torch, transformers and what the allocator keeps, as in the default run
 _OVERHEAD = 1.15  # temporary tensors and freed blocks in training, fitted to the rehearsals
 _PACKED = 0.92  # what zstd leaves of float16 activations
+CAPTURE_BATCH = 256  # prompts, unless compute.micro_batch is set
 TAIL = 6  # tokens of a probe prompt after its alias; tokenizers differ by one or two
 
 

@@ -4,6 +4,7 @@ The paper suspects the likelihood of the alias, and the entropy of the answer. I
 both favour D2. During training they turn to D2 at different times.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,6 +139,15 @@ def _follows(points: list[_Point], task: Task, seed: int) -> dict[str, Any]:
     return {**each, "entropy_over_loss": intervals.around(lead["value"], reach)}
 
 
+def headline(metrics: Mapping[str, Any]) -> str:
+    """Say when the cohorts were known equally well, and what else differed between them then."""
+    equal, last = metrics["equal"], metrics["end"]["epoch"]
+    return equal["known_equally"]["reason"] or (
+        f"The cohorts are known equally well after {equal['epoch']:.2g} of D2's {last:g} epochs. "
+        "D1 has by then been seen more often, so a probe there may read that as well as time."
+    )
+
+
 def figures(result: Result) -> Figures:
     """Draw the probes and the readers against the epochs of D2, above the recall of the facts."""
     table = result.tables["curves"]
@@ -154,6 +164,7 @@ def figures(result: Result) -> Figures:
     style.chance(top)
     top.set(title="The paper's cell while D2 is trained", ylabel="accuracy or AUC")
     bottom.set_xscale("symlog", linthresh=1)
+    bottom.margins(x=0.02)
     last = table["epoch"].max()
     ticks = [tick for tick in (0, 0.25, 0.5, 0.75, 1, 2, 5, 10, 20, 50) if tick <= last]
     bottom.set_xticks(ticks, list(map(str, ticks)))
@@ -188,6 +199,7 @@ STUDY = Study(
         ),
     ),
     figures=figures,
+    headline=headline,
     place=14,
     needs_direction=True,
 )

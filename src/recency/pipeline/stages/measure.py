@@ -49,7 +49,9 @@ def _measure(kind: str, checkpoints: tuple[str, ...], job: chain.Making) -> None
             vocabulary = sorted({*vocabulary, *asked})
         exposures = partial(count_exposures, corpus, checkpoint.history, recipe.train, recipe.seed)
         load_runner = partial(runner, checkpoint, vocabulary)
-        return LoadedCheckpoint(load_runner, tokenizer, corpus, prompt, exposures)
+        return LoadedCheckpoint(
+            load_runner, tokenizer, corpus, prompt, exposures, recipe.train.precision
+        )
 
     models, (study, key) = list(map(load, checkpoints)), split_kind(kind)
     measure: Any = (
