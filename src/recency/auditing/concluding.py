@@ -178,7 +178,7 @@ def metrics_of(found: Findings) -> dict[str, Any]:
         "reason": found.probe.reason,
     }
     settings = {
-        **audit.prober.probe.model_dump(),
+        **audit.prober.probe.model_dump(exclude={"pool"}),
         "seed": audit.options.seed,
         "baseline_model": lineage.baseline and lineage.baseline.name,
         "dtype": target.how.dtype,
