@@ -20,7 +20,7 @@ $(if $(filter cpu default cu1%,$(BUILD)),,$(error TORCH should be default, cpu o
 .PHONY: .venv/installed
 endif
 
-.PHONY: run all replicate test lint gpu-check install
+.PHONY: run all replicate test test-long lint gpu-check install
 
 run: install
 	@# DVC would list every finished stage once more. The stages speak for themselves.
@@ -35,7 +35,10 @@ replicate: install
 
 # The tests are written for a CPU, and must pass beside a GPU that this build of torch cannot use.
 test: install
-	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2 -m 'not long'
+
+test-long: install
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -n 2 -m long
 
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py

@@ -206,7 +206,7 @@ def leading(folder: str, studies: Iterable[str], count: int) -> str:
     rows = (
         (f"`{study}`", claim.text, found.estimate, len(found.measured), verdict(found))
         for study in studies
-        for claim in load_study(study).leading[:count]
+        for claim in load_study(study).leading()[:count]
         if (found := Replication(claim, reference_runs(folder, study))).measured
     )
     return markdown(("Study", "Claim", "Here", "Seeds", "Verdict"), rows)

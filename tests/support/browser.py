@@ -62,7 +62,7 @@ def point_at(figure, x, y, click=False):
 
 
 def tooltip(page):
-    tip = page.locator("#vg-tooltip-element.visible, .tip:visible")
+    tip = page.locator(".tip:visible")
     tip.wait_for()
     return tip.inner_text()
 

@@ -235,6 +235,50 @@ def test_every_source_has_one_colour_and_every_picture_prints(sourced):
         assert len({re.search("#......", style)[0] for style in styles}) == 9
 
 
+def test_points_have_their_sources_colours_and_a_search_finds_a_source(sourced):
+    with browser.opened(sourced) as page:
+        items = browser.view(page, "items")
+        chart = items.locator(".chart")
+        names = chart.evaluate("chart => chart.chart.view.signal('cohorts')")
+        colours = chart.evaluate("chart => chart.chart.view.scale('color').range()")
+        browser.view(page, "curves", "#kept")
+        legend = page.locator("#kept .legend li").evaluate_all(
+            "all => all.map(entry => [entry.textContent, entry.style.getPropertyValue('--light')])"
+        )
+        assert dict(zip(names, colours, strict=True)) == dict(legend) and len(names) == 9
+        items.locator("input").fill("_internal")
+        expect(items.locator(".count")).to_have_text("1 to 8 of 30")
+
+
+def test_a_bare_audit_says_what_each_missing_answer_needs_and_links_its_rows(audited, tmp_path):
+    folder, log, *_ = audited
+    documents = log[["text"]].assign(source=np.resize(["x" * 150, "web"], len(log)))
+    metrics = recency.audit(folder / "tuned", out=tmp_path, documents=documents, report_text=False)
+    verdict, row = metrics["verdict"], metrics["verbatim"]["longest_row"]
+    reasons = {
+        verdict["log_reason"]: "log_exposures",
+        verdict["order_reason"]: "log_exposures",
+        metrics["kept"]["imprint_reason"]: "--baseline-model and --held-out",
+        verdict["reason"]: "a column step",
+    }
+    assert verdict["order"] is verdict["found"] is metrics["kept"]["imprint"] is None
+    assert (
+        pd.read_csv(tmp_path / "scores.csv")["verbatim"][row - 1] == metrics["verbatim"]["longest"]
+    )
+    phone = {"viewport": {"width": 390, "height": 700}}
+    for size in (phone, {}):
+        with browser.opened(tmp_path / "report.html", absent="report-text.js", **size) as page:
+            said = page.inner_text("#scorecard")
+            assert said.count("not answered") == 4
+            assert all(reason in said and advice in reason for reason, advice in reasons.items())
+            items = browser.view(page, "items")
+            assert "The line" not in items.inner_text() and browser.overflow(page) <= 0
+            page.locator("#scorecard").get_by_role("button", name=f"row {row} of").click()
+            expect(items.locator(".detail")).to_contain_text(f"Row {row} of scores.csv")
+            (link := page.locator("#verbatim tbody button").nth(2)).click()
+            expect(items.locator(".detail")).to_contain_text(link.inner_text())
+
+
 def test_too_many_documents_are_sampled_and_the_page_says_so(audited, tmp_path, monkeypatch):
     monkeypatch.setattr(exploring, "MOST_BYTES", 10_000)
     folder = audited[0]

@@ -7,6 +7,7 @@ import recency
 from recency.auditing.findings import losses
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("half", [0, 1])
 def test_no_slip_gets_a_wrong_answer(half):
     seeds = range(1 + 3 * half, 3 * len(audit_worlds.SLIPS), 6)
@@ -15,10 +16,16 @@ def test_no_slip_gets_a_wrong_answer(half):
     assert counts["all"]["wrong"] == 0  # The seeds are fixed, and one try shows no rate.
 
 
+@pytest.mark.long
 def test_honest_runs_keep_their_answers():
     counts = audit_worlds.explore(range(0, 12, 3), print)
     order = counts.pop("the order, with a real effect")  # Two worlds cannot show a rate of 80%.
     assert order["missed"] < order["worlds"] and not audit_worlds.failures(counts)
+
+
+def test_one_slip_gets_no_wrong_answer():
+    counts = audit_worlds.explore([1], print)
+    assert counts["all"]["worlds"] == 1 and counts["all"]["wrong"] == counts["all"]["faults"] == 0
 
 
 def test_an_audit_that_refuses_or_is_slightly_off_fails(monkeypatch):

@@ -58,3 +58,63 @@ def test_a_claim_over_seeds_has_their_interval_and_their_count():
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
     assert found.estimate == f"0.607 [{low:.3f}, {high:.3f}]"
     assert found.verdict == "found in 2 of 3; inconclusive over seeds"
+
+
+def swept(**settings):
+    runs = [
+        Run(
+            f"r{seed}",
+            seed,
+            {"model": model, "train": {"epochs": 2, "lr": lr}},
+            run(seed, 0.6 + seed / 10 + lr).metrics,
+        )
+        for model in settings.get("models", ["a", "b"])
+        for lr in (0.001, 0.003)
+        for seed in (1, 0)
+    ]
+    return compare.group_runs(runs)
+
+
+def test_every_seed_has_a_row():
+    table = compare.by_seed(swept(), ["probe.accuracy", "other"])
+    assert len(table) == 8 and table.iloc[3].tolist() == [
+        "a",
+        "0.003",
+        1,
+        "r1",
+        pytest.approx(0.703),
+        pytest.approx(0.297),
+    ]
+
+
+def test_the_latex_table_keeps_a_users_text_as_text():
+    lines = compare.latex(
+        swept(models=["[my_model]", r"\input{x} 5%"]), ["probe.accuracy"]
+    ).splitlines()
+    assert lines[3] == r"model & train.lr & seeds & probe.accuracy \\"
+    assert lines[5] == r"{[}my\_model] & 0.001 & 2 & $0.651~[0.016, 1.000]$ \\"
+    assert lines[7].startswith(r"\textbackslash{}input\{x\} 5\% & ")
+    assert "$0.600$" in compare.latex(compare.group_runs([run(0, 0.6)]), ["probe.accuracy"])
+
+
+def test_the_x_axis_is_an_option_and_a_rate_has_a_log_scale():
+    def drawn(across=None):
+        axes = comparison(swept(), ["probe.accuracy"], across)["comparison"].axes[0]
+        ticks = [label.get_text() for label in axes.get_xticklabels()]
+        return axes.get_xlabel(), axes.get_xscale(), ticks, axes.get_legend_handles_labels()[1]
+
+    assert drawn() == ("train.lr", "log", ["0.001", "0.003"], ["model=a", "model=b"])
+    assert drawn("model") == ("model", "linear", ["a", "b"], ["train.lr=0.001", "train.lr=0.003"])
+    with pytest.raises(RecencyError, match="Choose model, train.lr"):
+        drawn("train.epochs")
+
+
+def test_a_setting_at_its_default_is_shown_with_that_value():
+    runs = [
+        Run("r", 0, {"model": "m", "train": more}, run(0, 0.6).metrics)
+        for more in ({}, {"warmup": 10.0})
+    ]
+    assert [group.label for group in compare.group_runs(runs)] == [
+        "train.warmup=0",
+        "train.warmup=10.0",
+    ]

@@ -136,8 +136,8 @@ def test_a_study_shows_its_leading_claims_and_names_a_control_that_fails():
     assert [line.split()[0] for line in claims] == [INCONCLUSIVE] * 3
     assert "2 of 3 passed. Control: the model before fine-tuning reads 0.6" in controls
     plain_study = replace(study, leads=())
-    assert [claim.path for claim in plain_study.leading] == ["probe", "probe", "misled"]
-    for leads in (["probe", "misled", "matched", "fixed_cell"], ["nothing"], "probe"):
+    assert [claim.path for claim in plain_study.leading()] == ["probe", "probe", "misled"]
+    for leads in (["nothing"], "probe"):
         with pytest.raises(ValueError, match="leads should"):
             replace(study, leads=leads)
 
@@ -472,3 +472,15 @@ def test_an_estimate_that_is_null_says_why():
     metrics = run("geometry", **worlds.geometry(first=null(6, 1800)))[0]
     claims = load_study("geometry").claims
     assert [claim.shown(metrics) for claim in claims[:4]] == ["no clear axis"] * 4
+
+
+def test_a_leading_claim_that_cannot_be_measured_gives_way():
+    study, metrics = load_study("core"), run("core", **worlds.core())[0]
+    assert [claim.path for claim in study.leading([metrics])] == ["probe", "misled", "matched"]
+    few = {**metrics, "misled": None, "matched": None}
+    assert [claim.path for claim in study.leading([few])] == [
+        "probe",
+        "embeddings_reset",
+        "readers.alias_loss",
+    ]
+    assert study.leading([few, metrics]) == study.leading([metrics])

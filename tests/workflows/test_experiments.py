@@ -54,6 +54,7 @@ def test_stages_side_by_side_each_run_once_and_give_the_same_files(fresh, built)
     assert len(fresh.run("dvc status").splitlines()) <= 5
 
 
+@pytest.mark.long
 def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     generate(130, stream(1)).to_csv(tmp_path / "outside.csv", index=False)
     fresh.set({**FEW_CELLS, "data.source": "../outside.csv", "studies": ["d1"]})

@@ -47,12 +47,13 @@ def is_shown(project, study="parent"):
     return project.json(f"metrics/{study}.json")["activations"] in page.read_text()
 
 
+@pytest.mark.long
 def test_random_moves(oracle, tmp_path):
     counts = Lab(oracle, tmp_path).wander(9)
     assert counts["results compared"] and counts["pages compared"] and counts["checkpoints trained"]
 
 
-@pytest.mark.parametrize("tracked", [TABLE, "inputs"])
+@pytest.mark.parametrize("tracked", [TABLE, pytest.param("inputs", marks=pytest.mark.long)])
 def test_a_corrected_table_is_never_taken_for_the_old_one(tracked, mine, oracle):
     def write(number):
         write_table(mine, number)
@@ -104,6 +105,7 @@ def test_every_run_leaves_the_page_true(mine):
     assert is_shown(theirs)
 
 
+@pytest.mark.long
 def test_what_was_pulled_or_pushed_is_not_trained_again(mine, tmp_path):
     mine.run("dvc repro")
     theirs, third = shared(mine), shared(mine, "third")

@@ -61,7 +61,7 @@ def test_the_first_screen_and_the_grid(report, built):
             fitted, cell = probed.fitted, probed.cache.cells[1]
             wanted = show(intervals.accuracy(fitted.task, fitted.at(cell)))
             grid.locator("select").select_option(source)
-            column = list(probed.cache.values("token")).index(cell.token)
+            column = probed.cache.tokens.index(cell.token)
             row = max(probed.cache.values("layer")) - cell.layer
             browser.point_at(grid, column, row)
             assert wanted in browser.tooltip(page)
@@ -96,7 +96,7 @@ def test_going_back_printing_dark_figures_and_the_best_cell(report, built):
     with browser.opened(report, color_scheme="dark") as page:
         view = browser.view(page, "grid")
         assert f"with {best['accuracy']:.3f}" in view.locator(".best").inner_text()
-        assert "Grey cells" in view.inner_text() and "The outline" in view.inner_text()
+        assert "are left out" in view.inner_text() and "The outline" in view.inner_text()
         result = view.locator(".result").inner_text()
         view.locator("select").select_option("mixed")
         page.goto("about:blank")
@@ -135,19 +135,96 @@ def test_an_entity_in_a_narrow_dark_window(report, built):
         browser.point_at(points, float(losses[number]), scores["score"][number])
         tip = " ".join(browser.tooltip(page).split())
         answer = samples.query(f"entity == {number} and slot == 0")["answer"].item()
-        for part in (entities["alias"][number], scores["cohort"][number], answer, "Exposures 8"):
+        for part in (entities["alias"][number], scores["cohort"][number], answer, "Exposures: 8"):
             assert part in tip
-        assert f"Loss on the alias, nats {losses[number]:.3f}" in tip
+        assert f"Loss on the alias, nats: {losses[number]:.3f}" in tip
         assert browser.overflow(page) == 0
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 24, 29)"
 
 
+@pytest.mark.xdist_group("report")
+def test_a_click_opens_the_entity_that_the_tooltip_names(report):
+    with browser.opened(report) as page:
+        points, rng, opened = browser.view(page, "items"), np.random.default_rng(0), set()
+        points.locator(".detail").scroll_into_view_if_needed()
+        box = points.locator("canvas").bounding_box()
+        for x, y in rng.uniform(0.3, 0.7, (25, 2)) * [box["width"], box["height"]] + [
+            box["x"],
+            box["y"],
+        ]:
+            page.mouse.move(x, y)
+            if page.locator(".tip").is_visible():
+                opened.add(name := browser.tooltip(page).splitlines()[0])
+                page.mouse.click(x, y)
+                assert points.locator(".detail").inner_text().startswith(f"{name} ·")
+        assert len(opened) > 5
+
+
+@pytest.mark.xdist_group("report")
+def test_a_tooltip_goes_with_what_it_describes(report):
+    with browser.opened(report, viewport={"width": 390, "height": 700}, has_touch=True) as page:
+        grid = browser.view(page, "grid")
+        changes = (
+            lambda: grid.locator("select").press("ArrowDown"),
+            lambda: grid.locator(".chart").first.press("ArrowUp"),
+            lambda: page.evaluate("scrollBy(0, 200)"),
+        )
+        for change in changes:
+            page.touchscreen.tap(*browser.place(grid, 1, 1))
+            assert "Accuracy" in browser.tooltip(page)
+            change()
+            expect(page.locator(".tip")).to_be_hidden()
+
+
+@pytest.mark.xdist_group("report")
+@pytest.mark.parametrize("width", [390, 900])
+def test_the_result_is_on_the_first_screen_and_the_grid_can_be_read(width, report, built):
+    with browser.opened(report, viewport={"width": width, "height": 700}) as page:
+        first = page.locator("#scorecard tbody tr").first
+        expect(first).to_be_in_viewport(ratio=1)
+        assert "0.897" in first.inner_text()
+        chart = browser.view(page, "grid").locator(".chart").first
+        numbers = chart.locator('[data-part="axes_1"] text', has_text=re.compile(r"^0\.\d\d$"))
+        sizes = "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a)"
+        assert numbers.count() == len(refitted(built, "d1_d2").cache.cells)
+        assert min(numbers.evaluate_all(sizes)) >= 8 and browser.overflow(page) <= 0
+
+
+@pytest.mark.xdist_group("report")
+def test_every_figure_says_whose_it_is_and_the_shipped_ones_come_last(report):
+    with browser.opened(report) as page:
+        captions = "all => all.map(figure => figure.querySelector('figcaption').textContent)"
+        own = page.locator(".opening figure, section figure").evaluate_all(captions)
+        shipped = page.locator("#folded figure").evaluate_all(captions)
+        assert len(own) > 2 and all(text.startswith("Yours: ") for text in own)
+        assert shipped and all(text.startswith("Shipped, and not yours: ") for text in shipped)
+        assert any(
+            "paper-135m, which is SmolLM2-135M" in t and "16,000 people" in t for t in shipped
+        )
+        assert page.evaluate("document.querySelector('main').lastElementChild.id") == "folded"
+        headings = page.locator("#folded h3:has-text('vision:') + table thead").text_content()
+        assert "ResNet" in headings and not re.search("Llama|pythia", headings)
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert page.get_attribute("#folded", "open") is None
+
+
 def test_a_report_on_several_seeds_names_a_study_that_has_only_one(project, monkeypatch):
-    project.make("core", "statistics")
+    project.make("core", "statistics", "six_cohorts")
     monkeypatch.chdir(project.folder)
-    runs = [project.json("metrics/core.json")] * 2
-    write_report(report_graph(), {"core": runs}, path := project.folder / "seeds.html")
-    with browser.opened(path) as page:
+    runs = {name: [project.json(f"metrics/{name}.json")] * 2 for name in ("core", "six_cohorts")}
+    write_report(report_graph(), runs, path := project.folder / "seeds.html")
+    with browser.opened(path, viewport={"width": 900, "height": 700}) as page:
+        expect(page.locator("#scorecard tbody tr").first).to_be_in_viewport(ratio=1)
+        for kind in ("estimates", "centroids"):
+            picture = browser.view(page, kind, "#six_cohorts")
+            assert picture.inner_text().startswith("Yours: ")
+            picture.locator(".mark-symbol path, [data-part^='layer'] use:visible").first.hover(
+                force=True
+            )
+            assert browser.tooltip(page)
+            page.mouse.wheel(0, -100)
+            expect(page.locator(".tip")).to_be_hidden()
+        assert browser.overflow(page) <= 0
         page.click("#folded > summary")
         assert "It has a result for one seed" in page.inner_text("#folded")
         assert "another recipe" not in page.inner_text("body")

@@ -4,7 +4,7 @@ import pytest
 from oracle import Oracle
 from slips import Session
 
-pytestmark = pytest.mark.xdist_group("slips")
+pytestmark = [pytest.mark.xdist_group("slips"), pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

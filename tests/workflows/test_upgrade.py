@@ -18,6 +18,7 @@ from recency.pipeline.recipe.changes import flatten
 RELEASES = ("0.1", "0.2", "0.3", "0.4", "0.5")
 UPGRADE, TRAIN = "recency init --upgrade .", "dvc repro pipeline/dvc.yaml:train@d1"
 pytestmark = pytest.mark.xdist_group("released")
+OLDER = [pytest.param(release, marks=pytest.mark.long) for release in RELEASES[:-1]]
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,7 @@ def test_version_1_of_each_method_still_gives_the_same_numbers(stored, unpacked)
         assert now["probe.accuracy"] == pytest.approx(then["probe.accuracy"], abs=0.02)
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [*OLDER, RELEASES[-1]])
 @pytest.mark.parametrize("kind", ["init", "clone"])
 def test_an_upgrade_trains_nothing(release, kind, stored):
     project = stored(release)
@@ -98,7 +99,7 @@ def test_an_upgrade_trains_nothing(release, kind, stored):
         assert project.ran() == ["recipe"]
 
 
-@pytest.mark.parametrize("release", RELEASES[:2])
+@pytest.mark.parametrize("release", OLDER[:2])
 def test_what_edited_code_or_other_settings_made_is_not_adopted(release, stored):
     project = stored(release)
     edits = "s/ capture: c/ capture: x/; s/capture@d1_d2: v1/&-c0/"

@@ -32,6 +32,11 @@ from recency.evidence.results import plain
 from recency.plumbing.manifests import versions
 
 Readings = Mapping[Member | None, Reading]
+_NO_RECORD = (
+    "Only a log that matches the model shows a random order. Record one with log_exposures."
+)
+_NO_START = "It needs the model from which the run started. Give that as --baseline-model."
+_NO_IMPRINT = "It compares how the loss fell on trained documents and on never-trained ones."
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Findings:
         checkpoints: The mean loss under each checkpoint that the user named, by its name.
         readers: Each score's rank correlation with time.
         order: The exact test of order.
+        no_order: Why there is no such test, and what would allow one.
         kept: The imprints.
         verbatim: What the model reproduces word for word.
         probe: What the probe tells apart.
@@ -59,7 +65,8 @@ class Findings:
     checkpoints: dict[str, Estimate | None]
     readers: dict[str, Any]
     order: Order | None
-    kept: Kept | None
+    no_order: str | None
+    kept: Kept
     verbatim: dict[str, Any] | None
     probe: probing.Probed
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -80,11 +87,11 @@ def conclude(audit: Prepared, readings: Readings, draft: Path) -> Findings:
     items, lineage, seed = audit.panel.items, audit.lineage, audit.options.seed
     model, baseline = readings[lineage.model], readings.get(lineage.baseline)
     readers, log = Trends(items, model, baseline, seed), record.confirm(lineage, audit.log, items)
-    order = None
+    tested: Order | str = _NO_RECORD if log.verdict != record.MATCHES else _NO_START
     if log.verdict == record.MATCHES and lineage.is_descent:
-        order = readers.exact_test(
-            all(m.data for m in lineage.marks) and not audit.options.shuffled
-        )
+        by_trainer = all(mark.data for mark in lineage.marks) and not audit.options.shuffled
+        tested = readers.exact_test(by_trainer)
+    order, no_order = (None, tested) if isinstance(tested, str) else (tested, None)
     probe, correlations = probing.run(audit, model, baseline, order, draft), readers.correlations()
     if correlations and probe.scores is not None:
         correlations["activations"] = readers.probe(probe.scores, probe.rivals)
@@ -93,7 +100,10 @@ def conclude(audit: Prepared, readings: Readings, draft: Path) -> Findings:
     checkpoints, tables = _follow(audit, readers, readings)
     changes: dict[Group, dict[str, Change]] = {}
     courses: dict[Group, dict[str, Course]] = {}
-    kept = verbatim = None
+    wanted = ["--baseline-model"] * (not baseline) + ["--held-out"] * (not audit.holds_out)
+    wanted = wanted if items.kind == DOCUMENTS else ["--documents with no --entities"]
+    no_imprint = f"{_NO_IMPRINT} Give {' and '.join(wanted)}."
+    kept, verbatim = Kept(len(items.held_out.names), imprint_reason=no_imprint), None
     if items.kind == DOCUMENTS:  # `entity` is just the opening, which documents may share
         ledger = Ledger(items, model)
         changes = ledger.changes(baseline)
@@ -111,7 +121,7 @@ def conclude(audit: Prepared, readings: Readings, draft: Path) -> Findings:
     scores = scores.join(probe.columns)
     scores = scores.join(items.first_labels.rename(columns={n: f"{n} (kept)" for n in scores}))
     tables |= {**probe.tables, "scores": scores}
-    found = (changes, courses, checkpoints, correlations, order, kept, verbatim, probe)
+    found = (changes, courses, checkpoints, correlations, order, no_order, kept, verbatim, probe)
     return Findings(audit, log, *found, tables)
 
 
@@ -171,6 +181,7 @@ def metrics_of(found: Findings) -> dict[str, Any]:
         "log": found.log.verdict,
         "log_reason": found.log.reason,
         "order": order and order.verdict,
+        "order_reason": found.no_order,
         "p_value": order and order.correlation["p_value"],
         "known_better": found.known_better,
         "found": found.probe.found,
@@ -197,7 +208,7 @@ def metrics_of(found: Findings) -> dict[str, Any]:
         if BEFORE in courses
         else None,
         "checkpoints": found.checkpoints,
-        "kept": found.kept and asdict(found.kept),
+        "kept": asdict(found.kept),
         "verbatim": found.verbatim,
         "readers": found.readers,
         "order_test": order and order.correlation,

@@ -1,6 +1,6 @@
 """Turn an audit's tables into panels of curves, which its figures and its page both draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -56,13 +56,18 @@ def panels(findings: Findings) -> dict[str, list[Curves]]:
     if "imprint" in tables and clock.kind != "none":
         found["imprint"] = list(_imprints(tables["imprint"], against_time))
     # A label has one colour in every panel, and one that is a cohort has that cohort's.
-    labels = [name for some in found.values() for p in some for name in p.table["series"] if name]
-    shared = {scheme: style.label_colours(labels, scheme == "dark") for scheme in _SCHEMES}
+    shared = {scheme: style.label_colours(labels(found), scheme == "dark") for scheme in _SCHEMES}
     return {
         name: [replace(panel, colours=panel.colours or shared) for panel in some]
         for name, some in found.items()
         if some
     }
+
+
+def labels(found: Mapping[str, Sequence[Curves]]) -> list[str]:
+    """List the panels' series other than cohorts, in the order in which they get their colours."""
+    own = (panel for name, some in found.items() if name != "checkpoints" for panel in some)
+    return [name for panel in own for name in panel.table["series"] if name]
 
 
 def _stages(table: pd.DataFrame, items: Items) -> Iterator[Curves]:

@@ -1,12 +1,13 @@
 """Make the picture of an audit's report in which each document or entity is a point."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import to_hex
 from transformers import PreTrainedTokenizerBase
 
 from recency.auditing.curves import axis_times, trend
@@ -14,6 +15,7 @@ from recency.auditing.inputs.covariates import is_grouping
 from recency.auditing.inputs.items import DOCUMENTS, Items
 from recency.auditing.running.answers import pieces
 from recency.auditing.running.panel import Panel, Reading
+from recency.figures.style import label_colours
 from recency.recording.samples import Sample
 from recency.report.views import Picture, coloured, records
 
@@ -81,8 +83,26 @@ def row_name(row: int) -> str:
     return f"Row {row} of scores.csv"
 
 
+def _colouring(
+    rows: Sequence[Mapping[str, Any]], by: str, cohorts: Sequence[str], taken: Sequence[str]
+) -> dict[str, Any]:
+    """Colour points as their source's curves are, and cohorts with no colour that a curve has."""
+    if by == "cohort" and not taken:
+        return {}
+    groups = list(cohorts if by == "cohort" else dict.fromkeys(row[by] for row in rows))
+    colours = {}
+    for scheme in ("light", "dark"):
+        palette = label_colours([*taken, *groups], scheme == "dark")
+        colours[scheme] = [to_hex(palette[group]) for group in groups]
+    return {"by": by, "groups": groups, "colours": colours}
+
+
 def items_view(
-    scores: pd.DataFrame, items: Items, tokens: Tokens | None, listed: Sequence[int] = ()
+    scores: pd.DataFrame,
+    items: Items,
+    tokens: Tokens | None,
+    listed: Sequence[int] = (),
+    taken: Sequence[str] = (),
 ) -> tuple[Picture, dict[str, Any]]:
     """Return the view of an audit's items, and apart from it their texts or names.
 
@@ -91,6 +111,7 @@ def items_view(
         items: The items.
         tokens: The documents' tokens; None in an audit of entities.
         listed: The places of items that the page lists elsewhere, which the view always has.
+        taken: The labels that have colours elsewhere on the page, in the order of those colours.
     """
     numbers = {
         key: title for key, title in _TITLES.items() if key in scores and scores[key].notna().any()
@@ -110,7 +131,9 @@ def items_view(
         size += len(json.dumps([every[index], texts[index]], separators=(",", ":")))
         if size > MOST_BYTES:
             break
-    note = f"Each point is one of the {items.kind}, and the line joins means over parts of the run."
+    means = trend(times, scores[height].to_numpy()).rename(columns={"value": "y"})
+    note = f"Each point is one of the {items.kind}."
+    note += " The line joins means over parts of the run." * (len(means) > 1)
     if tokens:
         note += (
             f" Click a point or a row. Where the text is shown, each token is shaded by its "
@@ -127,9 +150,10 @@ def items_view(
         "text": "text",
         "key": items.kind,
         **coloured(items.order),
+        **_colouring(every, next(iter(sources), "cohort"), items.order, taken),
         "dated": clock.kind == "dates",
         "named": clock.kind in ("cohorts", "none"),
-        "trend": records(trend(times, scores[height].to_numpy()).rename(columns={"value": "y"})),
+        "trend": records(means),
         "rows": [every[index] for index in sorted(texts)],
     }
     private = {

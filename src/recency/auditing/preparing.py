@@ -32,6 +32,8 @@ from recency.recording.record import held_out_path
 from recency.settings.schema import MAX_ENTITIES, Probe
 from recency.tables.reading import TableLike
 
+_LOSSES_ONLY = "This audit read losses alone. For a probe, leave out --losses-only."
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -107,7 +109,7 @@ def prepare(options: Options, group: ProcessGroup) -> Prepared:
         moments = lineage.moments(items.stages)
         if not options.losses_only and len(items.order) > 1:  # Only the probe's folds need these.
             items = replace(items, blocks=copy_groups(items.names))
-    no_probe = "This audit read losses alone." if options.losses_only else _obstacle(items)
+    no_probe = _LOSSES_ONLY if options.losses_only else _obstacle(items)
     layers = None if no_probe else options.layers or "all"
     panel = Panel(items, target, prompt, (counts or {}).get("max_tokens"), layers)
     models = lineage, moments, lineage.named(*moments.values())
@@ -169,9 +171,9 @@ def _rank_stages(
 def _obstacle(items: Items) -> str:
     """Say why no probe can be fitted on these items, or return "" if one can."""
     if len(items.order) < 2:
-        return "The documents have one cohort."
+        return "The documents have one cohort. For a probe, give them a column step, date or stage."
     blocks = np.arange(len(items.names)) if items.blocks is None else items.blocks
     fewest = min(len(set(blocks[items.cohorts == name])) for name in items.order)
     if items.blocks is not None and fewest < 2 * FOLDS:
-        return f"A cohort has only {fewest} distinct documents, and a probe needs {2 * FOLDS}."
+        return f"A cohort has only {fewest} distinct documents. For a probe, give it {2 * FOLDS}."
     return ""

@@ -15,7 +15,7 @@ from recency.auditing.findings.order import READERS
 from recency.auditing.findings.probing import BASELINES
 from recency.auditing.inputs.binning import time_texts
 from recency.auditing.inputs.items import Items
-from recency.auditing.wording import Account, brief
+from recency.auditing.wording import Account, brief, unanswered
 from recency.evidence.verdicts import show
 from recency.figures import style
 from recency.figures.curves import Curves, curves_figure
@@ -41,7 +41,8 @@ def write_audit(
     style.save_figures(lambda: _figures(tables, panels, items.order), folder / "figures")
     views = {name: list(map(curves_view, some)) for name, some in panels.items()}
     listed = [row - 1 for n in ("kept", "verbatim") if n in tables for row in tables[n]["row"]]
-    picture, private = items_view(tables["scores"], items, tokens, listed)
+    listed += [found.verbatim["longest_row"] - 1] if found.verbatim else []
+    picture, private = items_view(tables["scores"], items, tokens, listed, curves.labels(panels))
     sections = [
         _section(name, title.lower(), rows, views=views.get(name, [])[1:])
         for name, (title, rows) in zip(("losses", "stages"), said.tables.items(), strict=False)
@@ -51,7 +52,10 @@ def write_audit(
         picture = views["stages"][0]
     details = json.dumps(metrics, indent=2, ensure_ascii=False)
     sections += [*_sections(found, views), Section("metrics", "all figures", [], details=details)]
-    rows = [(answer.question, answer.reason, answer.verdict) for answer in said.answers]
+    rows = [
+        (answer.question, answer.reason, answer.verdict)
+        for answer in [*said.answers, *unanswered(found, said)]
+    ]
     scorecard = Section("scorecard", "The answers", rows, columns=("Question", "Answer", "Verdict"))
     opening = Opening(said.headline, picture, scorecard, {"What was read": said.read})
     text = {"views": {items.kind: private}, "cells": _cells(tables)}
@@ -116,7 +120,7 @@ def _sections(found: Findings, views: Mapping[str, list[Picture]]) -> Iterator[S
         )
         question = f"which {items.kind} are known better?"
         yield _section("time", question, rows, note=note, views=views["order"])
-    if found.kept and "imprint" in tables:
+    if "imprint" in tables:
         rows = [("Documents", "Imprint, nats a token"), ("all", brief(found.kept.imprint))]
         rows += [
             (f"{name}: {level}", brief(mean) or "withheld: no held-out documents are like these")

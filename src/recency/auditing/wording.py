@@ -29,6 +29,12 @@ _MEASURES = {
     PROMPTS: "prompts' loss",
     RIGHT: "answered right",
 }
+_QUESTIONS = {
+    "Log": "Is this the model's log?",
+    "Order": "Does the order of training show?",
+    "Kept": "What is left of single documents?",
+    "Probe": "Can a probe tell early from late?",
+}
 ADJECTIVES = {TRAINED: "trained", HELD_OUT: "held-out", REPLAYED: "replayed", REPEATED: "repeated"}
 Figure = TypeVar("Figure")
 Table = list[tuple[str, ...]]  # Its first row has the headings.
@@ -240,7 +246,7 @@ def _known_better(found: Findings) -> str:
 def _answers(found: Findings) -> Iterator[Answer]:
     lineage, items = found.audit.lineage, found.audit.panel.items
     if found.log.verdict == record.MATCHES:
-        yield Answer("Log", "Is this the model's log?", *found.log)
+        yield Answer("Log", _QUESTIONS["Log"], *found.log)
     if order := found.order:
         said = {
             SUPPORTED: "Later documents are known better because they are later.",
@@ -250,21 +256,22 @@ def _answers(found: Findings) -> Iterator[Answer]:
             f" Among {order.documents:,} that came in a random order at one rate, the fall in loss "
             f"has a rank correlation with the step of {show(order.correlation)}."
         )
-        yield Answer("Order", "Does the order of training show?", order.verdict, said)
+        yield Answer("Order", _QUESTIONS["Order"], order.verdict, said)
     elif found.trend and found.changes and not lineage.marks and len(items.stages) == 1:
         yield Answer("Time", "Which documents are known better?", "", _known_better(found))
-    if kept := found.kept:
+    if (kept := found.kept).held_out and lineage.baseline:
         said = (
             f"The imprint is {brief(kept.imprint)} nats a token. That is how much lower the loss "
             f"on the trained documents is than {kept.held_out:,} never-trained ones predict."
         )
         verdict = "" if kept.imprint else WITHHELD
-        yield Answer(
-            "Kept", "What is left of single documents?", verdict, kept.imprint_reason or said
-        )
+        yield Answer("Kept", _QUESTIONS["Kept"], verdict, kept.imprint_reason or said)
     if verbatim := found.verbatim:
         worst = verbatim["worst"]
-        said = f"The longest stretch that the model reproduces has {verbatim['longest']} tokens."
+        said = (
+            f"The longest stretch that the model reproduces has {verbatim['longest']} tokens, and "
+            f"is in row {verbatim['longest_row']} of scores.csv."
+        )
         if "baseline_verbatim" in worst:
             said += (
                 f" The one that grew most, from {worst['baseline_verbatim']} to "
@@ -281,7 +288,19 @@ def _answers(found: Findings) -> Iterator[Answer]:
             said += (
                 " That alone is no evidence of time: a probe finds any difference that was taught."
             )
-        yield Answer("Probe", "Can a probe tell early from late?", probe.label, said)
+        yield Answer("Probe", _QUESTIONS["Probe"], probe.label, said)
+
+
+def unanswered(found: Findings, said: Account) -> list[Answer]:
+    """Return the questions that got no answer, each with the reason and what to supply."""
+    reasons = {
+        "Log": found.log.reason,
+        "Order": found.no_order,
+        "Kept": found.kept.imprint_reason,
+        "Probe": found.probe.reason,
+    }
+    missing = [name for name in _QUESTIONS if name not in {answer.name for answer in said.answers}]
+    return [Answer(name, _QUESTIONS[name], "not answered", reasons[name] or "") for name in missing]
 
 
 def _cohort(found: Findings, name: str) -> str:

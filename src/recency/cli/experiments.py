@@ -158,9 +158,20 @@ def seeds(count: int, overrides: tuple[str, ...], jobs: int, out: Path) -> None:
 @click.option(
     "--all-commits", is_flag=True, help="Take every commit's experiments, not just HEAD's."
 )
+@click.option(
+    "--x",
+    "across",
+    metavar="SETTING",
+    help="The figure's x axis.  [default: the first number that varies]",
+)
 @click.option("--out", type=_FOLDER, default="comparison", show_default=True)
 def compare(
-    revisions: tuple[str, ...], study: str, metrics: tuple[str, ...], all_commits: bool, out: Path
+    revisions: tuple[str, ...],
+    study: str,
+    metrics: tuple[str, ...],
+    all_commits: bool,
+    across: str | None,
+    out: Path,
 ) -> None:
     """Compare experiments over their seeds, or the folders of two audits by document."""
     if any(Path(name, "scores.csv").is_file() for name in revisions):
@@ -170,6 +181,7 @@ def compare(
     from recency.pipeline.tasks import compare
     from recency.pipeline.tasks.comparison_figure import comparison
     from recency.pipeline.tasks.runs import gather
+    from recency.plumbing.files import write_text
     from recency.tables.writing import write_csv
 
     runs, skipped = gather(study, revisions, all_commits)
@@ -183,9 +195,11 @@ def compare(
     chosen = list(dict.fromkeys(metrics)) or [compare.default_metric(study, runs)]
     groups = compare.group_runs(runs)
     means, gaps = compare.summarise(groups, chosen), compare.differences(groups, chosen)
-    save_figures(lambda: comparison(groups, chosen), out)
+    save_figures(lambda: comparison(groups, chosen, across), out)
     write_csv(means, out / "comparison.csv")
     write_csv(gaps, out / "differences.csv")
+    write_csv(compare.by_seed(groups, chosen), out / "seeds.csv")
+    write_text(out / "comparison.tex", compare.latex(groups, chosen))
     click.echo(f"{study}: {', '.join(chosen)}, with 95% intervals over seeds")
     click.echo(compare.describe(groups, means, gaps))
     click.echo(f"The tables and figures are in {out}.", err=True)

@@ -87,8 +87,9 @@ class Study:
             again when their content changes. Those under src/studies count without being named.
         summary: The few metrics that DVC's own commands compare, as dotted keys by plain names. By
             default they are the values of its first claims.
-        leads: The `path` of up to three claims, which the terminal and the report show. The others
-            stand behind a fold of the report. By default the first three that are no control lead.
+        leads: The `path` of the claims that the terminal and the report show, most important first.
+            The first three that the run could measure lead, and the others stand behind a fold of
+            the report. By default they are all the claims that are no control.
         needs_direction: Whether it needs a linear probe's direction at one token. It is then
             refused with `probe.kind: mlp` or any `probe.pool`, before anything trains.
     """
@@ -109,13 +110,16 @@ class Study:
     leads: Sequence[str] = ()
     needs_direction: bool = False
 
-    @property
-    def leading(self) -> list[Claim]:
-        """The claims that the study leads with. Of two with one path, that is the first."""
-        if self.leads:
-            return [next(c for c in self.claims if c.path == path) for path in self.leads]
-        proper = [claim for claim in self.claims if claim.rule != "control"]
-        return list(proper or self.claims)[:_MOST_LEADING]
+    def leading(self, runs: Sequence[Mapping[str, Any]] = ()) -> list[Claim]:
+        """Return the claims to lead with. One that none of `runs` could measure gives way.
+
+        No verdict has a say in this. Of two claims with one path, `leads` means the first.
+        """
+        named = [next(c for c in self.claims if c.path == path) for path in self.leads]
+        named = named or [c for c in self.claims if c.rule != "control"] or list(self.claims)
+        unmeasured = [c for c in named[1:] if not any(look_up(run, c.path) for run in runs)]
+        chosen = sorted(named, key=lambda claim: claim in unmeasured)[:_MOST_LEADING]
+        return [claim for claim in named if claim in chosen]
 
     def summarised(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
         """Return the values of `summary`, or the point values of up to ten of the claims."""
@@ -135,8 +139,8 @@ class Study:
             isinstance(claim, Claim) for claim in self.claims
         ):
             raise TypeError("claims should be a list of Claim")
-        if len(self.leads) > _MOST_LEADING or not set(self.leads) <= {c.path for c in self.claims}:
-            raise ValueError(f"leads should list the paths of up to {_MOST_LEADING} of the claims")
+        if not set(self.leads) <= {c.path for c in self.claims}:
+            raise ValueError("leads should list the paths of some of the claims")
         try:
             inspect.signature(self.analyse).bind("prober", **self.needs)
         except TypeError as error:

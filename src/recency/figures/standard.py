@@ -32,15 +32,16 @@ def grid_size(grid: pd.DataFrame) -> tuple[float, float]:
     return max(5, 2 + 0.38 * grid["token"].nunique()), 2 + 0.2 * grid["layer"].nunique()
 
 
-def grid_panel(axes: Axes, grid: pd.DataFrame, top: float | None = None) -> None:
+def grid_panel(axes: Axes, grid: pd.DataFrame, top: float | None = None, size: float = 7) -> None:
     """Draw a heat map of a table with the columns `layer`, `token`, `token_text` and `accuracy`.
 
-    Its colours run from chance to `top`, which is by default the highest accuracy.
+    Its colours run from chance to `top`, which is by default the highest accuracy. `size` is
+    that of the numbers, in points.
     """
     table = grid.pivot(index="layer", columns="token", values="accuracy").iloc[::-1]
     top = max(0.6, top or grid["accuracy"].max())
     labelled = table.rename(columns=style.token_labels(grid))
-    style.heat_map(axes, labelled, "held-out accuracy", vmin=0.5, vmax=top)
+    style.heat_map(axes, labelled, "held-out accuracy", size, vmin=0.5, vmax=top)
     if "folds" in grid:  # A dot in its corner marks each cell that some fold chose.
         chosen = grid[grid["folds"] > 0]
         x, y = table.columns.get_indexer(chosen["token"]), table.index.get_indexer(chosen["layer"])

@@ -145,10 +145,11 @@ def chance(axes: Axes, level: float = 0.5) -> None:
     axes.axhline(level, color="0.5", linewidth=0.8, linestyle=":")
 
 
-def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> None:
+def heat_map(axes: Axes, table: pd.DataFrame, label: str, size: float = 7, **colours: Any) -> None:
     """Draw a table as a heat map with empty cells in grey, and print the values if they are few.
 
-    `label` names the colour bar, and `colours` (such as `vmin` or `cmap`) go to `pcolormesh`.
+    `label` names the colour bar, and `size` is that of the values, in points. `colours`, such as
+    `vmin` or `cmap`, go to `pcolormesh`.
     """
     values = table.to_numpy(float)
     axes.set_facecolor(EMPTY)
@@ -161,7 +162,12 @@ def heat_map(axes: Axes, table: pd.DataFrame, label: str, **colours: Any) -> Non
     if values.size <= 240:
         for row, column in np.argwhere(np.isfinite(values)):
             light = np.dot(image.to_rgba(values[row, column])[:3], (0.3, 0.6, 0.1)) > 0.5
-            look: Any = {"ha": "center", "va": "center", "size": 7, "color": "k" if light else "w"}
+            look: Any = {
+                "ha": "center",
+                "va": "center",
+                "size": size,
+                "color": "k" if light else "w",
+            }
             axes.text(column, row, f"{values[row, column]:.2f}", in_layout=False, **look)
     axes.figure.colorbar(image, ax=axes, label=label)
 

@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Section:
         views: Interactive pictures.
         defines: Whether terms in the first column get definitions. A user's text gets none.
         further: More rows of the table, which stay folded until the reader opens them.
+        whose: The caption of each of `figures`, which says whose run it shows.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Section:
     views: Sequence[Picture] = ()
     defines: bool = True
     further: Sequence[Sequence[str]] = ()
+    whose: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Opening:
         picture: The main picture.
         scorecard: The main verdicts. Its question is its heading.
         asides: Caveats and grounds as paragraphs, each folded under its title.
-        folded_line: One line about what was not run.
+        folded_line: One line about what was not run, which ends the page.
         folded: The sections under that line. They are open from the start if there are no others.
     """
 
@@ -135,8 +138,12 @@ def _prose(text: str) -> Markup:
 
 
 def _unbroken(text: str) -> Markup:
-    """Escape `text`, and keep each interval in it on one line."""
-    return Markup(re.sub(r"\[[-\d., ]+\]", r'<span class="whole">\g<0></span>', str(escape(text))))
+    """Escape `text`. An interval in it stays on one line, and a very long word may be broken."""
+    parts = re.split(r"(\[[-\d., ]+\])|(\S{24,})", text)
+    forms = cycle(["{}", '<span class="whole">{}</span>', '<span class="long">{}</span>'])
+    return Markup().join(
+        Markup(form).format(part) for form, part in zip(forms, parts, strict=False) if part
+    )
 
 
 def _embedded(data: Any) -> Markup:

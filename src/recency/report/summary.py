@@ -16,12 +16,12 @@ _SUBJECTS = {
 }
 
 
-def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
-    """Return the leading claims, the controls and the headline, from one seed or several."""
+def summarise(name: str, study: Study, *runs: Mapping[str, Any], headed: bool = True) -> str:
+    """Return the leading claims, the controls and perhaps the headline, from one seed or more."""
     over = "one seed; 95% intervals over entities"
     if len(runs) > 1:
         over = f"means and 95% intervals over {len(runs)} seeds"
-    judged = [Replication(claim, runs) for claim in study.leading if claim.concerns(runs)]
+    judged = [Replication(claim, runs) for claim in study.leading(runs) if claim.concerns(runs)]
     width = max((len(part.verdict) for part in judged), default=0)
     lines = [f"  {part.verdict:<{width}}  {part.claim.text}: {part.estimate}" for part in judged]
     return "\n".join(
@@ -30,7 +30,7 @@ def summarise(name: str, study: Study, *runs: Mapping[str, Any]) -> str:
             *key_to_terms(runs),
             *lines,
             *(f"  {line}" for line in controls(study, runs)),
-            *headline(study, runs),
+            *(headline(study, runs) if headed else ()),
         ]
     )
 
@@ -56,7 +56,9 @@ def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _doubts(study: Study, metrics: Mapping[str, Any]) -> str:
-    return " ".join(dict.fromkeys(doubt for c in study.leading for doubt in c.doubts(metrics)))
+    return " ".join(
+        dict.fromkeys(doubt for c in study.leading([metrics]) for doubt in c.doubts(metrics))
+    )
 
 
 def opening(
@@ -95,7 +97,7 @@ def answer(studies: Mapping[str, Study], results: Mapping[str, Sequence[Mapping[
     if not weightiest:
         if reason := next((r[CONFOUND] for n in studies for r in results[n] if CONFOUND in r), ""):
             return reason
-        firsts = (Replication(c, results[name]) for name, s in studies.items() for c in s.leading)
+        firsts = (Replication(c, results[name]) for name, s in studies.items() for c in s.leading())
         first = next(firsts, None)
         return f"{first.claim.text}: {first.verdict}, at {first.estimate}." if first else ""
     answers = Counter(part.answer or f"the results support {part.supports}" for part in weightiest)

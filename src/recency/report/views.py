@@ -94,6 +94,7 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
 
     `order` lists the cohorts, oldest first. By default they are in numerical order.
     """
+    grids = grids.dropna(subset="accuracy")  # They would only take a phone's room.
     labels, scores = token_labels(grids), scores.astype({"cohort": str})
     # The result is rounded as the metrics are, so that the page gives it with the same digits.
     nested = [f"{plain(accuracy):.3f}" for accuracy in grids["nested"]]
@@ -101,7 +102,7 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
     counts = [list(map(int, text.split())) for text in scores["counts"]]
     top, size = grids["accuracy"].max(), grid_size(grids)  # All sources share one scale.
     drawn = {
-        source: drawing(partial(grid_panel, grid=part, top=top), size)
+        source: drawing(partial(grid_panel, grid=part, top=top, size=9.5), size)
         for source, part in grids.groupby("source", sort=False)
     }
     data = {
@@ -115,8 +116,8 @@ def grid_view(grids: pd.DataFrame, scores: pd.DataFrame, order: Sequence[str] = 
     note = (
         "Each cell is a probe at one layer and token, and 0.5 is chance. The best cell is not the "
         "result, since the best of many is partly luck. The result chooses a cell without the "
-        "entities that it is then tested on, and dots mark its choices. Grey cells come before "
-        "the entity is named, so they are the same for all and are not probed. The outline marks "
+        "entities that it is then tested on, and dots mark its choices. Tokens that come before "
+        "the entity's name are the same for all, and are left out. The outline marks "
         "the cell whose scores are shown: click another, or use the arrow keys."
     )
     return Picture("grid", "Probe accuracy by layer and token", note, data)

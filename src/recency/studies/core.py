@@ -109,7 +109,7 @@ STUDY = Study(
             for name, (_, text) in _PARTS.items()
         ),
     ),
-    leads=("probe", "misled", "matched"),
+    leads=("probe", "misled", "matched", "embeddings_reset", "readers.alias_loss"),
     figures=figures,
     headline=explanations.sentence,
     finding=lambda metrics: explanations.finding(metrics, "after D1 and then D2"),

@@ -100,7 +100,7 @@ class Trends:
         )
         return {**plain, "adjusted": adjusted, "beyond_loss": beyond, "adds": sign(beyond) > 0}
 
-    def exact_test(self, by_trainer: bool) -> Order | None:
+    def exact_test(self, by_trainer: bool) -> Order | str:
         """Test the order within each stage that was shuffled, kept one rate and taught something.
 
         Documents are compared only with those that were trained on equally often, since one with
@@ -109,10 +109,13 @@ class Trends:
         Args:
             by_trainer: Whether a Trainer's own record shows that the samples were shuffled. Any
                 other claim of that is checked against their content.
+
+        Returns:
+            The result, or else why there is no test and what would allow one.
         """
         items, stages = self.items, self.items.last_stages
         if items.kind != DOCUMENTS or items.end is None or not self.baseline:
-            return None
+            return "It is tested on documents with steps. Give their log alone, with no --entities."
         falls, rows = self.values["loss_fall"], np.zeros(len(stages), bool)
         for place, stage in enumerate(items.stages):
             own = items.fresh & (stages == place)
@@ -122,12 +125,17 @@ class Trends:
         pairs = pd.Series(list(zip(stages, items.covariates["exposures"], strict=True)))
         strata, times = pd.factorize(pairs)[0], items.times[rows]
         if rows.sum() < 2 * FEWEST or len(set(times)) == len(set(stages[rows])):
-            return None
+            return (
+                f"Time can be told from the learning rate only in a stage that taught {2 * FEWEST} "
+                "or more documents in a random order, at a constant rate. Train one so."
+            )
         if not by_trainer:
             texts = [items.names[at] for at in np.flatnonzero(rows)]
             numbers = [self.tokens[rows], self.values["baseline_loss"][rows]]
             if content.differs(texts, times, numbers, strata[rows], self.seed):
-                return None
+                return (
+                    "The texts change with the step, so their order was not random. Shuffle them."
+                )
         regressors = _design({**self.covariates(), "strata": strata.astype(str)}, rows)
         found = permutation.association(falls[rows], times, regressors, self.seed, strata[rows])
         return Order(permutation.order_verdict(found), found, int(rows.sum()))

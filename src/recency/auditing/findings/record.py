@@ -21,9 +21,11 @@ def confirm(lineage: Lineage, log: Log | None, items: Items) -> Confirmation:
     """Compare the model's weights and the log's rows with those that the run recorded."""
     place, marks = lineage.place, lineage.marks
     if log is None or not lineage.has_weights:
-        return Confirmation(
-            NO_EVIDENCE, "No record of a run confirms what this model was trained on."
+        reason = (
+            "No record of a run confirms what this model was trained on. To get one, call "
+            "recency.log_exposures before you train, and give that log as --documents."
         )
+        return Confirmation(NO_EVIDENCE, reason)
     if lineage.model.mark and not place:
         reason = "The model has the weights from which the run started, so it saw none of the log."
         return Confirmation(NO_EVIDENCE, reason)

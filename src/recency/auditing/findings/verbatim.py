@@ -32,6 +32,7 @@ def recall(
         "worst": table.iloc[0].to_dict(),
         "mean": columns.mean().to_dict(),
         "longest": columns["verbatim"].max(),
+        "longest_row": columns["verbatim"].argmax() + 1,
         "held_out_longest": never.max() if len(never) else None,
     }
     return metrics, columns, table.assign(stretch=stretches, text=[names[row] for row in worst])

@@ -71,7 +71,11 @@ def extend() -> None:
 
 
 def _unread(stages: Collection[Stage]) -> set[str]:
-    """Name the current `stages` that were never pulled, and that none which must run reads."""
+    """Name the stages that can be skipped although their outputs are not on disk.
+
+    Say a clone has pulled a study's results but not its checkpoints. Those checkpoints are current,
+    and nothing needs them until a stage that reads them has to run again.
+    """
     lock = Lock()
     absent = {s.name for s in stages if lock.is_current(s) and not s.outs[0].exists()}
     unread = absent & {earlier.name for stage in stages for earlier in stage.after}

@@ -1,4 +1,4 @@
-"""End a run with its answer in one sentence, and with a report that is true."""
+"""End a run with its verdicts, its answer in one sentence, and with a report that is true."""
 
 import os
 import textwrap
@@ -34,13 +34,15 @@ def close_run(studies: Sequence[str] = ()) -> None:
 
 
 def _answer(graph: Graph, results: Mapping[str, Sequence[Metrics]]) -> list[str]:
-    from recency.pipeline.recipe.catalogue import load_study
-    from recency.report.summary import answer
+    """Give each study's verdicts, and then what those with a finding support, in plain words."""
+    from recency.pipeline.recipe.catalogue import blamed, load_study
+    from recency.report.summary import answer, summarise
 
-    studies = {name: load_study(name, graph.recipe) for name in results}
-    lines = textwrap.wrap(answer(studies, results), 100)
-    for name, study in studies.items():
-        if study.claims:
-            claim, (metrics,) = study.leading[0], results[name]
-            lines.append(f"  {name}: {claim.shown(metrics)}, {claim.verdict(metrics)}")
-    return lines
+    lines, concluding = [], {}
+    for name, (metrics,) in results.items():
+        study = load_study(name, graph.recipe)
+        if study.finding:
+            concluding[name] = study
+        with blamed(name):
+            lines += [summarise(name, study, metrics, headed=not study.finding), ""]
+    return lines + textwrap.wrap(answer(concluding, results), 100)

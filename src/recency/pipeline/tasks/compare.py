@@ -15,10 +15,20 @@ from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.recipe.changes import flatten
 from recency.pipeline.tasks.runs import Run
 from recency.plumbing.errors import RecencyError
-from recency.settings.schema import Data, Train
+from recency.settings.schema import Capture, Data, Probe, Train
 
 _ABSENT = "-"
 _WIDTH = 100
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
 
 
 @dataclass(frozen=True)
@@ -74,8 +84,10 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     """
     flat = [{key: str(value) for key, value in flatten(run.setting)} for run in runs]
     # A run's setting leaves out the newer keys that are at their defaults.
-    usual = dict(flatten({"data": Data().model_dump(), "train": Train().model_dump()}))
-    absent = {key: str(usual.get(key) or _ABSENT) for row in flat for key in row}
+    sections = {"data": Data(), "train": Train(), "capture": Capture(), "probe": Probe()}
+    usual = dict(flatten({name: part.model_dump() for name, part in sections.items()}))
+    usual = {key: value for key, value in usual.items() if value is not None}
+    absent = {key: str(usual.get(key, _ABSENT)) for row in flat for key in row}
     columns = {key: [row.get(key, default) for row in flat] for key, default in absent.items()}
     keys = [key for key, values in columns.items() if len(set(values)) > 1]
     keys = [key for key in keys if not _follows(key, columns)] or ["model"]
@@ -115,6 +127,38 @@ def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
             mean = {"seeds": len(group.runs), "mean": spread.pop("value"), **spread}
             rows.append({**named, **group.setting, **mean})
     return pd.DataFrame(rows)
+
+
+def by_seed(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:
+    """Tabulate every run: its group's setting, its seed, its name and each of `metrics`."""
+    return pd.DataFrame(
+        {**group.setting, "seed": seed, "run": run.name}
+        | {metric: group.values(metric)[seed] for metric in metrics}
+        for group in groups
+        for seed, run in sorted(group.runs.items())
+    )
+
+
+def latex(groups: Sequence[Group], metrics: Sequence[str]) -> str:
+    """Write a table for the package booktabs, with each group's means and their intervals."""
+
+    def shown(mean: intervals.Estimate) -> str:
+        reach = f"~[{mean['ci_low']:.3f}, {mean['ci_high']:.3f}]" * pd.notna(mean["ci_low"])
+        return f"${mean['value']:.3f}{reach}$"
+
+    rows = [
+        {key: _as_latex(value) for key, value in group.setting.items()}
+        | {"seeds": len(group.runs)}
+        | {metric: shown(group.estimate(metric)) for metric in metrics}
+        for group in groups
+    ]
+    table = pd.DataFrame(rows).rename(columns=_as_latex)
+    return "% Means with 95% intervals over seeds.\n" + table.to_latex(index=False)
+
+
+def _as_latex(text: str) -> str:
+    """Escape a user's text. The braces keep a bracket that opens a row from being an option."""
+    return "".join(_LATEX.get(character, character) for character in text)
 
 
 def differences(groups: Sequence[Group], metrics: Sequence[str]) -> pd.DataFrame:

@@ -11,16 +11,21 @@ from recency.evidence.verdicts import look_up
 from recency.figures import style
 from recency.figures.standard import pairwise_panel
 from recency.pipeline.tasks.compare import Group, is_share
+from recency.plumbing.errors import RecencyError
+
+_RATES = ("lr", "embedding_lr_scale", "weight_decay", "C")
 
 
-def comparison(groups: Sequence[Group], metrics: Sequence[str]) -> style.Figures:
-    """Draw each metric against the setting that varies, with any controls and a line at chance.
+def comparison(
+    groups: Sequence[Group], metrics: Sequence[str], across: str | None = None
+) -> style.Figures:
+    """Draw each metric against the setting `across`, with any controls and a line at chance.
 
     If the runs have `pairwise` accuracies, a second figure shows each group's mean of them.
     """
     figure, all_axes = style.panels(len(metrics), 1, (5.2, 3.4))
     for axes, metric in zip(all_axes, metrics, strict=True):
-        _panel(axes, groups, metric)
+        _panel(axes, groups, metric, across)
     all_axes[0].set_title("Means with 95% intervals over seeds; dots are single seeds")
     by_group = [[run.metrics.get("pairwise") for run in group.runs.values()] for group in groups]
     if not by_group[0][0]:
@@ -38,23 +43,31 @@ def _label(group: Group) -> str:
     return textwrap.fill(group.label, 32, max_lines=4)
 
 
-def _panel(axes: Axes, groups: Sequence[Group], metric: str) -> None:
-    """The first numeric setting is the horizontal axis, and the others name the curves."""
+def _panel(axes: Axes, groups: Sequence[Group], metric: str, across: str | None) -> None:
+    """The horizontal axis is by default the first numeric setting. The others name the curves."""
     settings = pd.DataFrame([group.setting for group in groups])
     numbers = settings.apply(pd.to_numeric, errors="coerce").dropna(axis=1)
-    names = np.full(len(groups), "probe" if metric == "probe.accuracy" else "", object)
-    if numbers.shape[1] and numbers.iloc[:, 0].nunique() > 1:
-        x = numbers.iloc[:, 0].to_numpy()
-        others = settings.drop(columns=numbers.columns[0]).to_dict("records")
-        names = np.array([", ".join(f"{k}={v}" for k, v in row.items()) for row in others] or names)
-        logarithmic = x.min() > 0 and x.max() >= 10 * x.min()
-        axes.set(xlabel=numbers.columns[0], xscale="log" if logarithmic else "linear")
-        line = "-"
+    if across and across not in settings:
+        raise RecencyError(f"The runs do not differ in {across}. Choose {', '.join(settings)}.")
+    across = across or next((key for key in numbers if numbers[key].nunique() > 1), None)
+    others = settings.drop(columns=across).to_dict("records") if across else []
+    alone = ["probe" if metric == "probe.accuracy" else ""] * len(groups)
+    names = np.array([", ".join(f"{k}={v}" for k, v in row.items()) for row in others] or alone)
+    if across and across in numbers:
+        x, line = numbers[across].to_numpy(), "-"
+        is_rate = across.rpartition(".")[2] in _RATES
+        axes.set_xscale("log" if x.min() > 0 and (is_rate or x.max() >= 10 * x.min()) else "linear")
+        axes.set_xticks(np.unique(x), [f"{value:g}" for value in np.unique(x)])
+        axes.minorticks_off()
     else:
-        x, line = np.arange(len(groups)), ""
-        axes.set_xticks(x, list(map(_label, groups)))
-        axes.set_xlim(-0.5, len(groups) - 0.5)
+        (x, labels), line = (
+            pd.factorize(pd.Series(settings[across] if across else map(_label, groups))),
+            "",
+        )
+        axes.set_xticks(range(len(labels)), list(labels))
+        axes.set_xlim(-0.5, len(labels) - 0.5)
         style.slant(axes)
+    axes.set_xlabel(across or "")
     means = pd.DataFrame([group.estimate(metric) for group in groups])
     for name, colour in style.label_colours(names).items():
         own = [at for at in np.argsort(x) if names[at] == name]

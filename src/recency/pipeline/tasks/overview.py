@@ -16,6 +16,7 @@ from recency.pipeline.recipe.catalogue import load_study, study_modules
 from recency.pipeline.tasks.currency import Metrics, page_state, with_results
 from recency.pipeline.tasks.differences import AUTHORS, SINGLE_WORDS, differences, is_papers_model
 from recency.pipeline.tasks.reference import (
+    describe_shipped,
     nearest_shipped,
     reference_figures,
     reference_runs,
@@ -28,7 +29,11 @@ from recency.plumbing.paths import short_settings
 from recency.report.page import TEXT_FILE, Opening, Section, write_page
 from recency.report.summary import answer, controls, key_to_terms, opening
 from recency.report.views import Picture, estimates_view, views_of, without_text
+from recency.settings.schema import RESNET, Recipe
 
+_SHIPPED = (
+    "Shipped results came with recency, and are not from your run. Each is named by its preset."
+)
 _ONE_SEED = (
     "Your results here are from one seed. Brackets hold 95% intervals over entities and leave out "
     "the variance between training seeds, which is often larger: `recency seeds 5` measures it."
@@ -71,6 +76,8 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
     paper = "Paper" if is_papers_model(recipe) else "Paper, on Llama-3.2-1B"
     columns = ("Claim", paper, f"Shipped: {preset}", "Yours", "Your verdict")
     sections = [_section(graph, name, study, results[name], preset) for name, study in ran.items()]
+    of_images = ("Claim", "Paper, on ResNet-26", "Shipped: ResNet-26", *columns[3:])
+    sections = [replace(s, columns=of_images) if _is_resnets(ran[s.name]) else s for s in sections]
     texts: dict[str, Any] = {}
     if recipe.data.sha256:  # The entities or documents are from a file of the user's own.
         sections = [_set_apart(section, texts) for section in sections]
@@ -91,11 +98,13 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
     scorecard = _scorecard(sections)
     if scorecard and len(sections) == 1:  # The scorecard has its leading claims and their note.
         sections = [replace(sections[0], rows=[], note="")]
+    beside = dict.fromkeys([preset, *(_shipped_for(recipe, name) for name in waiting)])
+    shipped = [_SHIPPED, *(f"`{name}` is {describe_shipped(name)}." for name in beside)]
     first_screen = Opening(
         answer(ran, results) if ran else _NOTHING,
         picture,
         scorecard,
-        _asides(graph, list(ran), opening(ran, results), seeds),
+        {**_asides(graph, list(ran), opening(ran, results), seeds), "The shipped results": shipped},
         f"Not run: {', '.join(waiting)}.{advice} Their shipped results are here.",
         [_not_run(graph, name, studies[name], seeds, columns[:2]) for name in waiting],
     )
@@ -105,12 +114,22 @@ def write_report(graph: Graph, results: Mapping[str, Sequence[Metrics]], path: P
         notes.append(own)
     elif seeds > 1:
         notes.append(f"Your numbers are means over {seeds} seeds, with 95% intervals over seeds.")
-    title = f"Does {short_settings(recipe.model)} know when it learned something?"
+    model = "ResNet-26" if ran and all(map(_is_resnets, ran.values())) else recipe.model
+    title = f"Does {short_settings(model)} know when it learned something?"
     private = {"views": texts} if texts else None
     sections += broken
     if private and path.parent.resolve() != Path.cwd():  # a project's own .gitignore names it
         hide_from_git(path.parent, TEXT_FILE)
     write_page(path, title, notes, columns, sections, first_screen, private, page_state(graph))
+
+
+def _is_resnets(study: Study) -> bool:
+    return set(study.needs.values()) == {RESNET}
+
+
+def _shipped_for(recipe: Recipe, study: str) -> str:
+    """Name the shipped results that stand in for a study that the user has not run."""
+    return nearest_shipped(recipe) if recipe.data.documents else strongest_shipped(study)
 
 
 def _set_apart(section: Section, texts: dict[str, Any]) -> Section:
@@ -177,7 +196,11 @@ def _scorecard(sections: Sequence[Section]) -> Section | None:
     else:
         rows = [(f"{s.name}: {text}", *rest) for s in sections for text, *rest in s.rows[:1]]
         note = ""
-    return Section("scorecard", "The main claims", rows, note) if rows else None
+    kinds = {section.columns for section in sections}  # The ResNet's are not a language model's.
+    columns = (
+        kinds.pop() if len(kinds) == 1 else ("Claim", "Paper", "Shipped", "Yours", "Your verdict")
+    )
+    return Section("scorecard", "The main claims", rows, note, columns=columns) if rows else None
 
 
 def _claims(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> Section:
@@ -192,7 +215,7 @@ def _claims(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> Se
         beside = f"{theirs.estimate}; {theirs.verdict}" if theirs.measured else ""
         return claim.text, claim.paper, beside, ours.estimate, ours.verdict
 
-    leading = study.leading
+    leading = study.leading(runs or shipped)
     others = [claim for claim in study.claims if claim not in leading]
     rows, further = (
         [row(claim) for claim in some if claim.concerns(runs or shipped)]
@@ -202,8 +225,7 @@ def _claims(name: str, study: Study, runs: Sequence[Metrics], preset: str) -> Se
 
 
 def _not_run(graph: Graph, name: str, study: Study, seeds: int, columns: Sequence[str]) -> Section:
-    recipe = graph.recipe
-    preset = nearest_shipped(recipe) if recipe.data.documents else strongest_shipped(name)
+    preset = _shipped_for(graph.recipe, name)
     path = layout.METRICS / f"{name}.json"
     stale = f"{path} comes from another recipe or other code. " if path.exists() else ""
     listed = ",".join([*graph.recipe.studies, name])
@@ -220,13 +242,15 @@ def _not_run(graph: Graph, name: str, study: Study, seeds: int, columns: Sequenc
         )
     if name in graph.refusals:
         note = f"It cannot run with this recipe. {graph.refusals[name]}"
-    if figures := reference_figures(preset, name):
-        note += f" The figures below are not yours, but those of the shipped run of `{preset}`."
+    run, about = preset, f"`{preset}`, which is {describe_shipped(preset)}"
+    if _is_resnets(study):
+        run, about, columns = "ResNet-26", "ResNet-26 on glyphs", ("Claim", "Paper, on ResNet-26")
     return replace(
         _claims(name, study, [], preset),
         note=note,
-        figures=figures,
-        columns=(*columns, f"Shipped: {preset}", "Its verdict"),
+        figures=reference_figures(preset, name),
+        whose=f"Shipped, and not yours: {about}.",
+        columns=(*columns, f"Shipped: {run}", "Its verdict"),
     )
 
 
@@ -255,7 +279,11 @@ def _section(
     details = json.dumps(short_settings(record), indent=2, ensure_ascii=False)
     section = _claims(name, study, runs, preset)
     note, figures = f"{section.note} {note}".strip(), figures if drawn else []
-    return replace(section, note=note, figures=figures, details=details, views=views)
+    views = [
+        replace(view, title=f"Yours: {view.title[0].lower()}{view.title[1:]}") for view in views
+    ]
+    whose = f"Yours: {name} on {short_settings(stamps[0]['model'])}."
+    return replace(section, note=note, figures=figures, details=details, views=views, whose=whose)
 
 
 def _explored(name: str, stamps: Sequence[Metrics]) -> list[Picture]:

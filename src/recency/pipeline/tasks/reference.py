@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from recency.pipeline import layout
+from recency.pipeline.recipe.resolve import draft_recipe
 from recency.plumbing.files import read_json
-from recency.settings.presets import presets
+from recency.settings.presets import find_preset, presets
 from recency.settings.schema import Recipe
 
 PAPER_PRESETS = ("paper-135m", "paper-cpu")  # These have the paper's aliases, facts and epochs.
@@ -29,6 +30,18 @@ def nearest_shipped(recipe: Recipe) -> str:
     if recipe.data.documents:
         return f"{default}/{'foldoc-random' if recipe.train.init == 'random' else 'foldoc'}"
     return recipe.preset if recipe.preset and (_folder() / recipe.preset).is_dir() else default
+
+
+def describe_shipped(folder: str) -> str:
+    """Say in a few words what was run for a folder of shipped results, such as `paper-135m`."""
+    name, _, variant = folder.partition("/")
+    recipe, preset = draft_recipe({"model": name}), find_preset(name)
+    model = preset.names[1].partition("/")[2] if preset else name
+    if variant:
+        return f"{model}, trained on entries of the dictionary FOLDOC"
+    data, epochs = recipe.data, recipe.train.epochs
+    aliases = "balanced aliases" if data.aliases == "balanced" else f"aliases of {data.aliases}"
+    return f"{model}, trained for {epochs} epochs on {data.entities:,} people with {aliases}"
 
 
 def reference_runs(preset: str, study: str) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 // A panel that matplotlib drew, with marks that answer to a pointer.
 "use strict";
 
-const PIXELS = [0.65, 1.3]; // The least and the most that a point of the drawing takes on screen.
+const PIXELS = [0.85, 1.3]; // The least and the most that a point of the drawing takes on screen.
 let drawings = 0;
 
 class Drawing {
@@ -10,19 +10,7 @@ class Drawing {
     this.marks = [];
     this.element = element("div", { class: "chart drawing", ...attributes });
     this.element.chart = this;
-    const tip = element("div", { class: "tip", hidden: "" });
-    document.body.append(tip);
-    const point = (event) => {
-      const mark = this.nearest(event);
-      tip.hidden = !mark;
-      if (!mark) return;
-      tip.replaceChildren(...mark.tip.map((line) => written("div", line)));
-      tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 4))}px`;
-      tip.style.top = `${Math.min(event.clientY + 12, innerHeight - tip.offsetHeight)}px`;
-      if (event.type === "click") onclick?.(mark);
-    };
-    for (const type of ["mousemove", "click"]) this.element.addEventListener(type, point);
-    this.element.addEventListener("mouseleave", () => (tip.hidden = true));
+    answerPointer(this, onclick);
   }
 
   show(drawn, marks = []) {

@@ -2,18 +2,17 @@
 "use strict";
 
 VIEWS.grid = (stage, { sources, drawn, tokens, cohorts, colours, cells, scores }) => {
-  const fitted = cells.filter((cell) => cell.accuracy !== null);
   const layers = [...new Set(cells.map((cell) => cell.layer))].sort((a, b) => b - a);
   for (const cell of cells) {
     cell.column = tokens.indexOf(cell.label);
-    cell.shown = cell.accuracy === null ? "not probed: the same for all" : interval(cell);
+    cell.shown = interval(cell);
     Object.assign(cell, { x: cell.column, y: layers.indexOf(cell.layer) });
     cell.tip = [`Layer ${cell.layer}, token ${cell.label}`, `Accuracy, 95% interval: ${cell.shown}`];
   }
   const at = (source, layer, column) =>
-    fitted.find((cell) => cell.source === source && cell.layer === layer && cell.column === column);
+    cells.find((cell) => cell.source === source && cell.layer === layer && cell.column === column);
   const usual = (source) =>
-    fitted.filter((cell) => cell.source === source).reduce((a, b) => (b.folds > a.folds ? b : a));
+    cells.filter((cell) => cell.source === source).reduce((a, b) => (b.folds > a.folds ? b : a));
   let chosen = usual(sources[0][0]);
 
   const grid = new Drawing({
@@ -79,7 +78,7 @@ VIEWS.grid = (stage, { sources, drawn, tokens, cohorts, colours, cells, scores }
     if (!cell) return;
     chosen = cell;
     const means = own().slice(0, 6).map((row) => `${fixed(row.mean)} for ${row.cohort}`).join(", ");
-    const best = fitted.filter((other) => other.source === cell.source).reduce((a, b) => (b.accuracy > a.accuracy ? b : a));
+    const best = cells.filter((other) => other.source === cell.source).reduce((a, b) => (b.accuracy > a.accuracy ? b : a));
     result.textContent = `Result: ${cell.nested}`;
     bestCell.textContent = `Best cell: layer ${best.layer}, token ${best.label}, with ${fixed(best.accuracy)}`;
     readout.textContent = `Layer ${cell.layer}, token ${cell.label}: accuracy ${cell.shown}.`

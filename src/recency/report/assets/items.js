@@ -1,7 +1,7 @@
 // Entities or documents: a point for each, the chosen one in full, and a table to search and sort.
 "use strict";
 
-VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, dated = false, named = false, trend = [] }) => {
+VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, by = "cohort", groups = cohorts, colours, rows, dated = false, named = false, trend = [] }) => {
   const PAGE = 8;
   const titles = new Map(columns);
   const name = columns[0][0];
@@ -41,20 +41,20 @@ VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, d
   });
   const chart = new Chart((width) => {
     const values = matching.filter(placed).map((row) => {
-      const tip = Object.fromEntries(columns.map(([key, title]) => [title, shown(row, key)]));
-      if (!shade && row[text]) tip.Facts = row[text];
-      return { id: row.id, x: across(row), y: row[y], place: cohorts.indexOf(row.cohort), tip };
+      const tip = columns.map(([key, title]) => `${title}: ${shown(row, key)}`);
+      if (!shade && row[text]) tip.push(...row[text].split("\n"));
+      return { id: row.id, x: across(row), y: row[y], place: groups.indexOf(row[by]), tip };
     });
     const along = dated ? { type: "temporal", scale: { type: "utc", domain: xs.domain, padding: 8 } } : { type: "quantitative", scale: xs };
     const ticks = named
-      ? { values: places(cohorts), labelExpr: "cohorts[datum.value]", labelOverlap: true, grid: false }
+      ? { values: places(cohorts), labelExpr: "columns[datum.value]", labelOverlap: true, grid: false }
       : { tickCount: Math.ceil(width / 110) };
-    const shapes = cohorts.length <= 3 && { shape: { ...cohortColour(cohorts, colours), scale: { domain: places(cohorts) } } };
+    const shapes = groups.length <= 3 && { shape: { ...cohortColour(groups, colours), scale: { domain: places(groups) } } };
     const mean = { data: { values: trend.map((row) => ({ x: position(row.x), y: row.y })) } };
     return {
       height: 250,
       data: { values },
-      params: [labelled("cohorts", cohorts), { name: "chosen", value: chosen?.id ?? -1 }],
+      params: [labelled("cohorts", groups), labelled("columns", cohorts), { name: "chosen", value: chosen?.id ?? -1 }],
       encoding: {
         x: { field: "x", title: titles.get(x), axis: ticks, ...along },
         y: { field: "y", type: "quantitative", title: titles.get(y), scale: ys },
@@ -62,7 +62,7 @@ VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, d
       layer: [
         {
           mark: { type: "point", filled: true, size: values.length > 1000 ? 16 : 36, opacity: 0.6, cursor: "pointer" },
-          encoding: { color: cohortColour(cohorts, colours), ...shapes, tooltip: { field: "tip" } },
+          encoding: { color: cohortColour(groups, colours), ...shapes },
         },
         { ...mean, mark: { type: "line", color: themed("text"), strokeWidth: 2 } },
         {
@@ -126,7 +126,9 @@ VIEWS.items = (stage, { columns, x, y, text, key: own, cohorts, colours, rows, d
     if (!typed) return [...rows];
     const sought = folded(typed);
     const whole = new RegExp(`(?<![\\p{L}\\p{N}])${sought.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")}(?![\\p{L}\\p{N}])`, "u");
-    const hits = rows.filter((row) => (row.folded ??= folded(row.lengths ? row[text] : `${row[name]} ${row[text] ?? ""}`)).includes(sought));
+    const labels = columns.map(([key]) => key).filter((key) => key.startsWith("label"));
+    const words = (row) => [row.lengths ? "" : row[name], row[text], ...labels.map((key) => row[key])].join(" ");
+    const hits = rows.filter((row) => (row.folded ??= folded(words(row))).includes(sought));
     const rank = (row) => (folded(row[name]) === sought ? 0 : whole.test(row.folded) ? 1 : 2);
     return hits.map((row) => [rank(row), row]).sort((a, b) => a[0] - b[0]).map(([, row]) => row);
   }

@@ -55,16 +55,38 @@ function cohortColour(cohorts, colours) {
 
 const REACH = 24; // pixels
 
+// The page has one tooltip. It goes as soon as what lies under it may have changed.
+const tip = element("div", { class: "tip", hidden: "" });
+function showTip(lines, event) {
+  tip.hidden = !lines;
+  if (!lines) return;
+  tip.replaceChildren(...lines.map((line) => written("div", line)));
+  document.body.append(tip);
+  tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 4))}px`;
+  tip.style.top = `${Math.max(0, Math.min(event.clientY + 12, innerHeight - tip.offsetHeight))}px`;
+}
+for (const type of ["scroll", "resize", "keydown", "input", "pointerdown"]) addEventListener(type, () => showTip(null), true);
+
+// Make a picture name the mark that is nearest to the pointer, and open that same mark on a click.
+function answerPointer(picture, onclick) {
+  for (const type of ["mousemove", "click"]) {
+    picture.element.addEventListener(type, (event) => {
+      const mark = picture.nearest(event);
+      if (mark && type === "click") onclick?.(mark);
+      showTip(mark?.tip, event);
+    });
+  }
+  picture.element.addEventListener("mouseleave", () => showTip(null));
+}
+
 // A Vega-Lite chart that is drawn again when its width or the colour scheme changes.
 class Chart {
   constructor(specify, { renderer = "svg", onclick = null, attributes = {} } = {}) {
-    Object.assign(this, { specify, renderer, onclick, queue: Promise.resolve() });
+    Object.assign(this, { specify, renderer, queue: Promise.resolve() });
     this.element = element("div", { class: "chart", ...attributes });
     this.element.chart = this;
-    this.element.addEventListener("click", (event) => {
-      const datum = this.onclick && this.view && this.nearest(event);
-      if (datum) this.onclick(datum);
-    });
+    if (onclick) answerPointer(this, onclick);
+    else this.element.addEventListener("mouseleave", () => showTip(null));
     dark.addEventListener("change", () => this.draw());
     new ResizeObserver(() => this.fit()).observe(this.element);
   }
@@ -99,7 +121,7 @@ class Chart {
       legend: labels,
     };
     const size = { width: this.width - 4, autosize: { type: "fit-x", contains: "padding" } };
-    const tooltip = { theme: dark.matches ? "dark" : "light" };
+    const tooltip = (_, event, __, value) => showTip(value && Object.entries(value).map((pair) => pair.join(": ")), event);
     const options = { actions: false, renderer: this.renderer, config, tooltip };
     const holder = element("div");
     const { view } = await vegaEmbed(holder, { ...size, ...this.specify(this.width) }, options);
@@ -108,8 +130,9 @@ class Chart {
     this.view = view;
   }
 
-  // The datum of the first layer's mark that is nearest to a click, since a finger misses a point.
+  // The datum of the first layer's mark that is nearest to the pointer, since a finger misses a point.
   nearest({ clientX, clientY }) {
+    if (!this.view) return null;
     const box = this.element.querySelector("svg, canvas").getBoundingClientRect();
     const [[left, top], padding] = [this.view.origin(), this.view.padding()];
     const [x, y] = [clientX - box.x - left - padding.left, clientY - box.y - top - padding.top];
@@ -123,9 +146,9 @@ class Chart {
   }
 }
 
-// Paper cannot be unfolded, so caveats and further claims are opened for printing.
+// Paper cannot be unfolded, so caveats and further claims are opened for printing. Shipped results are not.
 addEventListener("beforeprint", () => {
-  const folded = [...document.querySelectorAll("details:not([open], :has(> pre))")];
+  const folded = [...document.querySelectorAll("details:not([open], #folded, :has(> pre))")];
   folded.forEach((details) => (details.open = true));
   addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)), { once: true });
 });
@@ -135,14 +158,18 @@ addEventListener("beforeprint", () => {
 addEventListener("DOMContentLoaded", async () => {
   const text = privateText();
   for (const note of document.querySelectorAll("[data-text]")) note.hidden = (note.dataset.text === "shown") !== Boolean(text);
-  for (const cell of text ? document.querySelectorAll(".verdicts tbody th") : []) {
-    const own = text.cells?.[cell.closest("section")?.id]?.[cell.textContent];
-    const name = cell.textContent;
-    const onclick = () => {
-      build(document.querySelector('.view[data-kind="items"]'));
-      OPENERS.get(name)?.();
-    };
-    if (own) cell.replaceChildren(written("button", own, { class: "text link", onclick }));
+  // Each mention of a row opens it. In a list, the row's own text stands in its place if that is here.
+  for (const cell of document.querySelectorAll(".verdicts tbody :is(th, td)")) {
+    const own = text?.cells?.[cell.closest("section")?.id]?.[cell.textContent];
+    for (const node of [...cell.childNodes].filter((child) => child.nodeType === Node.TEXT_NODE)) {
+      node.replaceWith(...node.data.split(/([Rr]ow \d+ of scores\.csv)/).map((part, at) => {
+        const onclick = () => {
+          build(document.querySelector('.view[data-kind="items"]'));
+          OPENERS.get(`R${part.slice(1)}`)?.();
+        };
+        return at % 2 ? written("button", own ?? part, { class: "text link", onclick }) : part;
+      }));
+    }
   }
 
   const waiting = new Set(document.querySelectorAll(".view"));
