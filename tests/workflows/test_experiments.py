@@ -54,6 +54,15 @@ def test_stages_side_by_side_each_run_once_and_give_the_same_files(fresh, built)
     assert len(fresh.run("dvc status").splitlines()) <= 5
 
 
+def test_one_queued_run_is_compared_with_the_commit(project):
+    project.run("dvc exp run --queue -S probe.C=1 && dvc exp run --run-all")
+    project.run("recency compare --x probe.C")
+    runs = pd.read_csv(project.folder / "comparison/seeds.csv")
+    assert runs["probe.C"].tolist() == [0.1, 1]
+    assert runs["probe.accuracy"][0] == project.json("metrics/core.json")["probe"]["accuracy"]
+    assert r"\toprule" in (project.folder / "comparison/comparison.tex").read_text()
+
+
 @pytest.mark.long
 def test_a_queued_sweep_runs_its_own_code_and_is_compared(fresh, tmp_path):
     generate(130, stream(1)).to_csv(tmp_path / "outside.csv", index=False)

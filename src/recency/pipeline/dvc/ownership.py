@@ -1,7 +1,7 @@
 """Let one run at a time own a project, and end a run's processes when the run ends.
 
 While DVC runs a stage, it lists the stage's inputs and outputs under its process id in
-.dvc/tmp/rwlock, and refuses any stage that would write them. Every stage reads recipe.json or
+.dvc/tmp/rwlock, and refuses any stage that would write them. Each stage that builds something reads
 code.json, which the recipe stage writes, so DVC itself stops a second `dvc repro` at its first
 stage. This module uses the same list for the runs that skip that stage.
 """
