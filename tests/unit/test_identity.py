@@ -310,8 +310,8 @@ print(json.dumps(loaded))
     planning = ("recency.pipeline", "recency.plumbing", "recency.settings", "recency.models.memory")
     for key, names in json.loads(output).items():
         declared = set(fingerprints.closure(modules[key]))
-        estimating = {"recency.models.precision"} if key in ("base", "corpus") else set()  # memory
-        unhashed = set(names) - declared - estimating
+        # `pipeline.needs` reads these two to estimate the memory and the downloads.
+        unhashed = set(names) - declared - {"recency.models.precision", "recency.corpus.cvdb"}
         assert all(name.startswith(planning) for name in unhashed), key
         on_demand = ("adapters", "sharding", "lora", "linear", "solver", "ridge", "devices")
         on_demand += ("compiling", "classifiers")

@@ -72,7 +72,7 @@ def test_every_study_and_the_report(project, monkeypatch):
     project.set({"probe.C": 3})
     project.run("recency report")
     page = (project.folder / "report.html").read_text()
-    assert "<figure" not in page and page.count("comes from another recipe") == len(STUDIES)
+    assert "Yours: " not in page and page.count("comes from another recipe") == len(STUDIES)
     shipped = [png for name in STUDIES for png in reference_figures(strongest_shipped(name), name)]
     pictures = re.findall('base64,(.*?)">', page)
     assert sorted(map(b64decode, pictures)) == sorted(png.read_bytes() for png in shipped) != []

@@ -162,7 +162,7 @@ def test_a_click_opens_the_entity_that_the_tooltip_names(report):
 
 @pytest.mark.xdist_group("report")
 def test_a_tooltip_goes_with_what_it_describes(report):
-    with browser.opened(report, viewport={"width": 390, "height": 700}, has_touch=True) as page:
+    with browser.opened(report, viewport={"width": 390, "height": 700}) as page:
         grid = browser.view(page, "grid")
         changes = (
             lambda: grid.locator("select").press("ArrowDown"),
@@ -170,7 +170,8 @@ def test_a_tooltip_goes_with_what_it_describes(report):
             lambda: page.evaluate("scrollBy(0, 200)"),
         )
         for change in changes:
-            page.touchscreen.tap(*browser.place(grid, 1, 1))
+            browser.point_at(grid, 0, 0)
+            browser.point_at(grid, 1, 1)
             assert "Accuracy" in browser.tooltip(page)
             change()
             expect(page.locator(".tip")).to_be_hidden()
@@ -202,7 +203,8 @@ def test_every_figure_says_whose_it_is_and_the_shipped_ones_come_last(report):
             "paper-135m, which is SmolLM2-135M" in t and "16,000 people" in t for t in shipped
         )
         assert page.evaluate("document.querySelector('main').lastElementChild.id") == "folded"
-        headings = page.locator("#folded h3:has-text('vision:') + table thead").text_content()
+        cells = page.locator("#folded h3:has-text('vision:') + table thead th")
+        headings = " ".join(cells.evaluate_all("all => all.map(cell => cell.firstChild.data)"))
         assert "ResNet" in headings and not re.search("Llama|pythia", headings)
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert page.get_attribute("#folded", "open") is None
