@@ -17,6 +17,7 @@ from recency.evidence.seeds import Replication
 from recency.evidence.verdicts import NOT_RUN, Claim, look_up, together
 from recency.figures.style import chance, panels, styled, with_intervals
 from recency.pipeline.recipe.catalogue import load_study, study_modules
+from recency.pipeline.recipe.resolve import draft_recipe
 from recency.pipeline.tasks.reference import (
     PAPER_PRESETS,
     PRESETS,
@@ -24,6 +25,7 @@ from recency.pipeline.tasks.reference import (
     reference_runs,
     strongest_shipped,
 )
+from recency.settings.presets import find_preset
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
 # The folders of the entities-cpu recipe's results, by model.
@@ -38,7 +40,7 @@ READINGS = {
     "Its controls that passed": "controls",
     "The probe at the paper's cell": "fixed_cell",
     "The most that memory of single tokens could score": "token_ceiling",
-    "The probe where the tokens point to the wrong cohort": "misled",
+    "The probe on names whose tokens were mostly seen in the other cohort": "misled",
     "The probe once the input embeddings are put back": "embeddings_reset",
     "No probe, only the loss on the alias": "readers.alias_loss",
 }
@@ -123,9 +125,9 @@ class Exhibit(NamedTuple):
         presets = [name for name in PAPER_PRESETS if reference_runs(name, self.study)]
         return picture + markdown(COLUMNS, map(self.cells, presets or [nearest]))
 
-    def row(self, page: str) -> tuple[str, ...]:
+    def row(self) -> tuple[str, ...]:
         anchor = re.sub(r"[^\w -]", "", self.heading.lower()).replace(" ", "-")
-        return f"[{self.heading}]({page}#{anchor})", *self.cells(strongest_shipped(self.study))
+        return f"[{self.heading}](#{anchor})", *self.cells(strongest_shipped(self.study))
 
 
 def both_gaps(path: str) -> str:
@@ -134,7 +136,7 @@ def both_gaps(path: str) -> str:
 
 COLUMNS = ("Measure", "Paper", "Here", "Run", "Verdict")
 GAP, RANKS = "Least step between cohorts, in SDs", "Rank correlation of D2 to D5 with time"
-LOST = "Accuracy lost, against the most allowed"
+LOST = "Accuracy lost by evening them out"
 # fmt: off
 EXHIBITS = (
     Exhibit("Figure 1: a probe tells early from late", "core", "grid", "probe",
@@ -147,8 +149,8 @@ EXHIBITS = (
             both_gaps("after"), GAP, "above 0"),
     Exhibit("Figure 4: the signal outlasts mixed training", "washout", "decay", "probe",
             "Accuracy", "0.63"),
-    Exhibit("Section 3.5: exact samples are dated too", "datapoints", "questions", "before_mixing",
-            "Accuracy", "about 0.60"),
+    Exhibit("Section 3.5: a probe tells early samples from late ones", "datapoints", "questions",
+            "before_mixing", "Accuracy", "about 0.60"),
     Exhibit("Section 3.6: the model can name the stage", "self_report", "accuracy", "sequential",
             "Accuracy", "0.798"),
     Exhibit("Figure 5: any pair's probe orders three cohorts", "three_cohorts", "after_d3",
@@ -178,9 +180,121 @@ EXHIBITS = (
 # fmt: on
 
 
-def opening(page: str = "") -> str:
-    """Tabulate the main exhibits, each with a link to its section of `page`."""
-    return markdown(("In the paper", *COLUMNS), (e.row(page) for e in EXHIBITS if e.main))
+def opening() -> str:
+    """Tabulate the main exhibits, each with a link to its section."""
+    return markdown(("In the paper", *COLUMNS), (e.row() for e in EXHIBITS if e.main))
+
+
+class Headline(NamedTuple):
+    """A row of the README: one of the paper's main claims, and how our test of it differs.
+
+    Attributes:
+        claim: The claim, in a few words.
+        study: The study that tests it.
+        path: The path of that study's claim.
+        paper: The paper's number.
+        differs: What differs in our run, beside its model and its size.
+        variant: The folder of a preset's results that holds it, if not the preset's own.
+    """
+
+    claim: str
+    study: str
+    path: str
+    paper: str
+    differs: str = ""
+    variant: str = ""
+
+    def row(self) -> tuple[str, ...]:
+        """Take the run that is nearest to the paper's recipe, whatever it found."""
+        folders = {preset: f"{preset}/{self.variant}".rstrip("/") for preset in PRESETS}
+        preset = next((p for p in PRESETS if reference_runs(folders[p], self.study)), None)
+        if not preset:
+            return self.claim, self.paper, "", NOT_RUN, ""
+        found, recipe = (
+            replicated(folders[preset], self.study, self.path),
+            draft_recipe({"model": preset}),
+        )
+        differs = self.differs.format(mixed=recipe.mixed_epochs)
+        size = f"{find_preset(preset).names[1].split('/')[1]}, {recipe.data.entities:,} people"
+        run = ", ".join(filter(None, [size, seeds(len(found.measured)), differs]))
+        return self.claim, self.paper, found.estimate.partition("]")[0] + "]", verdict(found), run
+
+
+# The rule: the claims of the paper's abstract, its test of mixed training, and its two variants.
+# fmt: off
+HEADLINES = (
+    Headline("A probe tells early from late", "core", "probe", "0.897"),
+    Headline("The model can learn to say which group a name was in", "self_report", "sequential",
+             "0.798"),
+    Headline("One direction orders six groups (rank correlation)", "six_cohorts",
+             "logistic.middle_rank_correlation", "1", "middle four groups"),
+    Headline("Evening out activation sizes costs little accuracy", "balancing",
+             "activation.binned.loss", "little"),
+    Headline("Evening out logit statistics costs little accuracy", "balancing", "logit.binned.loss",
+             "little"),
+    Headline("The signal outlasts training on both groups together", "washout", "probe", "0.63",
+             "{mixed} mixed epochs, not 30"),
+    Headline("It works with names of English words", "core", "probe", "about 0.75",
+             variant="natural"),
+    Headline("It works with LoRA", "core", "probe", "about 0.85", "two groups, not six", "lora"),
+)
+# fmt: on
+# What else tells the cohorts apart, and what is left without it, by study and path.
+SIGNAL = {
+    "The probe at the paper's layer and token": ("core", "fixed_cell"),
+    "No probe, only the loss on the alias": ("core", "readers.alias_loss"),
+    "No probe, only the entropy of the answer": ("core", "readers.answer_entropy"),
+    "The probe, fitted on rows in which the prompt is equally likely in both cohorts": (
+        "balancing",
+        "backward.binned",
+    ),
+    "The probe, fitted on as many rows at random": (
+        "balancing",
+        "backward.three_quantile_bins.random",
+    ),
+    "After mixed training: a new probe": ("washout", "probe"),
+    "After mixed training: only the loss on the alias": ("washout", "readers.alias_loss"),
+    "After mixed training: only the entropy of the answer": ("washout", "readers.answer_entropy"),
+    "After mixed training: the earlier probe, unchanged (AUC)": (
+        "washout",
+        "first_probe.unchanged.auc",
+    ),
+}
+
+
+def signal(preset: str) -> str:
+    """Tabulate `SIGNAL` for one preset."""
+
+    def cell(study: str, path: str) -> str:
+        runs = reference_runs(preset, study)
+        if isinstance(look_up(runs[0], path), float):
+            return f"{fmean(look_up(run, path) for run in runs):.3f}"
+        return Replication(Claim("", path), runs).estimate
+
+    rows = ((text, cell(*where)) for text, where in SIGNAL.items())
+    return markdown(("What tells D1 from D2", f"Accuracy on `{preset}`"), rows)
+
+
+def variants() -> str:
+    """Tabulate `core` under each variant that ships, for every preset."""
+    papers = {
+        "natural": "about 0.75",
+        "lora": "about 0.85, on 8B and six cohorts",
+        "lion": "not tested",
+    }
+    rows = (
+        (
+            f"`{name}`",
+            paper,
+            found.estimate,
+            f"`{preset}`, {seeds(len(found.runs))}",
+            verdict(found),
+        )
+        for name, paper in papers.items()
+        for preset in PRESETS
+        if (found := replicated(f"{preset}/{name}", "core", "probe")).runs
+    )
+    return markdown(("Variant", *COLUMNS[1:]), rows)
 
 
 def readings(folders: Mapping[str, str], rows: Mapping[str, str]) -> str:
@@ -253,10 +367,17 @@ def tables() -> dict[str, dict[str, str]]:
     studies.sort(key=lambda name: (load_study(name).place, name))
     ours = [name for name in studies if name not in {exhibit.study for exhibit in EXHIBITS}]
     return {
-        "README.md": {"The result": opening("docs/results.md")},
+        "README.md": {
+            "What we found": markdown(
+                ("The paper's claim", "Paper", "Here", "Verdict", "Our run"),
+                map(Headline.row, HEADLINES),
+            )
+        },
         "docs/results.md": {
             "Beside the paper": opening(),
             **{exhibit.heading: exhibit.section() for exhibit in EXHIBITS},
+            "Section 3.3: other settings": variants(),
+            "What is the signal?": signal("paper-cpu"),
             "What the probe reads": readings({f"`{name}`": name for name in PRESETS}, READINGS),
             "Beyond the paper": leading(DEFAULT, ours, 3),
         },

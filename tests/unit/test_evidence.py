@@ -120,7 +120,7 @@ def test_over_seeds_an_accuracy_stays_in_bounds_and_keeps_its_null():
         for value, ceiling in ((0.95, 0.5), (0.99, 0.6))
     ]
     found = seeds.Replication(Claim("", "probe", null="ceiling"), runs)
-    assert found.estimate == "0.970 [0.716, 1.000] against 0.550"
+    assert found.estimate == "0.970 [0.716, 1.000], and should be above 0.550"
 
 
 def test_seeds_that_are_each_inconclusive_can_be_found_together_but_not_past_a_control():

@@ -95,7 +95,7 @@ def test_the_misled_entities_by_hand():
     ("reads", "explanation", "words"),
     [
         ("entities", "entities", "is beyond single tokens, since it reads 0.6"),
-        ("tokens", "tokens", "entities whose tokens point to the wrong cohort"),
+        ("tokens", "tokens", "entities whose tokens were mostly seen in the other cohort"),
     ],
 )
 def test_a_fitted_probe_under_the_ceiling_is_explained_by_evidence(reads, explanation, words):

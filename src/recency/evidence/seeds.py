@@ -107,7 +107,7 @@ class Replication:
             nulls = [
                 level for metrics in self.runs if (level := look_up(metrics, null)) is not None
             ]
-            text += f" against {np.mean(nulls):.3f}" if nulls else ""
+            text += self.claim.bar(float(np.mean(nulls))) if nulls else ""
         return text
 
     @property

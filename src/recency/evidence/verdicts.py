@@ -212,7 +212,12 @@ class Claim:
             return ""
         null = look_up(metrics, self.null) if isinstance(self.null, str) else None
         shown = show(look_up(metrics, self.path), self.if_null)
-        return shown + ("" if null is None else f" against {null:.3f}")
+        return shown + ("" if null is None else self.bar(null))
+
+    def bar(self, null: float) -> str:
+        """Say what the estimate has to be, in words that follow it, where that was measured."""
+        side = {"away": "away from", "at": "near"}.get(self.rule, self.rule)
+        return f", and should be {side} {null:.3f}"
 
     def _was_measured(self, metrics: Mapping[str, Any]) -> bool:
         """Results from before a study gained this claim lack its keys."""

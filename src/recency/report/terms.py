@@ -32,13 +32,12 @@ _TERMS = {
     "Token ceiling": (
         r"token ceiling",
         "The accuracy of a reader that only remembers which cohort each single token came from. "
-        "It is the number after the word 'against'. A probe that is not above it may be dating "
-        "tokens and not entities.",
+        "A probe that is not above it may be recognising single tokens, and not whole names.",
     ),
     "Misleading tokens": (
-        r"point to the wrong cohort",
-        "An entity's tokens mislead if they stand mostly in the other cohort's aliases. A reader "
-        "of single tokens is at or below chance on such entities.",
+        r"mostly seen in the other cohort",
+        "Say an early alias is made of tokens that mostly occur in late aliases. A probe that only "
+        "recognises tokens gets such an entity wrong.",
     ),
     "Matching": (
         r"match(ed|ing)\b",

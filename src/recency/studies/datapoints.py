@@ -79,11 +79,11 @@ def figures(result: Result) -> Figures:
 
 
 STUDY = Study(
-    question="Are single training samples dated too?",
+    question="Does the model show when it saw one exact sample?",
     needs={"before": "facts_late__samples", "after": "facts_washed__samples"},
     analyse=analyse,
     claims=(
-        Claim("A probe dates exact training samples", "before_mixing", paper="about 0.60"),
+        Claim("A probe tells early samples from late ones", "before_mixing", paper="about 0.60"),
         Claim(
             "After mixed training, a probe of exact samples is at chance",
             "after_mixing",

@@ -197,7 +197,7 @@ _ABOUT_TIME = (
         controls=_controls("time"),
     ),
     Claim(
-        "The probe reads time on the entities whose tokens point to the wrong cohort",
+        "The probe reads time on the entities whose tokens were mostly seen in the other cohort",
         "time.misled",
         controls=_controls("time"),
     ),

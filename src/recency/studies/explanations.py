@@ -44,12 +44,12 @@ _FINDINGS = {
     "undecided about tokens": (
         "a signal of training order, with its explanation undecided",
         f"{_UNDER_CEILING}, and {{misled}}{{reset}}",
-        f"{_SHOWS}, but it is undecided whether memory of single words explains that",
+        f"{_SHOWS}, perhaps only because it remembers single words of their names",
     ),
     "tokens": (
         "recency of single tokens",
         f"{_UNDER_CEILING}, and {{failure}}",
-        f"{_SHOWS}, but that rests on its memory of single words",
+        f"{_SHOWS}, but only because it remembers single words of their names",
     ),
     "undecided": (
         "a signal beyond single tokens, with confidence or entities undecided",
@@ -179,7 +179,7 @@ def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
     if key == "undecided" and not _beyond_tokens(metrics):
         key = "undecided about tokens"
     supports, grounds, answer = _FINDINGS[key]
-    misled = _reading(metrics["misled"], "whose tokens point to the wrong cohort")
+    misled = _reading(metrics["misled"], "whose tokens were mostly seen in the other cohort")
     reset = f"it reads {show(metrics.get('embeddings_reset'))} once the embeddings are put back"
     grounds = grounds.format(
         probe=show(metrics["probe"]),
@@ -234,7 +234,7 @@ def claims(headline: str, paper: str = UNTESTED, chance: str = UNTESTED) -> tupl
             controls=CONTROLS,
         ),
         Claim(
-            "The probe works on the entities whose tokens point to the wrong cohort",
+            "The probe works on the entities whose tokens were mostly seen in the other cohort",
             "misled",
             controls=CONTROLS,
         ),
