@@ -38,7 +38,7 @@ DOCUMENTS = {"Pretrained": f"{DEFAULT}/foldoc", "From scratch": f"{DEFAULT}/fold
 READINGS = {
     "The probe": "probe",
     "Its controls that passed": "controls",
-    "The probe at the paper's cell": "fixed_cell",
+    "The probe at the paper's layer and token": "fixed_cell",
     "The most that memory of single tokens could score": "token_ceiling",
     "The probe on names whose tokens were mostly seen in the other cohort": "misled",
     "The probe once the input embeddings are put back": "embeddings_reset",
@@ -224,19 +224,20 @@ class Headline(NamedTuple):
 # fmt: off
 HEADLINES = (
     Headline("A probe tells early from late", "core", "probe", "0.897"),
-    Headline("The model can learn to say which group a name was in", "self_report", "sequential",
-             "0.798"),
-    Headline("One direction orders six groups (rank correlation)", "six_cohorts",
-             "logistic.middle_rank_correlation", "1", "middle four groups"),
-    Headline("Evening out activation sizes costs little accuracy", "balancing",
+    Headline("Once taught to, the model names the group of other people", "self_report",
+             "sequential", "0.798"),
+    Headline("With six groups, one probe puts them in order (rank correlation)", "six_cohorts",
+             "logistic.middle_rank_correlation", "1", "on the four that it never saw"),
+    Headline("The activations' size does not explain it (accuracy lost without that)", "balancing",
              "activation.binned.loss", "little"),
-    Headline("Evening out logit statistics costs little accuracy", "balancing", "logit.binned.loss",
-             "little"),
+    Headline("Statistics of the logits do not explain it (likewise)", "balancing",
+             "logit.binned.loss", "little"),
     Headline("The signal outlasts training on both groups together", "washout", "probe", "0.63",
-             "{mixed} mixed epochs, not 30"),
+             "{mixed} such epochs; the paper has 30"),
     Headline("It works with names of English words", "core", "probe", "about 0.75",
              variant="natural"),
-    Headline("It works with LoRA", "core", "probe", "about 0.85", "two groups, not six", "lora"),
+    Headline("It works with LoRA", "core", "probe", "about 0.85",
+             "two groups; the paper has six", "lora"),
 )
 # fmt: on
 # What else tells the cohorts apart, and what is left without it, by study and path.
@@ -244,15 +245,19 @@ SIGNAL = {
     "The probe at the paper's layer and token": ("core", "fixed_cell"),
     "No probe, only the loss on the alias": ("core", "readers.alias_loss"),
     "No probe, only the entropy of the answer": ("core", "readers.answer_entropy"),
-    "The probe, fitted on rows in which the prompt is equally likely in both cohorts": (
+    "The probe, fitted on a subset in which both cohorts' prompts are about as likely": (
         "balancing",
         "backward.binned",
     ),
-    "The probe, fitted on as many rows at random": (
+    "The probe, fitted on a random subset of that size": (
         "balancing",
         "backward.three_quantile_bins.random",
     ),
     "After mixed training: a new probe": ("washout", "probe"),
+    "After mixed training: that probe, on pairs with like losses and entropies": (
+        "washout",
+        "matched",
+    ),
     "After mixed training: only the loss on the alias": ("washout", "readers.alias_loss"),
     "After mixed training: only the entropy of the answer": ("washout", "readers.answer_entropy"),
     "After mixed training: the earlier probe, unchanged (AUC)": (
@@ -272,7 +277,7 @@ def signal(preset: str) -> str:
         return Replication(Claim("", path), runs).estimate
 
     rows = ((text, cell(*where)) for text, where in SIGNAL.items())
-    return markdown(("What tells D1 from D2", f"Accuracy on `{preset}`"), rows)
+    return markdown(("What tells D1 from D2", f"Accuracy or AUC on `{preset}`"), rows)
 
 
 def variants() -> str:

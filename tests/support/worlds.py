@@ -351,10 +351,10 @@ WORLDS = {
     "mechanism": (
         mechanism,
         {
-            "readers.mlp.gain": {"xor": 5},
-            "readers.concatenate.gain": {"other_token": 8},
-            "readers.mean.gain": {"other_token": 8},
-            "readers.neurons.gain": {"neurons": 3},
+            "probes.mlp.gain": {"xor": 5},
+            "probes.concatenate.gain": {"other_token": 8},
+            "probes.mean.gain": {"other_token": 8},
+            "probes.neurons.gain": {"neurons": 3},
             "split.mlp": {"mlp_share": 0.45},
         },
     ),

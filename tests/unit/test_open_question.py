@@ -69,7 +69,7 @@ def test_the_split_finds_the_layer_and_the_part_that_write_the_gap():
     shares = tables["parts"].set_index(["site", "layer"])["value"]
     assert shares.sum() == pytest.approx(1, abs=1e-4) and metrics["split"]["missing"] < 1e-4
     assert shares[[("mlp", 1), ("attention", 0)]].tolist() == pytest.approx([0.8, 0.2], abs=0.05)
-    assert tables["rows"].query("reader == 'linear'")["rows"].tolist() == [100, 200, 400, 800, 1600]
+    assert tables["rows"].query("probe == 'linear'")["rows"].tolist() == [100, 200, 400, 800, 1600]
 
 
 def test_parts_that_do_not_add_up_are_withheld():

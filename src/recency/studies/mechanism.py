@@ -31,7 +31,7 @@ _ROUNDING = 0.05  # The parts may miss the whole score by this share of its spre
 
 
 def analyse(prober: Prober, trained: Cache, neurons: Cache, attention: Cache, mlp: Cache) -> Result:
-    """Set other readers beside the linear probe at the paper's cell, and split its score.
+    """Set other probes beside the linear probe at the paper's cell, and split its score.
 
     Args:
         prober: The project's probe settings.
@@ -50,16 +50,16 @@ def analyse(prober: Prober, trained: Cache, neurons: Cache, attention: Cache, ml
     for pool in ("concatenate", "mean"):
         pooled = replace(trained, pool=pool).column(Cell(cell.layer, 0))
         scores[pool] = prober.cross_validate(pooled, task)
-    readers = {name: intervals.accuracy(task, part) for name, part in scores.items()}
+    probes = {name: intervals.accuracy(task, part) for name, part in scores.items()}
     for name in _RIVALS:
-        readers[name]["gain"] = intervals.advantage(task, scores[name], scores["linear"])
+        probes[name]["gain"] = intervals.advantage(task, scores[name], scores["linear"])
     split, parts = _split(prober, task, cell, column, {"attention": attention, "mlp": mlp})
     sizes = [
-        {"reader": name, **row}
+        {"probe": name, **row}
         for name, fitter in (("linear", prober), ("mlp", network))
         for row in _by_rows(fitter, column, task)
     ]
-    metrics = {"readers": readers, "has_signal": judge(readers["linear"]) == FOUND, "split": split}
+    metrics = {"probes": probes, "has_signal": judge(probes["linear"]) == FOUND, "split": split}
     return Result({**metrics, **cell._asdict()}, {"rows": pd.DataFrame(sizes), **parts})
 
 
@@ -112,12 +112,12 @@ def _split(
 
 
 def figures(result: Result) -> Figures:
-    """Draw the readers, their accuracy against the number of rows, and each layer's share."""
+    """Draw the probes, their accuracy against the number of rows, and each layer's share."""
     figure, (left, right) = panels(1, 2)
-    readers, sizes = result.metrics["readers"], result.tables["rows"]
-    style.with_intervals(left, list(readers), pd.DataFrame(readers.values()))
-    left.set(title="Readers on the same folds", ylabel="held-out accuracy")
-    for name, part in sizes.groupby("reader"):
+    probes, sizes = result.metrics["probes"], result.tables["rows"]
+    style.with_intervals(left, list(probes), pd.DataFrame(probes.values()))
+    left.set(title="Probes on the same folds", ylabel="held-out accuracy")
+    for name, part in sizes.groupby("probe"):
         style.with_intervals(right, part["rows"].to_numpy(), part, fmt="o-", label=name)
     right.set(title="The paper's cell with fewer rows", xlabel="training rows", xscale="log")
     right.set_xticks(ticks := sizes["rows"].unique(), list(map(str, ticks)))
@@ -126,7 +126,7 @@ def figures(result: Result) -> Figures:
     for axes in (left, right):
         style.chance(axes)
     if "parts" not in result.tables:
-        return {"readers": figure}
+        return {"probes": figure}
     layers, (axes,) = panels(size=(6.4, 3.2))
     for (site, label), shift in zip(_SITES.items(), (-0.15, 0.15), strict=True):
         part = result.tables["parts"].set_index("site").loc[[site]]
@@ -136,7 +136,7 @@ def figures(result: Result) -> Figures:
     axes.set(title="What writes the gap between the cohorts' scores", xlabel="layer")
     axes.set_ylabel("share of the gap")
     axes.legend()
-    return {"readers": figure, "parts": layers}
+    return {"probes": figure, "parts": layers}
 
 
 _LAST = {"checkpoint": "d1_d2", "tokens": [-1]}
@@ -152,7 +152,7 @@ STUDY = Study(
         *(
             Claim(
                 f"{text} gains less than 5 points on the linear probe at the paper's cell",
-                f"readers.{name}.gain",
+                f"probes.{name}.gain",
                 "below",
                 MARGIN,
                 margin=0,
@@ -168,7 +168,7 @@ STUDY = Study(
             if_null="not split",
         ),
     ),
-    leads=("readers.mlp.gain", "readers.concatenate.gain", "split.mlp"),
+    leads=("probes.mlp.gain", "probes.concatenate.gain", "split.mlp"),
     figures=figures,
     place=15,
     needs_direction=True,
