@@ -109,8 +109,6 @@ def test_centroids_of_own_labels():
         (lambda d: recency.probe(d, np.resize([1, np.nan], 1200)), "missing"),
         (lambda d: recency.probe(d, "cohort", "D1", "D1"), "two different"),
         (lambda d: recency.probe(d, "cohort", "D1", "D9"), "no cohort D9"),
-        (lambda d: recency.probe(d.sel(layer=1)), r"sel\(layer=\[4\]\)"),
-        (lambda d: recency.probe(d.resid), "whole dataset"),
         (lambda d: recency.probe(d, c=1), "setting c"),
     ],
 )

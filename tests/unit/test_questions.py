@@ -42,7 +42,7 @@ def verdict(items, imprint, seed=0, by_trainer=True):
     base = rng.normal(5, 0.5, len(imprint))
     after = 0.8 * base + rng.normal(0, 0.2, len(imprint)) - imprint
     found = Trends(items, reading(after), reading(base), 0).exact_test(by_trainer)
-    return found and found.verdict
+    return None if isinstance(found, str) else found.verdict  # Text says why there is no test.
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ CASES = {
 # 120 samples: the last batch has one, so the second process has nothing for its passes.
 SETTINGS = ["data.entities=60", "data.aliases=words", "train.epochs=3", "train.batch_size=119"]
 SETTINGS += ["train.lr=0.001", "train.eval_entities=6", "compute.micro_batch=40"]
+SETTINGS += ["checkpoints.d1.track=true"]
 
 
 class Killed(Exception):
