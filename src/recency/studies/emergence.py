@@ -63,7 +63,8 @@ def analyse(prober: Prober, cache: Cache) -> Result:
     learned = next((p for p in points if p.estimates["alias_loss"]["value"] >= _LEARNED), None)
     doubt = (
         "At no tracked point are the cohorts known equally well. Some reader's AUC is always at "
-        f"least {equal.lead:.2f} from 0.5."
+        f"least {equal.lead:.2f} from 0.5. It comes nearest after "
+        f"{equal.estimates['epoch']:.2g} epochs, so track more points around there."
     )
     metrics = {
         "start": points[0].estimates,

@@ -8,7 +8,9 @@ checkpoints:
     parent: d1
     partition: 2
     cohorts: [2]
-    track: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.85, 1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16]
+    # The loss on the aliases passes from D1 to D2 within a fifth of an epoch.
+    track: [0.1, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.85, 1, 1.25, 1.5,
+            2, 3, 4, 6, 8, 12, 16]
   d1_d2_washed: {parent: d1_d2, partition: 2, cohorts: [1, 2], epochs: mixed, track: true}
   mixed_washed: {parent: mixed, partition: 2, cohorts: [1, 2], epochs: mixed}
   d1_d2_asked: {parent: d1_d2, partition: 2, cohorts: [1, 2], task: self_report}
