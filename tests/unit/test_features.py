@@ -9,13 +9,20 @@ from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from support.planted import as_cache, cohorts, noise, planted
+from support.worlds import WORLDS
 
 import recency
+from recency.activations.cache import Cache
+from recency.evidence.results import plain
+from recency.pipeline.recipe.catalogue import load_study
+from recency.probes.grid import Prober
+from recency.studies import history
 
 DATA = planted([0, 2], 400).data
 LABELS, COLUMN = DATA.cohort.values, DATA.resid.values[:, -1, -1]
@@ -76,8 +83,8 @@ def test_pooling_reads_the_tokens_from_the_alias_on():
     data = DATA.copy(deep=True)
     data.resid[:, :, 0, 0] = 9 * (LABELS == "D2")[:, None]  # before the alias
     kept = data.resid.values[:, :, 1:]
-    plain = {"mean": kept.mean(2, keepdims=True), "concatenate": kept.reshape(400, 2, 1, -1)}
-    for pool, features in plain.items():
+    by_hand = {"mean": kept.mean(2, keepdims=True), "concatenate": kept.reshape(400, 2, 1, -1)}
+    for pool, features in by_hand.items():
         found, wanted = recency.probe(data, pool=pool), recency.probe(features, LABELS)
         assert found.fitted.scores == pytest.approx(wanted.fitted.scores, abs=1e-4)
         assert found.score(data) == pytest.approx(found.scores["score"], abs=0.01)
@@ -97,8 +104,8 @@ def test_pooling_reads_the_tokens_from_the_alias_on():
 )
 def test_a_classifier_answers_as_in_scikit_learns_own_cross_validation(kind):
     found = recency.probe(COLUMN, LABELS, kind=kind)
-    plain = make_pipeline(StandardScaler(), clone(kind))
-    wanted = cross_val_predict(plain, COLUMN, LABELS, cv=PredefinedSplit(found.scores["fold"]))
+    theirs = make_pipeline(StandardScaler(), clone(kind))
+    wanted = cross_val_predict(theirs, COLUMN, LABELS, cv=PredefinedSplit(found.scores["fold"]))
     assert ((found.scores["score"] > 0) == (wanted == "D2")).all()
     assert not hasattr(kind, "classes_")  # The user's own is left unfitted.
 
@@ -172,3 +179,15 @@ def test_a_probe_is_not_applied_to_another_site():
 def test_a_mistake_is_named(features, options, message):
     with pytest.raises(recency.RecencyError, match=message):
         recency.probe(features, LABELS, **options)
+
+
+@pytest.mark.parametrize("name", ["core", "washout", "dose", "origin", "history"])
+def test_a_study_that_needs_no_direction_runs_and_draws_with_any_probe(name):
+    study = history.declare("mine", "twin") if name == "history" else load_study(name)
+    pooled = {
+        key: Cache(need.data, pool="mean") if isinstance(need, Cache) else need
+        for key, need in WORLDS[name][0]().items()
+    }
+    result = study.analyse(Prober().changed(kind=GaussianNB(), pool="mean"), **pooled)
+    assert not study.needs_direction and study.figures(result)
+    assert study.leading()[0].verdict(plain(result.metrics)) == "found"

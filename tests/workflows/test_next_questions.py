@@ -19,6 +19,7 @@ def test_another_reader_is_an_experiment_that_trains_nothing(project):
     }
     assert not (project.folder / "results/core/direction.csv").exists()
     project.run("recency report")
+    assert '"fixed_cell": null' in project.run("recency probe activations/d1_d2.zarr")
     project.set({"studies": ["six_cohorts"]})
     said = project.run("dvc repro", ok=False)
     assert "needs a linear probe's direction" in said and stages_in(said) == ["recipe"]

@@ -54,7 +54,7 @@ def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | Non
     prober = Prober(recipe.probe, recipe.seed, recipe.compute.device, recipe.compute.scheduler)
     result = probe(cache, "cohort", *(cohorts or ()), prober=prober)
     headline = {**result.estimate, "early": result.early, "late": result.late}
-    metrics = {"probe": headline, "fixed_cell": result.fitted.fixed_cell(cache)}
+    metrics = {"probe": headline, "fixed_cell": result.fitted.fixed_cell(result.cache)}
     click.echo(json.dumps(plain(metrics), indent=2))
 
 

@@ -15,6 +15,7 @@ from recency.figures.style import Figures, panels
 from recency.measurements.arrays import Arrays
 from recency.probes.grid import Prober
 from recency.probes.nested import probe
+from recency.settings.layers import ANCHORS
 from recency.studies import explanations
 
 _PAPER = "0.63 after 30 epochs (natural: 0.56)"
@@ -71,7 +72,7 @@ def figures(result: Result) -> Figures:
     """Draw accuracy and validation losses by epoch, and the last epoch's grid and controls."""
     cells, epochs = result.tables["cells"], result.tables["epochs"]
     labels = style.token_labels(cells)
-    figure, all_axes = panels(2, len(labels), (3.4, 2.7))
+    figure, all_axes = panels(2, ANCHORS, (3.4, 2.7))
     colours = style.cohort_colours(cells["layer"].astype(str))
     for axes, (token, label) in zip(all_axes, labels.items(), strict=False):
         for layer, part in cells[cells["token"] == token].groupby("layer"):
@@ -80,7 +81,9 @@ def figures(result: Result) -> Figures:
             )
         style.chance(axes)
         axes.set(title=f"token {label}", ylim=(0.44, cells["accuracy"].max() + 0.03))
-    best, losses, key = all_axes[len(labels) :]
+    best, losses, key = all_axes[ANCHORS:]
+    for axes in all_axes[len(labels) : ANCHORS]:  # Pooled tokens need one panel.
+        axes.set_axis_off()
     style.with_intervals(best, epochs["epoch"].to_numpy(), epochs, fmt="o-")
     style.chance(best)
     best.set_title("Cell chosen by nested cross-validation")
