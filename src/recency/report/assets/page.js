@@ -57,15 +57,22 @@ const REACH = 24; // pixels
 
 // The page has one tooltip. It goes as soon as what lies under it may have changed.
 const tip = element("div", { class: "tip", hidden: "" });
+let hasMoved = () => true;
 function showTip(lines, event) {
   tip.hidden = !lines;
   if (!lines) return;
+  const { target } = event;
+  const place = () => JSON.stringify(target.getBoundingClientRect());
+  const shownAt = place();
+  hasMoved = () => place() !== shownAt;
   tip.replaceChildren(...lines.map((line) => written("div", line)));
   document.body.append(tip);
   tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 4))}px`;
   tip.style.top = `${Math.max(0, Math.min(event.clientY + 12, innerHeight - tip.offsetHeight))}px`;
 }
-for (const type of ["scroll", "resize", "keydown", "input", "pointerdown"]) addEventListener(type, () => showTip(null), true);
+for (const type of ["resize", "keydown", "input", "pointerdown"]) addEventListener(type, () => showTip(null), true);
+// A scroll is announced a frame late, so it may be one that ended before the tooltip came.
+addEventListener("scroll", () => hasMoved() && showTip(null), true);
 
 // Make a picture name the mark that is nearest to the pointer, and open that same mark on a click.
 function answerPointer(picture, onclick) {
