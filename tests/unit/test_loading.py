@@ -84,3 +84,13 @@ def test_transformers_is_silent_only_while_we_load(toy_model, capsys):
         raise ZeroDivisionError
     load_model(toy_model)
     assert settings() == default and capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("kind", list(toys.CONFIGS))
+def test_random_weights_are_known_by_the_record_that_earlier_releases_wrote(kind):
+    from recency.models.draws import same_draws
+    from recency.recording.weights import fingerprint
+
+    earlier = fingerprint(toys.make_model(kind)).without_blocks().to_json()
+    assert same_draws(toys.make_model(kind), earlier)
+    assert not same_draws(toys.make_model(kind, seed=1), earlier)

@@ -1,6 +1,6 @@
 """Capture a few layers and tokens during training, so that one run shows a signal come or go."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,12 +62,8 @@ class Tracker:
 
     def _score(self, runner: Runner, prompt: str) -> np.ndarray:
         """Score each entity's alias in the prompt, and the answer to its first trained question."""
-        first = self.corpus.samples[self.corpus.samples["slot"] == 0]
-        facts = self.corpus.ask(self.tokenizer, list(first["question"]), list(first["answer"]))
-        aliases = [
-            replace(e, tokens=e.tokens[: e.alias.stop], answer=e.alias.start)
-            for e in self.corpus.ask(self.tokenizer, prompt)
-        ]
+        facts = self.corpus.first_fact(self.tokenizer)
+        aliases = [example.alias_as_answer() for example in self.corpus.ask(self.tokenizer, prompt)]
         with autocast(runner.device, self.precision):
             alias, fact = (score(runner, some, answer_only=True) for some in (aliases, facts))
         return np.stack([alias.loss / alias.tokens, fact.loss, fact.recalled]).astype(np.float32)

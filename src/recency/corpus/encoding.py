@@ -28,6 +28,11 @@ class Example:
     tokens: list[int]
     alias: range
     answer: int
+
+    def alias_as_answer(self) -> "Example":
+        """Return the example cut after its alias, which then stands in the answer's place."""
+        return Example(self.tokens[: self.alias.stop], self.alias, self.alias.start)
+
     clean: bool = True
 
 

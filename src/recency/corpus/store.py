@@ -52,6 +52,13 @@ class Corpus:
     digest: str = ""
     subjects: str = ALIASES
 
+    def first_fact(
+        self, tokenizer: "PreTrainedTokenizerBase", answer: str = "answer"
+    ) -> list[Example]:
+        """Tokenise each entity's first trained fact, with its true `answer` or with its `rival`."""
+        samples = self.samples[self.samples["slot"] == 0]
+        return self.ask(tokenizer, list(samples["question"]), list(samples[answer]))
+
     def ask(
         self,
         tokenizer: "PreTrainedTokenizerBase",

@@ -135,8 +135,7 @@ class LoadedCheckpoint:
 
     def first_fact(self, answer: str = "answer") -> list[Example]:
         """Return each entity's first trained fact, with its true `answer` or with its `rival`."""
-        samples = self.corpus.samples[self.corpus.samples["slot"] == 0]
-        return self.examples(list(samples["question"]), list(samples[answer]))
+        return self.corpus.first_fact(self.tokenizer, answer)
 
     def self_reports(self) -> list[list[Example]]:
         """Return the self-report question of every entity answered with A, and then with B."""

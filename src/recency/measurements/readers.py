@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -47,9 +46,7 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
         runner, prompts, "reading the prompts", width if corpus.subjects == ALIASES else 0
     )
     if corpus.subjects != ALIASES:
-        spans = [
-            replace(e, tokens=e.tokens[: e.alias.stop], answer=e.alias.start) for e in subjects
-        ]
+        spans = [example.alias_as_answer() for example in subjects]
         scores = score(runner, spans, answer_only=True)
         losses = (scores.loss / scores.tokens)[:, None]
     with ExitStack() as stack:  # These are four fifths of the work, and their mean hides rounding.

@@ -105,9 +105,7 @@ class Methods:
         plain = {k: self.settings(v) for k, v in value if not self._is_neutral(type(value), k, v)}
         name = plain.get("prompt", "")
         if MORE_PROMPTS.get(name) != self._table["prompts"].get(name):
-            plain["prompt"] = MORE_PROMPTS.get(
-                name
-            )  # A released name stands for its released text.
+            plain["prompt"] = MORE_PROMPTS.get(name)  # Only a released text goes by its name.
         return plain
 
     def _is_neutral(self, section: type[BaseModel], name: str, value: Any) -> bool:

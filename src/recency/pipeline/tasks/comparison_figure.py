@@ -60,10 +60,8 @@ def _panel(axes: Axes, groups: Sequence[Group], metric: str, across: str | None)
         axes.set_xticks(np.unique(x), [f"{value:g}" for value in np.unique(x)])
         axes.minorticks_off()
     else:
-        (x, labels), line = (
-            pd.factorize(pd.Series(settings[across] if across else map(_label, groups))),
-            "",
-        )
+        x, labels = pd.factorize(settings[across] if across else pd.Series(map(_label, groups)))
+        line = ""
         axes.set_xticks(range(len(labels)), list(labels))
         axes.set_xlim(-0.5, len(labels) - 0.5)
         style.slant(axes)
