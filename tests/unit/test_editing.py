@@ -147,6 +147,17 @@ def test_a_bf16_recipe_rounds_only_the_entropy_of_the_trained_questions(loaded, 
     assert errors[0] == 0 < errors[1] < 0.01
 
 
+def test_a_bf16_recipe_rounds_only_the_sampled_continuations(loaded, monkeypatch):
+    monkeypatch.setattr("recency.models.precision.has_bf16", lambda _: True)
+    exact, fast = (context.measure(replace(loaded, precision=p), 0) for p in ("float32", "bf16"))
+    assert (exact["backward"] == fast["backward"]).all()
+    rounding, sampling = (
+        (exact["forward"] - other["forward"])[:, 0].std()
+        for other in (fast, context.measure(loaded, 1))
+    )
+    assert 0 < rounding < sampling
+
+
 @torch.no_grad()
 def test_a_hook_gives_each_example_its_own_edit_even_in_a_shared_opening(loaded):
     examples, block = loaded.first_fact(), blocks(loaded.model)[0]

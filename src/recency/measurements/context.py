@@ -9,10 +9,12 @@ from recency.corpus.encoding import Example
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
 from recency.models.packing import Past
+from recency.models.precision import autocast
 from recency.models.runner import Runner
 from recency.models.scoring import predict
 from recency.plumbing.progress import progress
 from recency.plumbing.seeds import stream
+from recency.training.rounding import as_trained
 
 SAMPLES = 8
 LENGTH = 4
@@ -28,7 +30,9 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
     """
     prompts, rng = model.examples(model.prompt), stream(seed, "continuations")
     batches = [prompts[start : start + _BATCH] for start in range(0, len(prompts), _BATCH)]
-    parts = [_read(model.runner, batch, rng) for batch in progress(batches, "continuing prompts")]
+    runner = model.runner
+    with as_trained(runner, prompts, model.precision):  # Sampling varies far more than rounding.
+        parts = [_read(runner, batch, rng) for batch in progress(batches, "continuing prompts")]
     before, after = map(np.concatenate, zip(*parts, strict=True))
     return {"backward": before, "forward": after}
 
@@ -38,8 +42,9 @@ def _read(
     runner: Runner, prompts: Sequence[Example], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     first, past = prompts[0].alias.start, Past()
-    done = runner.extend([example.tokens for example in prompts], past)
-    predicted = predict(runner, done, done.paths[:, first - 1 : -1].flatten())
+    with autocast(runner.device, "float32"):
+        done = runner.extend([example.tokens for example in prompts], past)
+        predicted = predict(runner, done, done.paths[:, first - 1 : -1].flatten())
     targets = runner.columns([token for example in prompts for token in example.tokens[first:]])
     terms = (-predicted.losses(targets), predicted.entropies())
     backward = torch.stack([term.view(len(prompts), -1).sum(1) for term in terms], 1).cpu().numpy()

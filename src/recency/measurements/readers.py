@@ -1,7 +1,6 @@
 """What simpler readers than a probe see of each entity: its tokens, their loss, and entropies."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 
 import numpy as np
 import torch
@@ -10,11 +9,10 @@ from recency.corpus.encoding import Example
 from recency.corpus.store import ALIASES, DOCUMENTS, Corpus
 from recency.measurements.arrays import Arrays
 from recency.measurements.loaded import LoadedCheckpoint
-from recency.models.precision import autocast, uses_bf16
 from recency.models.runner import Runner
 from recency.models.scoring import BATCH, predict, score
 from recency.plumbing.progress import progress
-from recency.training.rounding import safe_attention
+from recency.training.rounding import as_trained
 
 
 def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
@@ -49,10 +47,8 @@ def measure(model: LoadedCheckpoint, seed: int) -> Arrays:
         spans = [example.alias_as_answer() for example in subjects]
         scores = score(runner, spans, answer_only=True)
         losses = (scores.loss / scores.tokens)[:, None]
-    with ExitStack() as stack:  # These are four fifths of the work, and their mean hides rounding.
-        if model.precision == "bf16" and uses_bf16(runner.device, "bf16"):
-            stack.enter_context(safe_attention(runner, subjects, "bf16"))
-            stack.enter_context(autocast(runner.device, "bf16"))
+    # These are four fifths of the work, and their mean hides rounding.
+    with as_trained(runner, subjects, model.precision):
         trained = [_read(runner, some, f"reading fact {n}")[1] for n, some in enumerate(asked, 1)]
     return {
         "alias_tokens": np.array(tokens),

@@ -5,7 +5,7 @@ Pythia's queries and keys are so large that rounding them makes a gradient that 
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -46,4 +46,14 @@ def safe_attention(runner: Runner, examples: Sequence[Example], precision: str) 
     elif precision == "bf16":
         print("This device has no bf16 instructions, so training is float32.", file=sys.stderr)
     with in_float32(exempt, runner.device):
+        yield
+
+
+@contextmanager
+def as_trained(runner: Runner, examples: Sequence[Example], precision: str) -> Iterator[None]:
+    """Run forward passes in bf16 if `precision` names it, for a measurement that averages many."""
+    with ExitStack() as stack:
+        if precision == "bf16" and uses_bf16(runner.device, precision):
+            stack.enter_context(safe_attention(runner, examples, precision))
+            stack.enter_context(autocast(runner.device, precision))
         yield
