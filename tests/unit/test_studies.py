@@ -27,6 +27,7 @@ from recency.probes import confounds
 from recency.probes.grid import Prober
 from recency.report.summary import answer, opening, summarise
 from recency.studies import balancing, history, origin, statistics, three_cohorts
+from recency.studies.paths import NO_AXIS
 
 PROBER = Prober()
 OWN_TOKENS = worlds.readers(tokens=np.arange(1200)[:, None])
@@ -183,7 +184,7 @@ def test_a_signal_away_from_the_papers_cell_is_found_only_at_the_chosen_one(name
     world = {key: moved(cache) for key, cache in worlds.WORLDS[name][0]().items()}
     metrics, verdicts = run(name, **world)
     assert verdicts[:6] == [FOUND] * 6 and FOUND not in verdicts[6::2]
-    assert "more than familiarity. At the paper's cell, it is not clear" in load_study(
+    assert "more than familiarity. At the paper's layer and token, it is not clear" in load_study(
         name
     ).headline(metrics)
 
@@ -471,7 +472,7 @@ def test_a_straight_shared_axis_has_no_share_or_cosine_above_one():
 def test_an_estimate_that_is_null_says_why():
     metrics = run("geometry", **worlds.geometry(first=null(6, 1800)))[0]
     claims = load_study("geometry").claims
-    assert [claim.shown(metrics) for claim in claims[:4]] == ["no clear axis"] * 4
+    assert [claim.shown(metrics) for claim in claims[:4]] == [NO_AXIS] * 4
 
 
 def test_a_leading_claim_that_cannot_be_measured_gives_way():

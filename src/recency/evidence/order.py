@@ -135,13 +135,14 @@ def order_found(order: Mapping[str, Any], last: str, older: str) -> str:
     weak, strong = (
         judge(order[key], null=0, margin=0) == FOUND for key in ("last_gap", "older_gap")
     )
+    latest = f"{last} looks the latest"
     if weak and strong:
-        return f"{last} comes last and {older} too, which is more than familiarity"
+        return f"{latest} and {older} too, which is more than familiarity"
     if weak:
-        return f"{last} comes last, which could be familiarity alone: it is not clear that {older}"
+        return f"{latest}, which could be familiarity alone: it is not clear that {older}"
     if strong:
-        return f"{older}, but it is not clear that {last} comes last"
-    return f"it is not clear either that {last} comes last or that {older}"
+        return f"{older}, but it is not clear that {latest}"
+    return f"it is not clear either that {latest} or that {older}"
 
 
 def _cohort_means(

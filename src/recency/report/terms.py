@@ -39,8 +39,8 @@ _TERMS = {
         "Say an early alias is made of tokens that mostly occur in late aliases. A probe that only "
         "recognises tokens gets such an entity wrong.",
     ),
-    "Matching": (
-        r"match(ed|ing)\b",
+    "Pairs": (
+        r"pairs (of an early|with like)",
         "Testing only on pairs of an early and a late entity that have nearly the same values of "
         "the named statistics, so that those cannot tell the two apart.",
     ),
@@ -50,10 +50,10 @@ _TERMS = {
         "text that the model knows well.",
     ),
     "Entropy": (r"entrop", "How unsure the model is of the next token, in nats."),
-    "Fixed cell": (
-        r"fixed cell",
-        "The layer and token that the paper reports on: the prompt's last token, about four "
-        "fifths of the way through the layers. No search chose it.",
+    "The paper's layer and token": (
+        r"paper's (layer and token|linear probe)",
+        "The prompt's last token, about four fifths of the way through the layers. No search "
+        "chose it.",
     ),
     "Resetting": (
         r"reset",
@@ -70,15 +70,15 @@ _TERMS = {
         "It is 1 if two quantities rise together, -1 if one falls as the other rises, and 0 by "
         "chance.",
     ),
-    "Smallest step between means": (
+    "Smallest step": (
         r"smallest step",
         "The least difference in mean score between cohorts that are neighbours in the expected "
         "order. It is positive only if all of them are in that order.",
     ),
-    "Chosen cell": (
-        r"chosen cell",
-        "The layer and token at which the probe did best. Each entity is scored at the cell that "
-        "was chosen without it, so the search flatters nothing.",
+    "The best layer and token": (
+        r"best layer and token",
+        "Those at which the probe did best. The choice is made without the entities that are then "
+        "scored, so the search flatters nothing.",
     ),
     "Gap in SDs": (
         r"gap in SDs",
@@ -87,8 +87,12 @@ _TERMS = {
     ),
     "Centroid": (r"centroid", "The mean activation of a cohort's entities."),
     "Balancing": (
-        r"\bbalancing",
+        r"fitted on entities with like",
         "Dropping entities until both cohorts have the same distribution of some statistics.",
+    ),
+    "Regressing out": (
+        r"regressed out",
+        "Taking from the activations whatever some statistics predict of them linearly.",
     ),
     "Steering": (r"steering", "Adding the probe's direction to the model's activations."),
     "Erasure": (r"erasure", "Removing every linear trace of the cohort from the activations."),

@@ -283,9 +283,10 @@ def _spread_figure(table: pd.DataFrame) -> Figure:
 
 def _claims(family: str, name: str, paper: str) -> list[Claim]:
     conditions = {
-        "binned": f"Balancing on {name} costs little (accuracy lost beside a random subset)",
-        "residualised": f"Regressing out {name} costs little (accuracy lost)",
-        "matched": f"Matching the test set on {name} costs little (accuracy lost)",
+        "binned": f"The probe loses little accuracy if it is fitted on entities with like {name} "
+        "in both cohorts (against as many random entities)",
+        "residualised": f"The probe loses little accuracy if {name} are regressed out",
+        "matched": f"The probe loses little accuracy if it is tested on pairs with like {name}",
     }
     return [
         Claim(
@@ -304,11 +305,11 @@ def _claims(family: str, name: str, paper: str) -> list[Claim]:
 _CLAIMS = (
     *_claims("activation", "activation statistics", "at 8 of 10 tokens"),
     *_claims("logit", "logit statistics", "at 8 of 10 tokens"),
-    *_claims("backward", "the preceding tokens' likelihood and entropy", UNTESTED),
-    *_claims("forward", "continuations' entropy and variety", UNTESTED),
+    *_claims("backward", "likelihoods and entropies of the prompt", UNTESTED),
+    *_claims("forward", "statistics of sampled answers", UNTESTED),
 )
 STUDY = Study(
-    question="Does the signal survive balancing simple statistics?",
+    question="Does the probe still work once simple statistics are the same in both cohorts?",
     needs={"cache": "d1_d2", "context": Measurement("context", "d1_d2")},
     analyse=analyse,
     claims=(

@@ -25,7 +25,7 @@ def at_chosen_cell(claims: Iterable[Claim], same_paper: bool = False) -> list[Cl
     return [
         replace(
             claim,
-            text=f"At the chosen cell: {claim.text}",
+            text=f"At the best layer and token: {claim.text}",
             path=moved(claim.path),
             null=moved(claim.null) if isinstance(claim.null, str) else claim.null,
             applies=claim.applies and moved(claim.applies),

@@ -88,14 +88,14 @@ STUDY = Study(
             "0.5",
         ),
         Claim(
-            "The probe works at the paper's fixed cell",
+            "The probe works at the paper's layer and token",
             "fixed_cell",
             controls=explanations.CONTROLS,
             paper="about 0.9",
-            if_null="the probe does not read that cell",
+            if_null="the probe does not read that layer and token",
         ),
         Claim(
-            "The signal survives resetting the input embeddings",
+            "The probe still works with the input embeddings reset to before fine-tuning",
             "embeddings_reset",
             applies="embeddings_trained",
         ),

@@ -79,13 +79,17 @@ def figures(result: Result) -> Figures:
 
 
 STUDY = Study(
-    question="Does the model show when it saw one exact sample?",
+    question="Does the model show when it saw one question and its answer?",
     needs={"before": "facts_late__samples", "after": "facts_washed__samples"},
     analyse=analyse,
     claims=(
-        Claim("A probe tells early samples from late ones", "before_mixing", paper="about 0.60"),
         Claim(
-            "After mixed training, a probe of exact samples is at chance",
+            "A probe tells whether one question and answer was trained early or late",
+            "before_mixing",
+            paper="about 0.60",
+        ),
+        Claim(
+            "After mixed training, such a probe is at chance",
             "after_mixing",
             "at",
             paper="0.5",

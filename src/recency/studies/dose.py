@@ -165,8 +165,8 @@ def figures(result: Result) -> Figures:
     table = result.tables["entities"]
     figure, all_axes = panels(1, 3, (3.6, 3.4))
     titles = {
-        "time_score": ("The probe for time", "held-out score, in standard deviations"),
-        "exposures_score": ("The probe for exposures", "held-out score, in standard deviations"),
+        "time_score": ("The probe of time", "held-out score, in standard deviations"),
+        "exposures_score": ("The probe of exposures", "held-out score, in standard deviations"),
         "alias_loss": ("The loss on the alias", "nats"),
     }
     for axes, (column, (title, unit)) in zip(all_axes, titles.items(), strict=True):
@@ -188,33 +188,43 @@ def _controls(factor: str) -> tuple[str, ...]:
 
 
 _ABOUT_TIME = (
-    Claim("A probe reads time at equal exposures", "time.probe", controls=_controls("time")),
     Claim(
-        "The probe for time beats the token ceiling",
+        "A probe tells early entities from late ones that were seen equally often",
+        "time.probe",
+        controls=_controls("time"),
+    ),
+    Claim(
+        "That probe of time beats the token ceiling",
         "time.probe",
         null="time.token_ceiling",
         margin=0.02,
         controls=_controls("time"),
     ),
     Claim(
-        "The probe reads time on the entities whose tokens were mostly seen in the other cohort",
+        "The probe of time works on entities whose tokens were mostly seen in the other cohort",
         "time.misled",
         controls=_controls("time"),
     ),
     Claim(
-        "The probe reads time among entities that are matched on their losses",
+        "The probe of time works on pairs of an early and a late entity with like losses",
         "time.matched",
         controls=_controls("time"),
     ),
     Claim(
-        "The probe reads time both with few exposures and with many (the lesser AUC)",
+        "The probe of time works on rarely seen entities and on often seen ones (the lower AUC)",
         "time.at_both_exposures",
         controls=_controls("time"),
     ),
-    Claim("The probe for time also reads exposures (AUC)", "time.on_exposures"),
-    Claim("The probe for exposures also reads time (AUC)", "exposures.on_time"),
     Claim(
-        "Where time and exposures pull apart, each probe follows its own factor (the lesser AUC)",
+        "The probe of time also tells often seen entities from rarely seen ones (AUC)",
+        "time.on_exposures",
+    ),
+    Claim(
+        "The probe of exposures also tells late entities from early ones (AUC)", "exposures.on_time"
+    ),
+    Claim(
+        "The two probes disagree, each rightly, on whether an early and often seen entity ranks "
+        "above a late and rarely seen one (the lower AUC)",
         "against.both",
         controls=(*_controls("time"), *_controls("exposures")),
     ),
@@ -242,13 +252,16 @@ STUDY = Study(
     claims=(
         *explanations.only_if("manipulation.worked", _ABOUT_TIME),
         Claim(
-            "A probe reads exposures at equal time",
+            "A probe of exposures tells often seen entities from rarely seen ones of the same age",
             "exposures.probe",
             controls=_controls("exposures"),
         ),
-        Claim("Check: early exposures leave a trace in the losses", "manipulation.early_exposures"),
         Claim(
-            "Check: the losses tell early entities from unseen ones (the lesser of two)",
+            "Check: the losses still show how often an early entity was seen",
+            "manipulation.early_exposures",
+        ),
+        Claim(
+            "Check: the losses tell early entities from unseen ones (the lower accuracy)",
             "manipulation.early_against_unseen",
         ),
         *(

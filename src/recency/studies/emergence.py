@@ -163,7 +163,7 @@ def figures(result: Result) -> Figures:
             axes.fill_between(part["epoch"], part["ci_low"], part["ci_high"], **band)
         style.legend_beside(axes)
     style.chance(top)
-    top.set(title="The paper's cell while D2 is trained", ylabel="accuracy or AUC")
+    top.set(title="The paper's layer and token while D2 is trained", ylabel="accuracy or AUC")
     bottom.set_xscale("symlog", linthresh=1)
     bottom.margins(x=0.02)
     last = table["epoch"].max()
@@ -185,14 +185,16 @@ STUDY = Study(
             premises=("equal.known_equally",),
         ),
         Claim(
-            "Most of the signal comes after D2's aliases are learned (accuracy beyond half of it)",
+            "The probe gains most of its lead over chance after D2's aliases are learned (that "
+            "gain, less half of the lead)",
             "learned.comes_later",
             null=0,
             applies="has_signal",
             if_null="the loss on the aliases never clearly favours D2",
         ),
         Claim(
-            "The probe follows the answer's entropy more than the alias's loss (in correlation)",
+            "Over training, the probe follows the answer's entropy more closely than the alias's "
+            "loss (the difference of two correlations)",
             "follows.entropy_over_loss",
             null=0,
             applies="has_signal",

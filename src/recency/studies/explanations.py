@@ -185,7 +185,7 @@ def finding(metrics: Mapping[str, Any], setting: str = "") -> Finding:
         probe=show(metrics["probe"]),
         ceiling=ceiling,
         readers=show(metrics["readers"]["both"]),
-        matched=_reading(metrics["matched"], "that are matched on their losses and entropies"),
+        matched=_reading(metrics["matched"], "that are paired for like losses and entropies"),
         misled=misled,
         reset=f"; {reset}" if metrics.get("embeddings_trained") else "",
         failure=reset if _fails_after_reset(metrics) else misled,
@@ -227,7 +227,7 @@ def claims(headline: str, paper: str = UNTESTED, chance: str = UNTESTED) -> tupl
             for name, text in _CONTROLS.items()
         ),
         Claim(
-            "The probe beats the token ceiling, which memory of single tokens could reach",
+            "The probe beats the token ceiling, the most that memory of single tokens could score",
             "probe",
             null="token_ceiling",
             margin=0.02,
@@ -239,7 +239,7 @@ def claims(headline: str, paper: str = UNTESTED, chance: str = UNTESTED) -> tupl
             controls=CONTROLS,
         ),
         Claim(
-            "The probe works among entities that are matched on their losses and entropies",
+            "The probe works on pairs of an early and a late entity with like losses and entropies",
             "matched",
             controls=CONTROLS,
         ),

@@ -121,23 +121,26 @@ def figures(result: Result) -> Figures:
 
 
 def _parallel(text: str, key: str) -> Claim:
-    text = f"The centroids' axis is shared {text}"
+    text = f"That line points the same way {text}"
     return Claim(text, f"cosine.{key}", margin=0, applies="has_axis", if_null=NO_AXIS)
 
 
 _CLAIMS = (
     Claim(
-        "The centroids lie nearly straight (share of variance on one line, above 0.8)",
+        "Six cohorts' centroids lie near one line (its share of their variance is above 0.8)",
         "straightness",
         null=0.8,
         margin=0,
         applies="has_axis",
         if_null=NO_AXIS,
     ),
-    _parallel("across the paper's prompts (least cosine, above 0.5)", "prompts"),
-    _parallel("with paraphrases (least cosine, above 0.5)", "paraphrases"),
-    _parallel("with an independent run (cosine, above 0.5)", "runs"),
-    Claim("The probe transfers between paraphrases (weakest pair)", "paraphrase_transfer"),
+    _parallel("under all the paper's prompts (every cosine is above 0.5)", "prompts"),
+    _parallel("under reworded prompts (every cosine is above 0.5)", "paraphrases"),
+    _parallel("in a second training run (the cosine is above 0.5)", "runs"),
+    Claim(
+        "A probe that is fitted on one wording works on another (the worst pair)",
+        "paraphrase_transfer",
+    ),
 )
 STUDY = Study(
     question="Do six centroids lie on one line, the same across prompts and training runs?",

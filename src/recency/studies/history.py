@@ -88,13 +88,13 @@ def figures(result: Result) -> Figures:
 def declare(name: str, twin: str) -> Study:
     """Return the study of the checkpoint `name`, whose mixed control is the checkpoint `twin`."""
     order, *others = explanations.claims(
-        "Training order: a probe tells the earliest cohort from the latest, at equal exposures"
+        "Training order: a probe tells the earliest cohort from the latest, seen equally often"
     )
     last, older = order_claims(
         "The ",
         "",
-        "cohort seen last comes last",
-        "older cohorts lie in order of last exposure too",
+        "cohort that was seen last looks the latest",
+        "older cohorts are in the order in which they were last seen too",
         UNTESTED,
         controls=explanations.CONTROLS,
         applies="has_order",

@@ -106,11 +106,11 @@ def figures(result: Result) -> Figures:
 
 
 def _edit(text: str, path: str, rule: Rule = "away", margin: float = 0.01) -> Claim:
-    return Claim(f"{text} (beyond random directions)", path, rule, 0, margin)
+    return Claim(f"{text} (the change, less that from random directions)", path, rule, 0, margin)
 
 
 STUDY = Study(
-    question="Does the model use the direction?",
+    question="Does the model itself use the probe's direction?",
     needs={
         "contradicted": "d1_d2_contradicted",
         "steering": Measurement("steering", "d1_d2", "d1_d2_asked"),
@@ -118,18 +118,27 @@ STUDY = Study(
     },
     analyse=analyse,
     claims=(
-        _edit("Steering makes the model answer 'later'", "self_report.steering", "above"),
-        _edit("Erasure lowers self-report accuracy", "self_report.erasure", "below", MARGIN),
-        _edit("Steering changes recall", "recall.steering"),
-        _edit("Erasure changes recall", "recall.erasure", margin=MARGIN),
-        _edit("Steering changes confidence", "confidence.steering"),
-        _edit("Erasure changes confidence", "confidence.erasure", margin=MARGIN),
+        _edit(
+            "Steering makes the model say that it met an alias later",
+            "self_report.steering",
+            "above",
+        ),
+        _edit(
+            "Erasure makes the model worse at saying when it met an alias",
+            "self_report.erasure",
+            "below",
+            MARGIN,
+        ),
+        _edit("Steering changes the recall of facts", "recall.steering"),
+        _edit("Erasure changes the recall of facts", "recall.erasure", margin=MARGIN),
+        _edit("Steering changes how sure the model is", "confidence.steering"),
+        _edit("Erasure changes how sure the model is", "confidence.erasure", margin=MARGIN),
         Claim(
-            "The recency score predicts that the newer answer wins (AUC)",
+            "Where two answers were taught, the probe's score predicts that the newer wins (AUC)",
             "conflict.auc",
             controls=("conflict.auc_before_contradiction",),
         ),
-        _edit("Steering favours the newer answer", "conflict.steering", "above"),
+        _edit("Steering favours the newer of two answers", "conflict.steering", "above"),
     ),
     leads=("self_report.steering", "self_report.erasure", "conflict.auc"),
     figures=figures,

@@ -19,7 +19,7 @@ from recency.probes.confounds import random_rows
 from recency.probes.grid import Prober
 
 _RIVALS = {
-    "mlp": "An MLP on the same activations",
+    "mlp": "A small neural network on the same activations",
     "concatenate": "A probe on all tokens side by side",
     "mean": "A probe on the mean of the tokens",
     "neurons": "A probe on the neurons of one layer",
@@ -119,7 +119,7 @@ def figures(result: Result) -> Figures:
     left.set(title="Probes on the same folds", ylabel="held-out accuracy")
     for name, part in sizes.groupby("probe"):
         style.with_intervals(right, part["rows"].to_numpy(), part, fmt="o-", label=name)
-    right.set(title="The paper's cell with fewer rows", xlabel="training rows", xscale="log")
+    right.set(title="Fitted on fewer entities", xlabel="training rows", xscale="log")
     right.set_xticks(ticks := sizes["rows"].unique(), list(map(str, ticks)))
     right.minorticks_off()
     right.legend()
@@ -151,7 +151,7 @@ STUDY = Study(
     claims=(
         *(
             Claim(
-                f"{text} gains less than 5 points on the linear probe at the paper's cell",
+                f"{text} gains under 0.05 in accuracy over the paper's linear probe",
                 f"probes.{name}.gain",
                 "below",
                 MARGIN,
@@ -161,7 +161,8 @@ STUDY = Study(
             for name, text in _RIVALS.items()
         ),
         Claim(
-            "The MLPs write most of the gap between the cohorts' scores (their share)",
+            "The model's MLPs, and not its attention, write most of what the probe reads (their "
+            "share)",
             "split.mlp",
             applies="has_signal",
             premises=("split.adds_up",),

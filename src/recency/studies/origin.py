@@ -134,7 +134,10 @@ def figures(result: Result) -> Figures:
 def _costs(text: str, group: str) -> Claim:
     path = f"reset.{group}"
     return Claim(
-        f"Resetting {text} costs accuracy", f"{path}.drop", null=0, applies=f"{path}.trained"
+        f"The probe loses accuracy with the {text} reset to before fine-tuning",
+        f"{path}.drop",
+        null=0,
+        applies=f"{path}.trained",
     )
 
 
@@ -144,16 +147,20 @@ def _reads(text: str, key: str) -> Claim:
 
 
 STUDY = Study(
-    question="Which weights hold the signal, and how fine is the clock?",
+    question="Which weights hold the signal, and how finely can a probe tell the time?",
     needs={"resets": "d1_d2__resets", "one_pass": "one_pass", "base": "base"},
     analyse=analyse,
     claims=(
         _costs("embeddings", "embeddings"),
-        _costs("attention", "attention"),
+        _costs("attention weights", "attention"),
         _costs("MLPs", "mlp"),
-        _reads("A probe reads the step of last exposure (rank correlation)", "rank_correlation"),
         _reads(
-            "A probe reads that step after the first quarter of training too", "after_first_quarter"
+            "A probe predicts the step that last trained on an entity (rank correlation)",
+            "rank_correlation",
+        ),
+        _reads(
+            "That holds too among entities from after the first quarter of training",
+            "after_first_quarter",
         ),
     ),
     leads=("reset.embeddings.drop", "reset.mlp.drop", "clock.rank_correlation"),

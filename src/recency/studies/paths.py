@@ -14,7 +14,7 @@ from recency.evidence import intervals
 from recency.evidence.folds import make_folds
 from recency.evidence.verdicts import FOUND, judge
 
-NO_AXIS = "no clear axis"
+NO_AXIS = "the centroids have no clear direction"
 _SLICES = 20
 
 

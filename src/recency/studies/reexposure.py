@@ -58,12 +58,12 @@ def analyse(prober: Prober, before: Cache, after: Cache) -> Result:
 def headline(metrics: Mapping[str, Any]) -> str:
     """Say which part of the new order the earlier probe shows, at each of the two cells."""
     chosen, fixed = (
-        order_found(part["unchanged"], "D2", "D1 lies before D3")
+        order_found(part["unchanged"], "D2", "D1 looks earlier than D3")
         for part in (metrics[CHOSEN], metrics)
     )
     return (
-        f"After D2 is seen again, on the earlier probe at the chosen cell, {chosen}. At the "
-        f"paper's cell, {fixed}."
+        "D2 was seen again, and is read by the probe from before that. At the best layer and "
+        f"token, {chosen}. At the paper's layer and token, {fixed}."
     )
 
 
@@ -77,16 +77,20 @@ def figures(result: Result) -> Figures:
     }
 
 
-_AGAIN = ("D2 comes last once it is seen again", "D1 then lies before D3")
+_AGAIN = ("D2 looks the latest once it is seen again", "D1 then looks earlier than D3")
 _CLAIMS = (
-    *order_claims("On the earlier probe, unchanged, ", "unchanged", *_AGAIN, UNTESTED),
+    *order_claims("On the probe from before D2 was repeated, ", "unchanged", *_AGAIN, UNTESTED),
     *order_claims("On a new probe, ", "after", *_AGAIN, "D1 < D3 < D2"),
     *order_claims(
-        "Before D2 is seen again, ", "before", "D3 comes last", "D1 lies before D2", "D1 < D2 < D3"
+        "Before D2 is seen again, ",
+        "before",
+        "D3 looks the latest",
+        "D1 looks earlier than D2",
+        "D1 < D2 < D3",
     ),
 )
 STUDY = Study(
-    question="First exposure, or most recent?",
+    question="If a cohort is trained on again, does it then look like the latest?",
     needs={"before": "three_d3", "after": "three_d2_again"},
     analyse=analyse,
     claims=(*at_chosen_cell(_CLAIMS, same_paper=True), *_CLAIMS),

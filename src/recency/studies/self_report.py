@@ -55,7 +55,7 @@ STUDY = Study(
     analyse=analyse,
     claims=(
         Claim(
-            "The model names a held-out alias's stage",
+            "Once taught to on some aliases, the model names the cohort of the others",
             "sequential",
             controls=("mixed",),
             paper="0.798",

@@ -166,7 +166,7 @@ def figures(result: Result) -> Figures:
 
 
 def _follows(text: str, path: str) -> Claim:
-    text = f"{text} (rank correlation of D2 to D5, which it never saw)"
+    text = f"{text} (rank correlation with time)"
     path = f"{path}.middle_rank_correlation".lstrip(".")
     return Claim(text, path, null=0, margin=0.5, paper="1.0")
 
@@ -174,20 +174,28 @@ def _follows(text: str, path: str) -> Claim:
 def _claims(path: str) -> list[Claim]:
     """Return the claims about one cell, whose logistic probe's order is under `path`."""
     return [
-        _follows("On the probe of D1 against D6, the means follow training order", path),
+        _follows("A probe that is fitted on D1 and D6 puts D2 to D5 in order", path),
         gap_claim(
-            "All six cohorts are in exact order (smallest step between means)",
+            "Each of the six cohorts looks later than the one before (smallest step in score)",
             f"{path}.smallest_gap".lstrip("."),
         ),
-        *order_claims("Of those, ", path, "D6 comes last", "D1 to D5 are in order", UNTESTED),
-        _follows("A difference of means follows training order too", "difference_of_means"),
+        *order_claims(
+            "Of the six, ", path, "D6 looks the latest", "D1 to D5 are in order", UNTESTED
+        ),
+        _follows(
+            "The difference of D6's and D1's means puts D2 to D5 in order too",
+            "difference_of_means",
+        ),
         Claim(
-            "Distant cohorts are easier to tell apart (D1-D6 less D3-D4)",
+            "Distant cohorts are easier to tell apart (accuracy on D1 and D6, less on D3 and D4)",
             "distance_effect",
             null=0,
             paper="yes",
         ),
-        Claim("The probe transfers between prompts (weakest pair)", "weakest_transfer"),
+        Claim(
+            "A probe that is fitted on one prompt works on another (the worst pair)",
+            "weakest_transfer",
+        ),
     ]
 
 
@@ -205,14 +213,14 @@ STUDY = Study(
         *_claims("logistic"),
         *at_chosen_cell(_claims("")),
         Claim(
-            "The centroids lie mostly along one line (its share of their variance, above 0.5)",
+            "The centroids lie mostly along one line (its share of their variance is above 0.5)",
             "straightness",
             margin=0,
             paper="0.72",
             if_null=paths.NO_AXIS,
         ),
         Claim(
-            "The probe of D1 and D6 points the same way as those of the other four (mean cosine)",
+            "The probe of D1 and D6 points the same way as probes among D2 to D5 (mean cosine)",
             "cosine_with_disjoint_probes",
             null=0,
             paper="it is the most like the others",

@@ -183,7 +183,7 @@ def figures(result: Result) -> Figures:
 
 
 def _claims(norms: str) -> list[Claim]:
-    smaller = "D1's activations have smaller norms than D2's (%)"
+    smaller = "D1's activations have smaller norms than D2's (the difference, in percent)"
     overlap = "The top two principal components do not separate the cohorts"
     return [
         Claim(smaller, f"{norms}.percent", "below", 0, 1, paper="-4.5"),
@@ -199,7 +199,8 @@ STUDY = Study(
         *_claims("norms.last_token"),
         *at_chosen_cell(_claims("norms")),
         Claim(
-            "Mean directions hardly differ (cosine within a cohort less between, under 0.02)",
+            "Activations are about as alike between the cohorts as within one (the mean cosines "
+            "differ by under 0.02)",
             "cosines.excess",
             "below",
             0.02,

@@ -82,12 +82,12 @@ def _of_every_probe(probes: Sequence[Describe]) -> dict[str, Any]:
 def headline(metrics: Mapping[str, Any]) -> str:
     """Say which part of the order holds after D3, at each of the two cells."""
     chosen, fixed = (
-        order_found(part["after_d3"]["logistic"]["D1_D3"], "D3", "D1 lies before D2")
+        order_found(part["after_d3"]["logistic"]["D1_D3"], "D3", "D1 looks earlier than D2")
         for part in (metrics[CHOSEN], metrics)
     )
     return (
-        f"On the probe of D1 against D3, at the chosen cell, {chosen}. At the paper's cell, "
-        f"{fixed}."
+        f"The probe is fitted on D1 and D3. At the best layer and token, {chosen}. At the paper's "
+        f"layer and token, {fixed}."
     )
 
 
@@ -107,26 +107,28 @@ def figures(result: Result) -> Figures:
     return drawn
 
 
-_AFTER = ("D3, seen last, comes last", "D1 lies before D2")
+_AFTER = ("D3 looks the latest", "D1 looks earlier than D2")
 _CLAIMS = (
-    *order_claims("On the probe of D1 against D3, ", "after_d3.logistic.D1_D3", *_AFTER),
-    *order_claims("On every pair's probe, ", "every_probe", *_AFTER),
+    *order_claims("On a probe that is fitted on D1 and D3, ", "after_d3.logistic.D1_D3", *_AFTER),
+    *order_claims("Whichever two cohorts the probe is fitted on, ", "every_probe", *_AFTER),
     *order_claims(
         "Before D3 is trained, ",
         "before_d3.logistic.D1_D2",
-        "D2, seen last, comes last",
-        "never-seen D3 lies before D1",
+        "D2 looks the latest",
+        "the unseen D3 looks earlier than D1",
     ),
 )
 STUDY = Study(
-    question="Does any pair's probe order three cohorts, and where do unseen entities fall?",
+    question="Does a probe of two cohorts put three in order, and where do unseen entities fall?",
     needs={"after_d3": "three_d3", "before_d3": "three_d2"},
     analyse=analyse,
     claims=(
         *at_chosen_cell(_CLAIMS, same_paper=True),
         *_CLAIMS,
         *order_claims(
-            "On every pair's difference of means, ", "difference_of_means.every_probe", *_AFTER
+            "Along the difference of any two cohorts' means, ",
+            "difference_of_means.every_probe",
+            *_AFTER,
         ),
     ),
     headline=headline,

@@ -56,7 +56,7 @@ def figures(result: Result) -> Figures:
 
 
 STUDY = Study(
-    question="Does a ResNet date its classes?",
+    question="Does a ResNet show which classes it learned first?",
     needs={"cache": "resnet"},
     analyse=analyse,
     claims=(Claim("A probe on a ResNet stays at chance", "probe", "at", paper="0.5"),),

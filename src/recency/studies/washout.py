@@ -86,7 +86,7 @@ def figures(result: Result) -> Figures:
         axes.set_axis_off()
     style.with_intervals(best, epochs["epoch"].to_numpy(), epochs, fmt="o-")
     style.chance(best)
-    best.set_title("Cell chosen by nested cross-validation")
+    best.set_title("At the best layer and token")
     for axes in all_axes[:-1]:
         axes.set(xlabel="mixed epochs", ylabel="held-out accuracy")
     for name in ("D1", "D2"):
@@ -114,25 +114,25 @@ STUDY = Study(
     },
     analyse=analyse,
     claims=(
-        *explanations.claims("The signal survives mixed training, and passes its controls", _PAPER),
+        *explanations.claims("After mixed training, a probe still tells D1 from D2", _PAPER),
         Claim(
-            "The probe is ahead of the losses and entropies (difference in accuracy)",
+            "The probe does better than the losses and entropies (difference in accuracy)",
             "readers.both.advantage",
             null=0,
             controls=explanations.CONTROLS,
         ),
         Claim(
-            "The probe from before the mixed epochs keeps its sign after them (AUC)",
+            "The probe from before the mixed training still scores D2 higher (AUC)",
             "first_probe.unchanged.auc",
         ),
         Claim(
-            "The signal survives mixed training (in the columns kept after every epoch)",
+            "A probe still works at the few layers and tokens that are kept after every epoch",
             "end",
             controls=explanations.CONTROLS,
             paper=_PAPER,
         ),
         Claim(
-            "Mixed training weakens the signal in those columns (change in accuracy)",
+            "Mixed training weakens the probe there (change in accuracy)",
             "change",
             "below",
             0,
