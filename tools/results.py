@@ -135,8 +135,8 @@ def both_gaps(path: str) -> str:
 
 
 COLUMNS = ("Measure", "Paper", "Here", "Run", "Verdict")
-GAP, RANKS = "Least step between cohorts, in SDs", "Rank correlation of D2 to D5 with time"
-LOST = "Accuracy lost by evening them out"
+GAP, RANKS = "The smaller step between cohorts, in SDs", "Rank correlation of D2 to D5 with time"
+LOST = "Accuracy lost once both cohorts are alike in them"
 # fmt: off
 EXHIBITS = (
     Exhibit("Figure 1: a probe tells early from late", "core", "grid", "probe",
@@ -228,8 +228,8 @@ HEADLINES = (
              "sequential", "0.798"),
     Headline("With six groups, one probe puts them in order (rank correlation)", "six_cohorts",
              "logistic.middle_rank_correlation", "1", "on the four that it never saw"),
-    Headline("The activations' size does not explain it (accuracy lost without that)", "balancing",
-             "activation.binned.loss", "little"),
+    Headline("The activations' size does not explain it (accuracy lost once that is evened out)",
+             "balancing", "activation.binned.loss", "little"),
     Headline("Statistics of the logits do not explain it (likewise)", "balancing",
              "logit.binned.loss", "little"),
     Headline("The signal outlasts training on both groups together", "washout", "probe", "0.63",
