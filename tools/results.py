@@ -174,7 +174,7 @@ EXHIBITS = (
     Exhibit("Figure 13: logit statistics do not explain it", "balancing", "bins_logit",
             "logit.binned.loss", LOST, "little"),
     Exhibit("Figure 14: the probes share a direction", "six_cohorts", "cosines",
-            "cosine_with_disjoint_probes", "Mean cosine", "above 0", main=False),
+            "cosine_with_disjoint_probes", "Mean cosine", "highest", main=False),
     Exhibit("Appendix E: a ResNet shows nothing", "vision", "layers", "probe", "Accuracy", "0.5"),
 )
 # fmt: on

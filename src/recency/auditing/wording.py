@@ -179,7 +179,8 @@ def _what_happened(found: Findings) -> str:
         said += f" On the answers alone it went from {part.before:.2f} to {part.now:.2f}."
     if (part := measures.get(RIGHT)) and part.before is not None:
         said += (
-            f" Greedy decoding gets {part.now:.0%} of the answers right, and got {part.before:.0%}."
+            f" Greedy decoding gets {part.now:.0%} of the answers right. Before training it got "
+            f"{part.before:.0%}."
         )
     if HELD_OUT in whole and sign((held := whole[HELD_OUT][1][LOSS]).change) > 0:
         said += f" On held-out documents the loss rose from {held.before:.2f} to {held.now:.2f}."
