@@ -9,7 +9,7 @@ import xarray as xr
 from lab import Lab
 from oracle import TABLE, Oracle, write_table
 from support import environments
-from support.projects import Project, stages_in
+from support.projects import ROOT, Project, stages_in
 
 import recency
 from recency.models.checkpoints import open_checkpoint
@@ -183,6 +183,18 @@ def test_a_cache_is_probed_and_copied_outside_its_project(built, tmp_path):
         (tmp_path / cache / chunk).unlink()
         with pytest.raises(recency.RecencyError, match="is missing"):
             recency.open_activations(tmp_path / cache).load()
+
+
+def test_a_shipped_cell_gives_its_runs_figure_in_any_folder(built, tmp_path):
+    elsewhere = Project(tmp_path, built.environment)
+    elsewhere.run(f"python {ROOT}/tools/ship_cell.py {built.folder}")
+    cache = "examples/headline/d1_d2.zarr"
+    probed = json.loads(elsewhere.run(f"recency verify {cache} >/dev/null; recency probe {cache}"))
+    assert probed["fixed_cell"] == built.json("metrics/core.json")["fixed_cell"]
+    cut = recency.open_activations(tmp_path / cache)
+    whole = recency.open_activations("d1_d2", built.folder)
+    assert cut.sizes["layer"] == cut.sizes["token"] == 1
+    assert (cut.resid.values == whole.resid.sel(layer=cut.layer, token=cut.token).values).all()
 
 
 def test_status_names_what_is_stale_and_changes_nothing(built, tmp_path):

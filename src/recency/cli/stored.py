@@ -34,7 +34,10 @@ def people(path: Path, name_column: str | None) -> None:
 @click.option("-S", "--set-param", "overrides", multiple=True, metavar="probe.KEY=VALUE")
 @click.option("--cohorts", nargs=2, metavar="EARLY LATE", help="By default the first and the last.")
 def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | None) -> None:
-    """Probe one cache with the project's settings, or elsewhere the default ones."""
+    """Probe one cache with the project's settings, or elsewhere the default ones.
+
+    A cache that was cut to one layer and token brings the settings of its own run.
+    """
     from recency.activations.cache import Cache
     from recency.evidence.results import plain
     from recency.pipeline import layout
@@ -44,7 +47,10 @@ def probe(path: Path, overrides: tuple[str, ...], cohorts: tuple[str, str] | Non
     from recency.settings.presets import presets
 
     params = read_params(layout.PARAMS) if layout.is_project() else {"model": presets()[0].names[0]}
-    recipe, cache = draft_recipe(with_overrides(params, overrides)), Cache.open(path)
+    cache = Cache.open(path)
+    if own := dict(cache.data.attrs.get("probed_with", {})):
+        params |= {"seed": own.pop("seed"), "probe": own}
+    recipe = draft_recipe(with_overrides(params, overrides))
     if cache.data["resid"].ndim != 4:
         raise RecencyError(
             "This cache has several rows for each entity. Run the study that reads it."
