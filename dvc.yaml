@@ -1,6 +1,6 @@
 # `dvc repro` builds the studies that params.yaml lists. Their stages are in pipeline/dvc.yaml,
 # which the recipe stage writes. PYTHONPATH makes a queued experiment run its own copy of the code.
-# Every other stage reads an output of the recipe stage, so while one runs, DVC refuses a second run.
+# Each of those stages reads code.json, so while one of them runs, DVC refuses a second run.
 vars:
   - stage: PYTHONPATH="src:$PYTHONPATH" recency stage
 
