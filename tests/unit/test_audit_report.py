@@ -19,6 +19,7 @@ from support import browser, ships, toys
 
 import recency
 from recency.auditing import exploring
+from recency.auditing.wording import recited
 from recency.cli.main import main
 from recency.evidence.results import plain
 from recency.evidence.verdicts import show
@@ -353,3 +354,16 @@ def test_paths_are_cut_to_their_shortest_distinct_endings_and_other_labels_stay(
     }
     short |= {label: label for label in ("org/name", "N/A", "2024/01/31", "/", "1/2/3", "web")}
     assert short_labels(short) == list(short.values())
+
+
+@pytest.mark.parametrize(
+    ("longest", "before", "now", "ending"),
+    [
+        (0, 1, 0, "reproduces no token of any document."),
+        (3, 2, 2, "is longer than under the baseline."),
+        (9, 2, 8, "from 2 to 8, is in row 5 of scores.csv."),
+    ],
+)
+def test_only_a_stretch_that_grew_is_said_to_have_grown(longest, before, now, ending):
+    worst = {"row": 5, "baseline_verbatim": before, "verbatim": now}
+    assert recited({"longest": longest, "longest_row": 1, "worst": worst}).endswith(ending)

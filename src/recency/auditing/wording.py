@@ -268,17 +268,7 @@ def _answers(found: Findings) -> Iterator[Answer]:
         verdict = "" if kept.imprint else WITHHELD
         yield Answer("Kept", _QUESTIONS["Kept"], verdict, kept.imprint_reason or said)
     if verbatim := found.verbatim:
-        worst = verbatim["worst"]
-        said = (
-            f"The longest stretch that the model reproduces has {verbatim['longest']} tokens, and "
-            f"is in row {verbatim['longest_row']} of scores.csv."
-        )
-        if "baseline_verbatim" in worst:
-            said += (
-                f" The one that grew most, from {worst['baseline_verbatim']} to "
-                f"{worst['verbatim']}, is in row {worst['row']} of scores.csv."
-            )
-        yield Answer("Verbatim", "What can it recite?", "", said)
+        yield Answer("Verbatim", "What can it recite?", "", recited(verbatim))
     if (probe := found.probe).metrics:
         own = probe.metrics["probe"]
         said = (
@@ -354,4 +344,24 @@ def printed(said: Account) -> str:
         "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
         for lines in blocks
         if lines
+    )
+
+
+def recited(verbatim: Mapping[str, Any]) -> str:
+    """Say where the longest recited stretch is, and the one that training lengthened most."""
+    if not verbatim["longest"]:
+        return "The model reproduces no token of any document."
+    said = (
+        f"The longest stretch that the model reproduces has {verbatim['longest']} tokens, and "
+        f"is in row {verbatim['longest_row']} of scores.csv."
+    )
+    worst = verbatim["worst"]
+    if "baseline_verbatim" not in worst:
+        return said
+    before, now = worst["baseline_verbatim"], worst["verbatim"]
+    if now <= before:
+        return f"{said} No document's stretch is longer than under the baseline."
+    return (
+        f"{said} The one that grew most, from {before} to {now}, is in row {worst['row']} of "
+        "scores.csv."
     )
