@@ -27,7 +27,6 @@ from recency.probes import confounds
 from recency.probes.grid import Prober
 from recency.report.summary import answer, opening, summarise
 from recency.studies import balancing, history, origin, statistics, three_cohorts
-from recency.studies.paths import NO_AXIS
 
 PROBER = Prober()
 OWN_TOKENS = worlds.readers(tokens=np.arange(1200)[:, None])
@@ -472,7 +471,8 @@ def test_a_straight_shared_axis_has_no_share_or_cosine_above_one():
 def test_an_estimate_that_is_null_says_why():
     metrics = run("geometry", **worlds.geometry(first=null(6, 1800)))[0]
     claims = load_study("geometry").claims
-    assert [claim.shown(metrics) for claim in claims[:4]] == [NO_AXIS] * 4
+    shown = [claim.shown(metrics) for claim in claims[:4]]
+    assert shown == ["the centroids have no clear direction"] * 4
 
 
 def test_a_leading_claim_that_cannot_be_measured_gives_way():
