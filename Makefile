@@ -31,7 +31,7 @@ all: run
 	$(BIN)/recency report
 
 replicate: install
-	$(BIN)/dvc exp run -S model=paper-cpu
+	$(BIN)/dvc exp run -S model=learned-cpu
 
 # The tests are written for a CPU, and must pass beside a GPU that this build of torch cannot use.
 test: install

@@ -55,6 +55,18 @@
     probe: {C: 0.01, features: standardised}
     compute: {jobs: 2, compile: true}
 
+- names: [learned-cpu, HuggingFaceTB/SmolLM2-135M]
+  for_cpu: true
+  revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
+  shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
+  params:
+    data: {entities: 2400}
+    train: {lr: 1.0e-3, warmup: 0.1, epochs: 10, softmax: corpus, precision: bf16, eval_entities: 240}
+    mixed_epochs: 5
+    capture: {layers: [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29]}
+    probe: {C: 0.01, features: standardised}
+    compute: {jobs: 2, compile: true}
+
 - names: [paper-135m, HuggingFaceTB/SmolLM2-135M]
   revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
   shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
