@@ -28,6 +28,7 @@ from recency.pipeline.tasks.reference import (
 from recency.settings.presets import find_preset
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
+REPLICATED = PRESETS[0]
 # The folders of the entities-cpu recipe's results, by model.
 SIZES = {
     "pythia-14m": f"{ENTITIES}/pythia-14m",
@@ -117,7 +118,7 @@ class Exhibit(NamedTuple):
         return self.measure, self.paper, least.estimate, run, judged
 
     def section(self) -> str:
-        """Draw the nearest run's figure, and tabulate every run of the paper's recipe."""
+        """Draw the first preset's figure, and tabulate every run with the paper's aliases."""
         nearest = strongest_shipped(self.study)
         drawn = reference_figures(nearest, self.study)
         (figure,) = (path for path in drawn if path.stem == self.figure)
@@ -195,6 +196,7 @@ class Headline(NamedTuple):
         paper: The paper's number.
         differs: What differs in our run, beside its model and its size.
         variant: The folder of a preset's results that holds it, if not the preset's own.
+        presets: The presets to take it from, in order.
     """
 
     claim: str
@@ -203,11 +205,12 @@ class Headline(NamedTuple):
     paper: str
     differs: str = ""
     variant: str = ""
+    presets: Sequence[str] = PRESETS
 
     def row(self) -> tuple[str, ...]:
-        """Take the run that is nearest to the paper's recipe, whatever it found."""
+        """Take the first preset that has run the study, whatever it found."""
         folders = {preset: f"{preset}/{self.variant}".rstrip("/") for preset in PRESETS}
-        preset = next((p for p in PRESETS if reference_runs(folders[p], self.study)), None)
+        preset = next((p for p in self.presets if reference_runs(folders[p], self.study)), None)
         if not preset:
             return self.claim, self.paper, "", NOT_RUN, ""
         found, recipe = (
@@ -224,6 +227,8 @@ class Headline(NamedTuple):
 # fmt: off
 HEADLINES = (
     Headline("A probe tells early from late", "core", "probe", "0.897"),
+    Headline("The same, with the paper's epochs and as many people", "core", "probe", "0.897",
+             presets=["paper-135m"]),
     Headline("Taught the group of some people, the model can tell it for others", "self_report",
              "sequential", "0.798"),
     Headline("With six groups, one probe puts them in order (rank correlation)", "six_cohorts",
@@ -268,17 +273,19 @@ SIGNAL = {
 }
 
 
-def signal(preset: str) -> str:
-    """Tabulate `SIGNAL` for one preset."""
+def signal(presets: Sequence[str]) -> str:
+    """Tabulate `SIGNAL`, with a column for each preset."""
 
-    def cell(study: str, path: str) -> str:
-        runs = reference_runs(preset, study)
+    def cell(preset: str, study: str, path: str) -> str:
+        if not (runs := reference_runs(preset, study)):
+            return NOT_RUN
         if isinstance(look_up(runs[0], path), float):
             return f"{fmean(look_up(run, path) for run in runs):.3f}"
-        return Replication(Claim("", path), runs).estimate
+        several = f", {seeds(len(runs))}" if len(runs) > 1 else ""
+        return Replication(Claim("", path), runs).estimate + several
 
-    rows = ((text, cell(*where)) for text, where in SIGNAL.items())
-    return markdown(("What tells D1 from D2", f"Accuracy or AUC on `{preset}`"), rows)
+    rows = ((text, *(cell(name, *where) for name in presets)) for text, where in SIGNAL.items())
+    return markdown(("What tells D1 from D2", *(f"`{name}`" for name in presets)), rows)
 
 
 def variants() -> str:
@@ -383,7 +390,7 @@ def tables() -> dict[str, dict[str, str]]:
             "Beside the paper": opening(),
             **{exhibit.heading: exhibit.section() for exhibit in EXHIBITS},
             "Section 3.3: other settings": variants(),
-            "What is the signal?": signal("paper-cpu"),
+            "What is the signal?": signal([REPLICATED, "paper-cpu"]),
             "What the probe reads": readings({f"`{name}`": name for name in PRESETS}, READINGS),
             "Beyond the paper": leading(DEFAULT, ours, 3),
         },

@@ -1,6 +1,6 @@
 """Copy a project's results into metrics/reference, with their figures. Run it in the checkout.
 
-For example, `python tools/ship.py ../run paper-cpu/seed0 core washout`. Then run tools/results.py.
+For example, `python tools/ship.py ../run learned-cpu/seed0 core`. Then run tools/results.py.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def ship(project: Path, target: Path, study: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", type=Path)
-    parser.add_argument("folder", help="under metrics/reference, such as paper-cpu/seed0")
+    parser.add_argument("folder", help="under metrics/reference, such as learned-cpu/seed0")
     parser.add_argument("studies", nargs="+")
     options = parser.parse_args()
     for name in options.studies:

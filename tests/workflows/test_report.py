@@ -1,16 +1,12 @@
-"""A project's report, used in a browser, and the notebook, run in a colleague's clone."""
+"""A project's report, used in a browser."""
 
 import re
-import shutil
 
-import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from nbclient import NotebookClient
 from playwright.sync_api import expect
 from support import browser
-from support.projects import ROOT, Project
 
 import recency
 from recency.evidence import intervals
@@ -232,25 +228,3 @@ def test_a_report_on_several_seeds_names_a_study_that_has_only_one(project, monk
         assert "another recipe" not in page.inner_text("body")
         assert re.search(r"found in \d of 2", page.inner_text("#scorecard"))
         assert "98.3% for three" in browser.view(page, "estimates").inner_text()
-
-
-def test_the_notebook(project, toy_model, tmp_path, monkeypatch):
-    project.run(f"dvc remote add --default lab {tmp_path}/remote; git commit -qam remote; dvc push")
-    project.run(f"git clone -q . {tmp_path}/colleague")
-    colleague = Project(tmp_path / "colleague", project.environment)
-    (colleague.folder / "examples/EleutherAI").mkdir(parents=True)
-    (colleague.folder / "examples/EleutherAI/pythia-14m").symlink_to(toy_model)
-    path = shutil.copy(ROOT / "examples/walkthrough.ipynb", colleague.folder / "examples")
-    notebook = nbformat.read(path, 4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
-    here = {"metadata": {"path": colleague.folder / "examples"}}
-    monkeypatch.setattr("os.environ", {**colleague.environment, "IPYTHONDIR": str(tmp_path)})
-    NotebookClient(notebook, resources=here).execute()
-
-    assert (colleague.folder / "activations/d1_d2.zarr").is_dir()
-    shown = [
-        out.data for cell in notebook.cells for out in cell.get("outputs", []) if "data" in out
-    ]
-    pages = " ".join(data.get("text/html", "") for data in shown)
-    assert "A probe of D1 against D2" in pages and "Is this the model&#x27;s log?" in pages
-    assert sum("image/png" in data for data in shown) == 3

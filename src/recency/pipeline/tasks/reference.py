@@ -12,8 +12,9 @@ from recency.plumbing.files import read_json
 from recency.settings.presets import find_preset, presets
 from recency.settings.schema import Recipe
 
-PAPER_PRESETS = ("paper-135m", "paper-cpu")  # These have the paper's aliases, facts and epochs.
-PRESETS = (*PAPER_PRESETS, "entities-cpu", "pythia-14m")  # from the nearest to the paper's recipe
+# These have the paper's aliases, facts and batches. The first is what `make replicate` runs.
+PAPER_PRESETS = ("learned-cpu", "paper-135m", "paper-cpu")
+PRESETS = (*PAPER_PRESETS, "entities-cpu", "pythia-14m")  # in the order that results are taken
 
 
 def _folder() -> Path:
@@ -56,5 +57,5 @@ def reference_figures(preset: str, study: str) -> list[Path]:
 
 
 def strongest_shipped(study: str) -> str:
-    """Name the preset nearest to the paper's recipe whose shipped run of a study has figures."""
+    """Name the first of `PRESETS` whose shipped run of a study has figures."""
     return next((preset for preset in PRESETS if reference_figures(preset, study)), PRESETS[-1])
