@@ -196,7 +196,7 @@ def test_every_figure_says_whose_it_is_and_the_shipped_ones_come_last(report):
         assert len(own) > 2 and all(text.startswith("Yours: ") for text in own)
         assert shipped and all(text.startswith("Shipped, and not yours: ") for text in shipped)
         assert any(
-            "paper-135m, which is SmolLM2-135M" in t and "16,000 people" in t for t in shipped
+            "learned-cpu, which is SmolLM2-135M" in t and "2,400 people" in t for t in shipped
         )
         assert page.evaluate("document.querySelector('main').lastElementChild.id") == "folded"
         cells = page.locator("#folded h3:has-text('vision:') + table thead th")
