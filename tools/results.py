@@ -28,7 +28,6 @@ from recency.pipeline.tasks.reference import (
 from recency.settings.presets import find_preset
 
 ROOT, DEFAULT, ENTITIES = Path(__file__).parents[1], "pythia-14m", "entities-cpu"
-REPLICATED = PRESETS[0]
 # The folders of the entities-cpu recipe's results, by model.
 SIZES = {
     "pythia-14m": f"{ENTITIES}/pythia-14m",
@@ -209,8 +208,8 @@ class Headline(NamedTuple):
 
     def row(self) -> tuple[str, ...]:
         """Take the first preset that has run the study, whatever it found."""
-        folders = {preset: f"{preset}/{self.variant}".rstrip("/") for preset in PRESETS}
-        preset = next((p for p in self.presets if reference_runs(folders[p], self.study)), None)
+        folders = {preset: f"{preset}/{self.variant}".rstrip("/") for preset in self.presets}
+        preset = next((p for p in folders if reference_runs(folders[p], self.study)), None)
         if not preset:
             return self.claim, self.paper, "", NOT_RUN, ""
         found, recipe = (
@@ -390,7 +389,7 @@ def tables() -> dict[str, dict[str, str]]:
             "Beside the paper": opening(),
             **{exhibit.heading: exhibit.section() for exhibit in EXHIBITS},
             "Section 3.3: other settings": variants(),
-            "What is the signal?": signal([REPLICATED, "paper-cpu"]),
+            "What is the signal?": signal(["learned-cpu", "paper-cpu"]),
             "What the probe reads": readings({f"`{name}`": name for name in PRESETS}, READINGS),
             "Beyond the paper": leading(DEFAULT, ours, 3),
         },

@@ -61,7 +61,7 @@ def test_the_guard_asks_for_what_one_sample_needs(model, card, fits, monkeypatch
 
 
 @pytest.mark.parametrize("tail", [5, 6, 7])
-@pytest.mark.parametrize("model", ["qwen2.5-1.5b", "llama-3.1-8b-lora", "learned-cpu"])
+@pytest.mark.parametrize("model", ["qwen2.5-1.5b", "llama-3.1-8b-lora", "paper-cpu", "learned-cpu"])
 def test_no_stage_asks_for_more_disk_than_the_run_did(model, tail, monkeypatch):
     needs = plan.from_nothing(graph(f"model={model}"))
     recipe, shape, disk, asked = needs.recipe, needs.shape, needs.disk, []
