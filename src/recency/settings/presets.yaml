@@ -19,16 +19,16 @@
     compute: {jobs: 2}
 
 - names: [smollm2-135m, HuggingFaceTB/SmolLM2-135M]
-  revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
-  shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
+  revision: &smollm2_revision 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
+  shape: &smollm2_shape {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
   params:
     data: {entities: 4800}
     train: {lr: 3.0e-4}
 
 - names: [entities-cpu, HuggingFaceTB/SmolLM2-135M]
   for_cpu: true
-  revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
-  shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
+  revision: *smollm2_revision
+  shape: *smollm2_shape
   params:
     data: {entities: 1200, aliases: balanced, alias_pool: 40, trained_facts: 2}
     train:
@@ -45,8 +45,8 @@
 
 - names: [paper-cpu, HuggingFaceTB/SmolLM2-135M]
   for_cpu: true
-  revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
-  shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
+  revision: *smollm2_revision
+  shape: *smollm2_shape
   params:
     data: {entities: 4800}
     train: {lr: 5.0e-4, softmax: corpus, precision: bf16, eval_entities: 240}
@@ -57,8 +57,8 @@
 
 - names: [learned-cpu, HuggingFaceTB/SmolLM2-135M]
   for_cpu: true
-  revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
-  shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
+  revision: *smollm2_revision
+  shape: *smollm2_shape
   params:
     data: {entities: 2400}
     train: {lr: 1.0e-3, warmup: 0.1, epochs: 10, softmax: corpus, precision: bf16, eval_entities: 240}
@@ -68,8 +68,8 @@
     compute: {jobs: 2, compile: true}
 
 - names: [paper-135m, HuggingFaceTB/SmolLM2-135M]
-  revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2
-  shape: {parameters: 134515008, layers: 30, hidden: 576, vocabulary: 49152, body: 106203456, neurons: 1536}
+  revision: *smollm2_revision
+  shape: *smollm2_shape
   params:
     train: {lr: 5.0e-4, precision: bf16, eval_entities: 240}
     mixed_epochs: 3
