@@ -129,6 +129,11 @@ def test_the_excess_cosine_is_that_of_table_3():
     assert cosines["excess"]["value"] == pytest.approx(wanted, abs=2e-4) and wanted > 0.02
 
 
+def test_controls_beside_a_probe_at_chance_are_not_said_to_have_failed():
+    metrics = {**run("core", **worlds.core(trained=null(seed=4)))[0], "stamp": {"model": "m"}}
+    assert "Controls: 0 of 3 passed. None failed" in summarise("core", load_study("core"), metrics)
+
+
 def test_a_study_shows_its_leading_claims_and_names_a_control_that_fails():
     study = load_study("core")
     metrics = {**run("core", **worlds.core(base=planted([0, 1])))[0], "stamp": {"model": "m"}}

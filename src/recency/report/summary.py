@@ -7,7 +7,7 @@ from typing import Any
 
 from recency.evidence.declarations import Finding, Study
 from recency.evidence.seeds import Replication
-from recency.evidence.verdicts import CONFOUND, PASSED
+from recency.evidence.verdicts import CONFOUND, FAILED, PASSED
 
 _SUBJECTS = {
     "names": "In this run each alias is the entity's real name.",
@@ -39,14 +39,16 @@ def controls(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return a sentence on the study's controls, if it has any. It names each that did not pass."""
     runs = [run for run in runs if CONFOUND not in run]
     checks = [Replication(claim, runs) for claim in study.claims if claim.rule == "control"]
-    passes = [sum(check.claim.verdict(run) == PASSED for run in runs) for check in checks]
+    verdicts = [[check.claim.verdict(run) for run in runs] for check in checks]
     others = "".join(
         f" {check.claim.text} reads {check.estimate}: {check.verdict}."
-        for check, count in zip(checks, passes, strict=True)
-        if count < len(runs)
+        for check, own in zip(checks, verdicts, strict=True)
+        if set(own) - {PASSED}
     )
-    total = len(checks) * len(runs)
-    return [f"Controls: {sum(passes)} of {total} passed.{others}"] if total else []
+    counts = Counter(verdict for own in verdicts for verdict in own)
+    if others and not counts[FAILED]:
+        others = f" None failed. To pass, one must be clearly below the result it checks.{others}"
+    return [f"Controls: {counts[PASSED]} of {counts.total()} passed.{others}"] if counts else []
 
 
 def headline(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
