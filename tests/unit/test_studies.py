@@ -131,7 +131,8 @@ def test_the_excess_cosine_is_that_of_table_3():
 
 def test_controls_beside_a_probe_at_chance_are_not_said_to_have_failed():
     metrics = {**run("core", **worlds.core(trained=null(seed=4)))[0], "stamp": {"model": "m"}}
-    assert "Controls: 0 of 3 passed. None failed" in summarise("core", load_study("core"), metrics)
+    summary = summarise("core", load_study("core"), metrics)
+    assert "Controls: 0 of 3 passed. To pass, one must be" in summary and "failed" not in summary
 
 
 def test_a_study_shows_its_leading_claims_and_names_a_control_that_fails():

@@ -47,7 +47,7 @@ def controls(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
     )
     counts = Counter(verdict for own in verdicts for verdict in own)
     if others and not counts[FAILED]:
-        others = f" None failed. To pass, one must be clearly below the result it checks.{others}"
+        others = f" To pass, one must be clearly below the result that it checks.{others}"
     return [f"Controls: {counts[PASSED]} of {counts.total()} passed.{others}"] if counts else []
 
 
