@@ -160,9 +160,9 @@ EXHIBITS = (
     Exhibit("Figure 7: unseen entities look oldest", "three_cohorts", "before_d3",
             both_gaps("before_d3.logistic.D1_D2"), GAP, "above 0"),
     Exhibit("Figure 8: a difference of means orders six cohorts", "six_cohorts", "projections",
-            "difference_of_means.middle_rank_correlation", RANKS, "1", main=False),
+            "difference_of_means.middle_rank_correlation", RANKS, "1"),
     Exhibit("Figure 9: the centroids lie near one line", "six_cohorts", "centroids", "straightness",
-            "The line's share of their variance", "0.72"),
+            "The line's share of their variance, without noise", "0.72, with noise"),
     Exhibit("Table 2: early activations have smaller norms", "statistics", "statistics",
             "norms.last_token.percent", "D1 less D2, in percent", "-4.5"),
     Exhibit("Table 3: mean directions hardly differ", "statistics", "statistics", "cosines.excess",
@@ -174,7 +174,8 @@ EXHIBITS = (
     Exhibit("Figure 13: logit statistics do not explain it", "balancing", "bins_logit",
             "logit.binned.loss", LOST, "little"),
     Exhibit("Figure 14: the probes share a direction", "six_cohorts", "cosines",
-            "cosine_with_disjoint_probes", "Mean cosine", "highest", main=False),
+            "cosine_with_disjoint_probes", "Mean cosine with the probes that share no cohort",
+            "not tested", main=False),
     Exhibit("Appendix E: a ResNet shows nothing", "vision", "layers", "probe", "Accuracy", "0.5"),
 )
 # fmt: on
